@@ -1,0 +1,1 @@
+"""A streaming recommender: events in from Kafka, fresh top-k lists out."""

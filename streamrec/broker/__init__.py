@@ -1,0 +1,1 @@
+"""Kafka. All use of its client lives here."""

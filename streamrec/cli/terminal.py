@@ -1,0 +1,74 @@
+"""What commands share: options, settings, and output for people and for programs."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from streamrec.settings import Settings
+
+ConfigOption = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="TOML settings. Default: $STREAMREC_CONFIG.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+SourceOption = Annotated[
+    str | None, typer.Option("--source", metavar="NAME", help="Read the file through this table of the settings.")
+]
+
+_CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)]}
+
+
+def read_settings(config: Path | None) -> "Settings":
+    from streamrec.settings import load_settings
+
+    return load_settings(config)
+
+
+def printable(value: object) -> str:
+    """Text that cannot steer the terminal."""
+    return "–" if value is None else str(value).translate(_CONTROL_CHARACTERS)
+
+
+def print_json(data: object) -> None:
+    import msgspec
+
+    print(msgspec.json.encode(data).decode(), flush=True)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    headers = [Column(name, overflow="fold") for name in columns]
+    table = Table(*headers, box=box.SIMPLE_HEAD, show_header=any(columns))
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    if title:
+        console.print(Text(printable(title), style="bold"))
+    console.print(table)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """Yield `report(stage, fraction done)`. Off a terminal, each new stage is one line on standard error."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=1)
+
+        def report(stage: str, fraction: float) -> None:
+            if not console.is_terminal and stage != bar.tasks[0].description:
+                print(printable(stage), file=sys.stderr)
+            bar.update(task, description=stage, completed=fraction)
+
+        yield report

@@ -1,0 +1,1 @@
+"""Judging lists: metrics, replay and tuning."""

@@ -1,0 +1,1 @@
+"""Real Kafka and Postgres on loopback, with no Docker."""

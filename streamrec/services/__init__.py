@@ -1,0 +1,1 @@
+"""Where the store, the broker and the model meet."""

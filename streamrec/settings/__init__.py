@@ -1,0 +1,112 @@
+"""All settings: a TOML file, overridden by `STREAMREC_` variables."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
+from streamrec.errors import StreamrecError
+from streamrec.settings.events import EventSettings
+from streamrec.settings.model import ModelSettings
+from streamrec.settings.ranking import RankingSettings
+from streamrec.settings.section import Section
+from streamrec.settings.services import HttpSettings, KafkaSettings, SchedulerSettings, WorkerSettings
+from streamrec.settings.sources import RegistrySettings, Source
+
+PREFIX = "STREAMREC_"
+
+
+class Topics(NamedTuple):
+    events: str
+    items: str
+    recommendations: str
+    dead_letters: str
+
+
+class Settings(Section):
+    database_url: SecretStr | None = None
+    """A `postgresql://` URL."""
+
+    kafka_brokers: str | None = None
+    """`host:port,…`"""
+
+    namespace: str = Field("streamrec", pattern=r"^[A-Za-z0-9._-]{1,200}$")
+    """Names the default topics and consumer group."""
+
+    events: EventSettings = EventSettings()
+    model: ModelSettings = ModelSettings()
+    ranking: RankingSettings = RankingSettings()
+    kafka: KafkaSettings = KafkaSettings()
+    registry: RegistrySettings = RegistrySettings()
+    worker: WorkerSettings = WorkerSettings()
+    scheduler: SchedulerSettings = SchedulerSettings()
+    http: HttpSettings = HttpSettings()
+    sources: dict[str, Source] = Field(default_factory=dict)
+
+    @property
+    def topics(self) -> Topics:
+        return Topics(
+            self.kafka.events_topic or f"{self.namespace}.events",
+            self.kafka.items_topic or f"{self.namespace}.items",
+            self.kafka.recommendations_topic or f"{self.namespace}.recommendations",
+            self.kafka.dead_letters_topic or f"{self.namespace}.dead-letters",
+        )
+
+    @property
+    def group(self) -> str:
+        return self.kafka.group or self.namespace
+
+    @property
+    def event_topics(self) -> dict[str, Source]:
+        """Each topic that workers read events from, and how to read it."""
+        return {self.topics.events: Source()} | {s.topic: s for s in self.sources.values() if s.topic}
+
+    def source(self, name: str | None) -> Source:
+        if name is None:
+            return Source()
+        if name not in self.sources:
+            raise StreamrecError(f"no [sources.{name}] in the settings; found: {', '.join(self.sources) or 'none'}")
+        return self.sources[name]
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    """Read `path` or `STREAMREC_CONFIG`, then variables such as `STREAMREC_MODEL__FACTORS`."""
+    path = path or (Path(named) if (named := os.environ.get(f"{PREFIX}CONFIG")) else None)
+    try:
+        from_file = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
+    except (OSError, ValueError) as error:
+        raise StreamrecError(f"cannot read the settings in {path}: {error}") from None
+    try:
+        return Settings.model_validate(_overlay(from_file, _from_environment()))
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        name = ".".join(map(str, first["loc"]))
+        if first["type"] == "extra_forbidden":
+            raise StreamrecError(f"unknown setting {name}") from None
+        raise StreamrecError(f"bad setting {name}: {first['msg'].removeprefix('Value error, ')}") from None
+
+
+def _from_environment() -> dict[str, Any]:
+    class Fields(BaseSettings, Settings):
+        pass
+
+    # Kubernetes adds NAME_PORT and NAME_SERVICE_HOST for each Service; links are off in the shipped manifests.
+    for variable in os.environ:
+        name = variable.removeprefix(PREFIX).split("__")[0].lower()
+        if variable.startswith(PREFIX) and name not in {"config", *Settings.model_fields}:
+            raise StreamrecError(f"unknown setting {variable}")
+    try:
+        return EnvSettingsSource(Fields, env_prefix=PREFIX, env_nested_delimiter="__", env_ignore_empty=True)()
+    except SettingsError as error:
+        raise StreamrecError(f"bad setting in the environment: {error}") from None
+
+
+def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(below)
+    for name, value in above.items():
+        both_tables = isinstance(value, dict) and isinstance(below.get(name), dict)
+        merged[name] = _overlay(below[name], value) if both_tables else value
+    return merged

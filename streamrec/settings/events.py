@@ -1,0 +1,33 @@
+"""How events count."""
+
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from streamrec.settings.section import Section
+
+DEFAULT_WEIGHTS = {"click": 1.0, "listen": 1.0, "like": 3.0, "purchase": 5.0, "dislike": -5.0}
+
+
+class EventSettings(Section):
+    weights: dict[str, Annotated[float, Field(ge=-100, le=100)]] = DEFAULT_WEIGHTS
+    """Strength of one event of each type, added to the defaults; negative is a dislike. `rebuild` adopts changes."""
+
+    ignore_types: tuple[str, ...] = ()
+    """Types to drop although they have a default weight."""
+
+    max_bytes: int = Field(256 * 1024, ge=1024)
+    """A larger record becomes a dead letter."""
+
+    max_items_per_user: int = Field(20_000, ge=1)
+    """A user with more distinct items is a bot: still logged, served trending lists, and left out of training."""
+
+    @field_validator("weights")
+    @classmethod
+    def _add_defaults(cls, weights: dict[str, float]) -> dict[str, float]:
+        return DEFAULT_WEIGHTS | {kind.lower(): weight for kind, weight in weights.items()}
+
+    @property
+    def counted_weights(self) -> dict[str, float]:
+        ignored = {kind.lower() for kind in self.ignore_types}
+        return {kind: weight for kind, weight in self.weights.items() if kind not in ignored}

@@ -1,0 +1,33 @@
+"""The iALS model and its index."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from streamrec.settings.section import Section
+
+
+class ModelSettings(Section):
+    factors: int = Field(64, ge=1, le=1024)
+    """Length of each user's and item's factor."""
+
+    alpha: float | None = Field(None, gt=0)
+    """Confidence is 1 + alpha × f(strength). Tuned unless set."""
+
+    regularization: float | None = Field(None, gt=0)
+    """λ. Tuned unless set."""
+
+    frequency_scaling: float = Field(0.0, ge=0, le=1)
+    """ν: a row with n of N entries is regularised by λ(n + N/α)^ν."""
+
+    confidence: Literal["log", "linear"] = "log"
+    """f: `log1p` of the strength, or the strength itself."""
+
+    sweeps: int = Field(15, ge=1)
+    """Passes over users and items in one fit."""
+
+    seed: int = 0
+    """The same log and seed give the same model."""
+
+    retrieval: Literal["auto", "exact", "index"] = "auto"
+    """What finds the best items. `auto` takes the faster of the exact scan and the index at recall ≥ 0.99."""

@@ -1,0 +1,126 @@
+"""How the services run."""
+
+from pydantic import Field, SecretStr, field_validator
+
+from streamrec.settings.section import Section
+
+# Each of these is set by streamrec, and a promise rests on its value.
+RESERVED_PROPERTIES = frozenset(
+    {
+        "acks",
+        "auto.offset.reset",
+        "bootstrap.servers",
+        "delivery.report.only.error",
+        "delivery.timeout.ms",
+        "enable.auto.commit",
+        "enable.idempotence",
+        "enable.partition.eof",
+        "group.id",
+        "group.protocol",
+        "isolation.level",
+        "message.timeout.ms",
+        "metadata.broker.list",
+        "partition.assignment.strategy",
+        "partitioner",
+        "request.required.acks",
+        "transactional.id",
+    }
+)
+
+
+class KafkaSettings(Section):
+    events_topic: str | None = None
+    """Events in streamrec's own format. Default: `NAMESPACE.events`."""
+
+    items_topic: str | None = None
+    """Titles and availability. Default: `NAMESPACE.items`."""
+
+    recommendations_topic: str | None = None
+    """The lists. Default: `NAMESPACE.recommendations`."""
+
+    dead_letters_topic: str | None = None
+    """Records that could not be read. Default: `NAMESPACE.dead-letters`."""
+
+    group: str | None = None
+    """The workers' consumer group. Default: the namespace."""
+
+    partitions: int = Field(6, ge=1)
+    """Partitions of the events and recommendations topics that `migrate` creates: the most workers that get input."""
+
+    properties: dict[str, SecretStr] = Field(default_factory=dict)
+    """librdkafka properties for every client, such as `security.protocol` and `sasl.password`."""
+
+    @field_validator("properties", mode="before")
+    @classmethod
+    def _as_dotted_text(cls, table: object) -> object:
+        if not isinstance(table, dict):
+            return table
+        properties = _flatten(table)
+        if reserved := sorted(RESERVED_PROPERTIES & properties.keys()):
+            raise ValueError(f"streamrec sets {reserved[0]} itself, because its guarantees depend on it")
+        return properties
+
+
+def _flatten(table: dict[str, object], prefix: str = "") -> dict[str, str]:
+    """TOML nests unquoted dotted keys, and variable names cannot hold dots."""
+    flat: dict[str, str] = {}
+    for name, value in table.items():
+        key = prefix + (name if "." in name else name.replace("_", "."))
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{key}.")
+        elif isinstance(value, SecretStr):
+            flat[key] = value.get_secret_value()
+        else:
+            flat[key] = str(value).lower() if isinstance(value, bool) else str(value)
+    return flat
+
+
+class WorkerSettings(Section):
+    batch_size: int = Field(10_000, ge=1, le=100_000)
+    """Most events in one transaction. A worker never waits to fill a batch."""
+
+    delivery_timeout_seconds: float = Field(15, ge=1, le=60)
+    """How long a batch waits for Kafka's acknowledgements. A transaction twice this old counts as frozen."""
+
+    session_timeout_seconds: float = Field(10, ge=1)
+    """How soon the group replaces a worker that died."""
+
+    sweep_interval_seconds: float = Field(60, gt=0)
+    """How often a worker looks for stale lists when nothing has told it of any."""
+
+
+class SchedulerSettings(Section):
+    retrain_interval_seconds: float = Field(86_400, gt=0)
+    """Time between retrains."""
+
+    retrain_cron: str | None = None
+    """Five cron fields, with weekdays by name, in place of the interval: `30 3 * * *`."""
+
+    timezone: str = "UTC"
+    """The zone of `retrain_cron`."""
+
+    min_events: int = Field(10, ge=1)
+    """A retrain is refused until the log holds this many events."""
+
+    first_retrain_events: int = Field(1_000, ge=1)
+    """The first retrain starts by itself once the log holds this many events."""
+
+    keep_models: int = Field(5, ge=2)
+    """Versions kept for rollback."""
+
+    lease_seconds: float = Field(15, ge=1)
+    """How soon a standby scheduler takes over from one that died."""
+
+
+class HttpSettings(Section):
+    host: str = "127.0.0.1"
+    """Where `serve`, and the probes of the other services, listen. Any other address needs a token for `serve`."""
+
+    port: int = Field(8080, ge=0, le=65535)
+    """The port of `serve`."""
+
+    token: SecretStr | None = None
+    """Bearer token for everything but the health checks."""
+
+    probe_port: int | None = Field(None, ge=1, le=65535)
+    """Where a worker or scheduler answers `/healthz`, `/readyz` and `/metrics`. Off unless set."""

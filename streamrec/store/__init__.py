@@ -1,0 +1,1 @@
+"""Postgres. All SQL lives here."""
