@@ -1,0 +1,57 @@
+"""`streamrec local`."""
+
+import shlex
+import signal
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamrec.cli.terminal import JsonOption, print_json, progress_bar
+from streamrec.errors import StreamrecError
+
+DataOption = Annotated[
+    Path | None, typer.Option("--data", metavar="FOLDER", help="Keep the data here between runs. Default: discard it.")
+]
+
+
+def local(data: DataOption = None, as_json: JsonOption = False) -> None:
+    """Run Kafka and Postgres on this machine, with no Docker, until stopped."""
+    if sys.platform == "win32":
+        raise StreamrecError("local servers need Linux or macOS; on Windows, use WSL or docker-compose.yml")
+    from streamrec.local.process import complaint
+    from streamrec.local.servers import local_servers
+
+    _interrupt_once()
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        with progress_bar() as progress:
+            servers = stack.enter_context(local_servers(data, progress))
+        if as_json:
+            print_json(servers.environment)
+        else:
+            exports = (f"export {name}={shlex.quote(value)}" for name, value in servers.environment.items())
+            print("\n".join(exports), flush=True)
+        print("Kafka and Postgres are ready. Ctrl-C stops them.", file=sys.stderr)
+        while all(server.running for server in servers):
+            time.sleep(0.2)
+        ended = next(server for server in servers if not server.running)
+        last_words = ended.log.read_text(errors="replace").splitlines()[-20:]
+        raise StreamrecError(f"{ended.name} stopped by itself; its log ends: {complaint(last_words)}")
+
+
+def _interrupt_once() -> None:
+    """Every request to stop unwinds as Ctrl-C does, and a repeated one does not cut the clean-up short."""
+    requests = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        requests.append(signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        for request in requests:
+            signal.signal(request, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for request in requests:
+        signal.signal(request, interrupt)

@@ -1,0 +1,30 @@
+"""Programs from conda-forge."""
+
+import shutil
+import sys
+from pathlib import Path
+from typing import IO
+
+from streamrec.local.cache import Progress, cached, no_progress
+from streamrec.local.process import run_to_end
+
+
+def conda_environment(name: str, *specs: str, progress: Progress = no_progress) -> Path:
+    """A folder whose `bin` holds the programs of `specs`, such as "postgresql 18.*"."""
+
+    def install(folder: Path, lock: IO[str]) -> None:
+        def report(line: str) -> None:
+            if line.startswith("done "):
+                progress(stage, float(line.removeprefix("done ")))
+
+        stage = f"Installing {name} (first run only)"
+        progress(stage, 0)
+        downloads = Path(f"{folder}.downloads")  # outlives an interrupted attempt
+        # A process of its own can be interrupted, and can have a umask that lets Postgres's account read the files.
+        installer = [sys.executable, "-P", str(Path(__file__).with_name("conda_installer.py"))]
+        run_to_end(
+            f"install {name} from conda-forge", [*installer, folder, downloads, *specs], lock, report, umask=0o22
+        )
+        shutil.rmtree(downloads)
+
+    return cached(name, specs, install, progress)
