@@ -1,0 +1,60 @@
+"""The interface that every model family meets."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+Task = Literal["ranking", "rating"]
+Trial = Mapping[str, Any]
+
+
+class Ranker(Protocol):
+    def scores(self, users: NDArray) -> NDArray[np.float32]:
+        """(users, items); higher is better."""
+
+
+class Rater(Protocol):
+    def predict(self, users: NDArray, items: NDArray, times: NDArray) -> NDArray[np.floating]:
+        """One rating for each triple, also where the user or the item has none in training."""
+
+
+class Shape(NamedTuple):
+    users: int
+    items: int
+    entries: int
+
+    def dense_bytes(self, width: int) -> int:
+        """A float32 row for each user and each item."""
+        return 4 * width * (self.users + self.items)
+
+
+def _no_tables(shape: Shape, trial: Trial) -> int:
+    return 0
+
+
+def factor_tables(copies: int) -> Callable[[Shape, Trial], int]:
+    return lambda shape, trial: copies * shape.dense_bytes(trial["factors"])
+
+
+@dataclass(frozen=True)
+class Family:
+    """One way to fit one task. A method that serves both tasks is two families of one name."""
+
+    name: str
+    task: Task
+    fit: Callable[..., Any]  # (Interactions, **trial) -> Ranker, or (Ratings, **trial) -> Rater
+    trials: Sequence[Trial]  # the settings to tune over; the first serves when nothing can be validated
+    table_bytes: Callable[[Shape, Trial], int] = _no_tables  # at the peak of a fit, apart from copies of the data
+
+
+def size_of(model: object) -> int:
+    """Bytes in the arrays that a fitted model keeps."""
+    if isinstance(model, np.ndarray):
+        return model.nbytes
+    if isinstance(model, csr_array):
+        return model.data.nbytes + model.indices.nbytes + model.indptr.nbytes
+    return sum(size_of(getattr(model, field.name)) for field in fields(model)) if is_dataclass(model) else 0

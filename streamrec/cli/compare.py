@@ -1,0 +1,76 @@
+"""`streamrec compare`"""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamrec.cli.terminal import (
+    ConfigOption,
+    JsonOption,
+    SourceOption,
+    print_json,
+    print_table,
+    progress_bar,
+    read_settings,
+)
+from streamrec.errors import StreamrecError
+
+
+def compare(
+    file: Annotated[Path, typer.Argument(help="A log of events: CSV, TSV, JSON Lines or Parquet.")],
+    models: Annotated[
+        list[str] | None, typer.Option(metavar="NAME,…", help="Only these families, such as ials,ease,item-knn.")
+    ] = None,
+    ratings: Annotated[
+        bool | None,
+        typer.Option("--ratings/--no-ratings", help="Whether `value` holds ratings. Default: if it looks like it."),
+    ] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report with plots.")] = None,
+    source: SourceOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Rank the classic model families on a log. Needs no servers."""
+    from streamrec.baselines import catalogue, comparison, report
+    from streamrec.baselines.data import look_like_ratings
+    from streamrec.baselines.judges import Part
+    from streamrec.evaluation.log import load_log
+
+    settings = read_settings(config)
+    names = [name.strip().lower() for listed in models or [] for name in listed.split(",")]
+    families = catalogue.families(settings.model, names)
+    if html and (html.is_dir() or not html.parent.is_dir() or html.resolve() == file.resolve()):
+        raise StreamrecError(
+            f"cannot write the report to {html}: name a file in an existing folder, other than the log"
+        )
+
+    with progress_bar() as progress:
+        progress("reading the log", 0)
+        log = load_log(file, settings.source(source), settings.events)
+        if ratings is None:
+            ratings = look_like_ratings(log.events, log.value)
+        families = [family for family in families if ratings or family.task == "ranking"]
+        if unfit := [name for name in names if all(family.name != name for family in families)]:
+            raise StreamrecError(f"{unfit[0]} predicts ratings; pass --ratings if `value` holds them")
+        humans = Part(log.events, log.value).without_bots(settings.events.max_items_per_user)
+        outcome = comparison.compare(
+            humans, families, settings.ranking.list_length, progress, curves=bool(html or as_json)
+        )
+
+    bots = len(log.value) - len(humans.value)
+    outcome.left_out, outcome.timed = dict(log.dropped + Counter(invalid=log.rejected, bots=bots)), log.timed
+    if as_json:
+        print_json(outcome)
+    else:
+        print(report.overview(outcome))
+        for standings in outcome.standings:
+            print()
+            print_table(*report.table(standings, outcome.k), title=report.TITLES[standings.task])
+            print(*report.notes(standings), sep="\n")
+    if html:
+        report.page(outcome, file.name).write(html)
+    if not any(standings.results for standings in outcome.standings):
+        name, reason = next(iter(outcome.standings[0].skipped.items()))
+        raise StreamrecError(f"no family could be fitted; {name}: {reason}")
