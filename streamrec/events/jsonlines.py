@@ -1,0 +1,63 @@
+"""Reads JSON Lines, with the parser that reads topics."""
+
+import codecs
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from streamrec.events import sheets
+from streamrec.events.documents import DocumentParser
+from streamrec.events.opening import opened
+from streamrec.events.sheets import Page, line_blocks
+from streamrec.events.verdicts import Verdicts
+
+
+class JsonSheet:
+    has_fixed_columns = False
+
+    def __init__(self, path: Path, max_bytes: int, required: Sequence[str]) -> None:
+        self._path = path
+        self._max_bytes = max_bytes
+        self._required = required
+        self._samples: dict[str, list[object]] = defaultdict(list)
+        _, texts, _ = next(self._blocks(), (None, [], None))
+        for text in texts[: sheets.SAMPLE_ROWS]:
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                for name, cell in msgspec.json.decode(text, type=dict).items():
+                    self._samples[name].append(cell)
+        self.names = list(self._samples)
+
+    def has(self, path: str) -> bool:
+        """Whether any line has a value there. Only a path that none has costs a reading of the whole file."""
+        if any(cell is not None for cell in self._samples.get(path, ())):
+            return True
+        columns = (page.table.column(path) for page in self.pages([path]))
+        return any(cell is not None and cell is not msgspec.UNSET for c in columns if c is not None for cell in c)
+
+    def sample(self, name: str) -> list[object]:
+        return self._samples[name]
+
+    def pages(self, paths: Sequence[str]) -> Iterator[Page]:
+        parser = DocumentParser(paths, self._max_bytes, self._required)
+        for lines, texts, fraction in self._blocks():
+            yield Page(parser.parse(texts, Verdicts(len(texts))), lines, partial(_text_of, texts), fraction)
+
+    def _blocks(self) -> Iterator[tuple[np.ndarray, list[bytes], float]]:
+        first = 1
+        with opened(self._path) as content:
+            for block in line_blocks(content.stream, b"\n", self._max_bytes):
+                block[0] = block[0].removeprefix(codecs.BOM_UTF8)
+                texts = list(map(bytes.strip, block))
+                filled = np.flatnonzero(np.fromiter(map(bool, texts), bool, len(texts)))
+                if len(filled):
+                    yield first + filled, list(filter(None, texts)), content.fraction()
+                first += len(block)
+
+
+def _text_of(texts: list[bytes], row: int) -> str:
+    return texts[row].decode(errors="backslashreplace")

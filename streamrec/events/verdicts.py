@@ -1,0 +1,58 @@
+"""Which rows of a batch are still valid, and why the others are not."""
+
+from collections import Counter
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from streamrec.events.batch import Rejection
+
+Mask = NDArray[np.bool_]
+MAX_REASON = 240
+
+
+class Verdicts:
+    """A row keeps its first verdict, so the order of the checks decides which cause is named."""
+
+    def __init__(self, rows: int) -> None:
+        self.valid = np.ones(rows, bool)
+        self.dropped: Counter[str] = Counter()
+        self._reasons: dict[int, str] = {}
+
+    def __len__(self) -> int:
+        return len(self.valid)
+
+    def reject_row(self, row: int, reason: str) -> None:
+        if self.valid[row]:
+            self.valid[row] = False
+            self._reasons[row] = printable(reason, MAX_REASON)
+
+    def reject(self, rows: Mask, reason: str, showing: pl.Series | None = None) -> None:
+        """Reject each of `rows`. A `{}` in the reason stands for its cell in `showing`."""
+        if rows.any():
+            for row in np.flatnonzero(rows & self.valid).tolist():
+                self.reject_row(row, reason if showing is None else reason.replace("{}", quoted(showing[row]), 1))
+
+    def drop(self, rows: Mask, cause: str) -> None:
+        if count := int(np.count_nonzero(rows & self.valid)):
+            self.dropped[cause] += count
+            self.valid &= ~rows
+
+    @property
+    def rejected(self) -> list[Rejection]:
+        return [Rejection(row, reason) for row, reason in sorted(self._reasons.items())]
+
+    def keep(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return frame if self.valid.all() else frame.filter(pl.Series(self.valid))
+
+
+def printable(text: str, limit: int) -> str:
+    """One short line without NUL, surrogates or control characters: safe in Postgres, a log or a terminal."""
+    if not text.isprintable():
+        text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text[: limit + 1])
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def quoted(cell: object) -> str:
+    return f'"{printable(str(cell), 40)}"'
