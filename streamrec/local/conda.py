@@ -1,12 +1,11 @@
 """Programs from conda-forge."""
 
 import shutil
-import sys
 from pathlib import Path
 from typing import IO
 
 from streamrec.local.cache import Progress, cached, no_progress
-from streamrec.local.process import run_to_end
+from streamrec.local.process import Command, run_to_end, script
 
 
 def conda_environment(name: str, *specs: str, progress: Progress = no_progress) -> Path:
@@ -21,10 +20,8 @@ def conda_environment(name: str, *specs: str, progress: Progress = no_progress) 
         progress(stage, 0)
         downloads = Path(f"{folder}.downloads")  # outlives an interrupted attempt
         # A process of its own can be interrupted, and can have a umask that lets Postgres's account read the files.
-        installer = [sys.executable, "-P", str(Path(__file__).with_name("conda_installer.py"))]
-        run_to_end(
-            f"install {name} from conda-forge", [*installer, folder, downloads, *specs], lock, report, umask=0o22
-        )
+        command: Command = [*script("conda_installer.py"), folder, downloads, *specs]
+        run_to_end(f"install {name} from conda-forge", command, lock, report, umask=0o22)
         shutil.rmtree(downloads)
 
     return cached(name, specs, install, progress)

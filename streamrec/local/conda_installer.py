@@ -32,7 +32,8 @@ class BytesDownloaded(InstallerReporter):
 async def install(folder: Path, downloads: Path, specs: list[str]) -> None:
     gateway = rattler.Gateway(cache_dir=downloads / "index")
     records = await rattler.solve(["conda-forge"], specs, gateway, virtual_packages=rattler.VirtualPackage.detect())
-    reporter = BytesDownloaded(sum(record.size or 1 for record in records))
+    total = sum(record.size or 1 for record in records)
+    reporter = BytesDownloaded(total)  # type: ignore[abstract]  # hooks are optional
     await rattler.install(records, folder, downloads / "packages", show_progress=False, reporter=reporter)
 
 

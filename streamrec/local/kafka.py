@@ -103,10 +103,14 @@ class LocalKafka(LocalServer):
         return Guarded([*self._java, "kafka.Kafka", "server.properties"], self._lock, stdout=log, cwd=self.folder)
 
     def _answers(self) -> bool:
-        try:
-            return bool(AdminClient({"bootstrap.servers": self.brokers, "log_level": 0}).list_topics(timeout=1).brokers)
-        except KafkaException:
-            return False
+        return broker_answers(self.brokers)
+
+
+def broker_answers(brokers: str) -> bool:
+    try:
+        return bool(AdminClient({"bootstrap.servers": brokers, "log_level": 0}).list_topics(timeout=1).brokers)
+    except KafkaException:
+        return False
 
 
 def write_properties(file: Path, properties: Mapping[str, object]) -> None:

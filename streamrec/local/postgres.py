@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 from urllib.parse import quote
 
 from streamrec.local.cache import Progress, no_progress
@@ -58,29 +58,26 @@ class LocalPostgres(LocalServer):
                 os.chown(partial, account.pw_uid, account.pw_gid)
                 os.fchown(password_file.fileno(), account.pw_uid, account.pw_gid)
             command = [
-                *[str(self.bin / "initdb"), "--username=postgres", "--encoding=UTF8", "--locale=C"],
+                *[*self._program("initdb", partial), "--username=postgres", "--encoding=UTF8", "--locale=C"],
                 # The password is random, so stretching it would only slow down each connection.
                 *["--auth=scram-sha-256", "--pwfile=/dev/stdin", "--set=scram_iterations=1"],
             ]
-            run_to_end("create a Postgres database", command, self._lock, stdin=password_file, **self._inside(partial))
+            run_to_end("create a database", command, self._lock, stdin=password_file, user=self._account, cwd=partial)
         partial.rename(self.folder / "data")
 
     def _launch(self, log: IO[str]) -> Guarded:
         options = [f"--{name}={value}" for name, value in (self._settings | {"port": self.port}).items()]
         fast_shutdown = signal.SIGINT  # SIGTERM would wait for clients to leave
-        inside = self._inside(self.folder / "data")
-        return Guarded([self.bin / "postgres", *options], self._lock, fast_shutdown, stdout=log, **inside)
+        data = self.folder / "data"
+        command = [*self._program("postgres", data), *options]
+        return Guarded(command, self._lock, fast_shutdown, self._account, stdout=log, cwd=data)
 
-    def _inside(self, data: Path) -> dict[str, Any]:
+    def _program(self, name: str, data: Path) -> list[str]:
+        """To be run in `data`. It gets none of the caller's variables, which may hold secrets or Postgres settings."""
         # The account may be unable to enter the folders above, such as root's home. This path passes through none.
-        path = "/proc/self/cwd" if self._account and sys.platform == "linux" else str(data)
-        return {"cwd": data, "user": self._account, "env": _without_postgres_variables() | {"PGDATA": path}}
+        path = "/proc/self/cwd" if self._account and sys.platform == "linux" else data
+        return ["env", "-i", "LC_ALL=C", f"PGDATA={path}", str(self.bin / name)]
 
     def _answers(self) -> bool:
         ask = [str(self.bin / "pg_isready"), "--quiet", f"--host={HOST}", f"--port={self.port}", "--username=postgres"]
-        return subprocess.run(ask, env=_without_postgres_variables()).returncode == 0
-
-
-def _without_postgres_variables() -> dict[str, str]:
-    """PGSSLMODE and the like are meant for the user's other databases."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("PG")} | {"LC_ALL": "C"}
+        return subprocess.run(ask, env={}).returncode == 0

@@ -20,12 +20,17 @@ class Guarded(subprocess.Popen[str]):
     def __init__(
         self, command: Command, lock: IO[str], stop_signal: int = signal.SIGTERM, user: str = "", **options: Any
     ) -> None:
-        guard = [sys.executable, "-P", Path(__file__).with_name("guard.py"), str(os.getpid()), f"{stop_signal:d}", user]
-        defaults = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, "errors": "replace"}
-        super().__init__([*guard, *command], start_new_session=True, pass_fds=[lock.fileno()], **defaults | options)
+        guard = [*script("guard.py"), str(os.getpid()), f"{stop_signal:d}", user]
+        options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, "errors": "replace", **options}
+        super().__init__([*guard, *command], start_new_session=True, pass_fds=[lock.fileno()], **options)
 
     def kill(self) -> None:
         self.send_signal(signal.SIGUSR1)
+
+
+def script(name: str) -> list[str]:
+    """The command for a script in this folder, whose other modules must not shadow anything that it imports."""
+    return [sys.executable, "-P", str(Path(__file__).with_name(name))]
 
 
 def run_to_end(
@@ -48,5 +53,5 @@ def run_to_end(
 def complaint(output: Sequence[str]) -> str:
     """The line that best explains a failure: the first to name an error, or else the last."""
     lines = [line.strip() for line in output if line.strip()] or ["it printed nothing"]
-    marks = "FATAL", "ERROR", "error:", "Exception"
+    marks = "FATAL", "ERROR", "error:", "Error:", "Exception"
     return next((line for line in lines if any(mark in line for mark in marks)), lines[-1])
