@@ -1,0 +1,24 @@
+"""Named arrays as bytes, with nothing pickled."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.errors import StreamrecError
+
+
+def pack(arrays: Mapping[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+def unpack(data: bytes, what: str) -> dict[str, NDArray]:
+    try:
+        return dict(np.lib.npyio.NpzFile(io.BytesIO(data)))
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise StreamrecError(f"the stored {what} is damaged: {error}") from None
