@@ -1,11 +1,27 @@
 """The `streamrec` command. Each command imports what it needs when it runs, which keeps `--help` quick."""
 
+import importlib.util
 import sys
+from collections.abc import Callable
 
 import typer
 
+from streamrec.cli import data, looking, models, running, setup, upkeep
 from streamrec.cli.terminal import printable
 from streamrec.errors import StreamrecError
+
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Try it": [
+        getattr(importlib.import_module(f"streamrec.cli.{n}"), n)
+        for n in ["demo", "local", "backtest", "compare"]
+        if importlib.util.find_spec(f"streamrec.cli.{n}")
+    ],
+    "Set up and run": [setup.migrate, setup.check, running.worker, running.scheduler, running.serve, running.run],
+    "Data": [data.import_, data.send, data.tail],
+    "Look": [looking.status, looking.recommend, looking.similar],
+    "Models": [models.retrain, models.models, models.rollback, models.unpin],
+    "Upkeep": [upkeep.verify, upkeep.erase, upkeep.rebuild, upkeep.accept_gap],
+}
 
 app = typer.Typer(
     help="A streaming recommender: events in from Kafka, fresh top-k lists out.",
@@ -13,10 +29,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        app.command(_command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=_panel)(_command)
 
 
 def main() -> None:
     try:
-        app()
+        app(prog_name="streamrec")
     except StreamrecError as error:
-        sys.exit(f"streamrec: {printable(error)}")
+        print(f"streamrec: {printable(error)}", file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,14 +1,17 @@
 """What commands share: options, settings, and output for people and for programs."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from streamrec.progress import Progress
+
 if TYPE_CHECKING:
+    from streamrec.services.deployment import Deployment
     from streamrec.settings import Settings
 
 ConfigOption = Annotated[
@@ -28,6 +31,12 @@ def read_settings(config: Path | None) -> "Settings":
     return load_settings(config)
 
 
+def connect(config: Path | None) -> "Deployment":
+    from streamrec.services.deployment import Deployment
+
+    return Deployment(read_settings(config))
+
+
 def printable(value: object) -> str:
     """Text that cannot steer the terminal."""
     return "–" if value is None else str(value).translate(_CONTROL_CHARACTERS)
@@ -37,6 +46,20 @@ def print_json(data: object) -> None:
     import msgspec
 
     print(msgspec.json.encode(data).decode(), flush=True)
+
+
+def print_result(as_json: bool, data: object, sentence: str) -> None:
+    if as_json:
+        print_json(data)
+    else:
+        print(printable(sentence), flush=True)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "–"
+    unit, size = next(((u, s) for u, s in [("d", 86_400), ("h", 3_600), ("min", 60)] if seconds >= 2 * s), ("s", 1))
+    return f"{seconds / size:.0f} {unit}"
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
@@ -56,14 +79,15 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None]]:
+def progress_bar() -> Iterator[Progress]:
     """Yield `report(stage, fraction done)`. Off a terminal, each new stage is one line on standard error."""
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import Progress as Bar
 
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Bar(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=1)
 
         def report(stage: str, fraction: float) -> None:

@@ -3,9 +3,9 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from streamrec.errors import StreamrecError
@@ -33,8 +33,8 @@ class Settings(Section):
     kafka_brokers: str | None = None
     """`host:port,…`"""
 
-    namespace: str = Field("streamrec", pattern=r"^[A-Za-z0-9._-]{1,200}$")
-    """Names the default topics and consumer group."""
+    namespace: str = Field("streamrec", pattern=r"^[A-Za-z0-9._-]{1,63}$")
+    """Names the Postgres schema, the default topics and the consumer group."""
 
     events: EventSettings = EventSettings()
     model: ModelSettings = ModelSettings()
@@ -64,6 +64,24 @@ class Settings(Section):
         """Each topic that workers read events from, and how to read it."""
         return {self.topics.events: Source()} | {s.topic: s for s in self.sources.values() if s.topic}
 
+    @property
+    def input_topics(self) -> list[str]:
+        return [*self.event_topics, self.topics.items]
+
+    @property
+    def required_topics(self) -> list[str]:
+        """Items are optional, and so is the events topic where a source names another."""
+        sources = [source.topic for source in self.sources.values() if source.topic]
+        return [*(sources or [self.topics.events]), self.topics.recommendations, self.topics.dead_letters]
+
+    @model_validator(mode="after")
+    def _one_use_for_each_topic(self) -> Self:
+        sources = [source.topic for source in self.sources.values() if source.topic]
+        names = [*sources, *(self.topics[1:] if self.topics.events in sources else self.topics)]
+        if shared := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"the topic {shared[0]} is named for two purposes")
+        return self
+
     def source(self, name: str | None) -> Source:
         if name is None:
             return Source()
@@ -86,7 +104,7 @@ def load_settings(path: Path | None = None) -> Settings:
         name = ".".join(map(str, first["loc"]))
         if first["type"] == "extra_forbidden":
             raise StreamrecError(f"unknown setting {name}") from None
-        raise StreamrecError(f"bad setting {name}: {first['msg'].removeprefix('Value error, ')}") from None
+        raise StreamrecError(f"bad setting{name and ' '}{name}: {first['msg'].removeprefix('Value error, ')}") from None
 
 
 def _from_environment() -> dict[str, Any]:

@@ -99,11 +99,11 @@ class SchedulerSettings(Section):
     timezone: str = "UTC"
     """The zone of `retrain_cron`."""
 
-    min_events: int = Field(10, ge=1)
-    """A retrain is refused until the log holds this many events."""
+    min_events: int = Field(20, ge=1)
+    """The first retrain starts by itself once the log holds this many events. Until then a retrain is refused."""
 
-    first_retrain_events: int = Field(1_000, ge=1)
-    """The first retrain starts by itself once the log holds this many events."""
+    retrain_on_growth: float = Field(2, ge=0)
+    """Also retrain when the log is this many times its size at the last retrain. 0 turns that off."""
 
     keep_models: int = Field(5, ge=2)
     """Versions kept for rollback."""

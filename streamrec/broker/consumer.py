@@ -1,0 +1,129 @@
+"""A worker's membership of its group. Kafka says which partitions it has; Postgres says where to read them from."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from streamrec.broker import clients
+from streamrec.broker.reader import place_after, take
+from streamrec.errors import OutageError, StreamrecError
+from streamrec.positions import Advance, Partition, Position
+from streamrec.settings import Settings
+
+
+class LostPlaceError(OutageError):
+    """Kafka does not have the offset that was asked for."""
+
+    def __init__(self, partition: Partition, cause: str) -> None:
+        super().__init__(f"{partition}: {cause}")
+        self.partition = partition
+
+
+@dataclass(frozen=True)
+class Fetched:
+    records: dict[str, list[Message]]  # by topic
+    advances: list[Advance]
+    full: bool  # more is probably waiting
+
+
+class GroupConsumer:
+    def __init__(self, settings: Settings, topics: Sequence[str]) -> None:
+        session_ms = int(settings.worker.session_timeout_seconds * 1000)
+        timeouts = {"session.timeout.ms": session_ms, "heartbeat.interval.ms": min(1000, session_ms // 4)}
+        # The range assignor keeps equal partition numbers of all topics, and so one user, on one worker.
+        fixed = clients.reading(settings) | {"partition.assignment.strategy": "range"}
+        self._consumer = clients.create(Consumer, settings, clients.FETCHING | timeouts, fixed)
+        self._batch_size = settings.worker.batch_size
+        self.assigned: list[Partition] = []
+        self.positions: dict[Partition, Position] = {}
+        self.must_seek = False
+        self.joined = False
+        self._consumer.subscribe(list(topics), on_assign=self._take, on_revoke=self._give_up, on_lost=self._give_up)
+
+    def _take(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        # Nothing is read until `seek`, which runs outside the callback, where a failure can be retried.
+        consumer.assign([])
+        self.assigned = [Partition(p.topic, p.partition) for p in partitions]
+        self.must_seek = self.joined = True
+
+    def _give_up(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        self.assigned, self.positions = [], {}
+        self.must_seek = True
+
+    def seek(self, positions: Mapping[Partition, Position]) -> None:
+        """Read the assigned partitions that are not halted from these positions, dropping whatever was prefetched."""
+        self.positions = {partition: positions[partition] for partition in self.assigned if partition in positions}
+        if self.assigned:
+            with clients.translated():
+                self._consumer.assign(self._places({p: at for p, at in self.positions.items() if not at.halted}))
+        self.must_seek = False
+
+    def fetch(self, wait: float) -> Fetched | None:
+        """Whatever has arrived, up to a batch. Nothing while `must_seek`, though the membership stays alive."""
+        messages = take(self._consumer, self._batch_size, wait)
+        if not messages or self.must_seek:
+            return None
+        records: dict[str, list[Message]] = defaultdict(list)
+        last: dict[tuple[str, int], Message] = {}
+        ends: list[Message] = []
+        for message in messages:
+            topic = message.topic()
+            if message.error() is None:
+                records[topic].append(message)  # type: ignore[index]
+                last[topic, message.partition()] = message  # type: ignore[index]
+            elif _marks_end(message):
+                ends.append(message)
+        before = dict(self.positions)
+        for message in [*last.values(), *ends]:
+            self._move_past(message)
+        moved = [
+            Advance(partition, before[partition], at)
+            for partition, at in self.positions.items()
+            if at != before[partition]
+        ]
+        return Fetched(records, moved, len(messages) == self._batch_size) if moved else None
+
+    def _move_past(self, message: Message) -> None:
+        """The end of a partition counts too: it lies past transaction markers, which are never delivered."""
+        partition, next_offset = place_after(message)
+        if next_offset > self.positions[partition].next_offset:
+            epoch = None if message.error() else message.leader_epoch()
+            moved = {"next_offset": next_offset, "leader_epoch": -1 if epoch is None else epoch}
+            self.positions[partition] = self.positions[partition]._replace(**moved)  # type: ignore[arg-type]
+
+    def mirror(self) -> None:
+        """Tell Kafka the positions, for lag tools only."""
+        if self.positions:
+            with suppress(KafkaException):
+                self._consumer.commit(offsets=self._places(self.positions), asynchronous=True)
+
+    def lag(self) -> int:
+        """Records not yet read, as of the last fetch."""
+        ends = ((self._consumer.get_watermark_offsets(p, cached=True), p) for p in self._places(self.positions))
+        return sum(max(0, marks[1] - place.offset) for marks, place in ends if marks)
+
+    def close(self) -> None:
+        with suppress(KafkaException):
+            self._consumer.close()
+
+    @staticmethod
+    def _places(positions: Mapping[Partition, Position]) -> list[TopicPartition]:
+        return [TopicPartition(*p, at.next_offset, leader_epoch=at.leader_epoch) for p, at in positions.items()]
+
+
+def _marks_end(message: Message) -> bool:
+    """Sort out a message that is not a record, raising unless the client recovers by itself."""
+    error = message.error()
+    assert error is not None
+    if error.code() == KafkaError._PARTITION_EOF:
+        return True
+    if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION):
+        raise LostPlaceError(place_after(message)[0], error.str())
+    if error.fatal() or error.code() == KafkaError._FATAL:
+        raise StreamrecError(f"Kafka: {error.str()}")
+    if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION):
+        return False  # the check of topic ids reports it
+    raise clients.outage(error)

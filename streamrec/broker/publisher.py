@@ -1,0 +1,68 @@
+"""Producing records, and knowing that Kafka has them."""
+
+from collections.abc import Iterable
+
+from confluent_kafka import KafkaError, Message, Producer
+
+from streamrec.broker import clients
+from streamrec.errors import OutageError
+from streamrec.settings import Settings
+
+Headers = list[tuple[str, bytes]]
+Outgoing = tuple[bytes | None, bytes | None, Headers | None]  # key, value, headers
+
+
+class Publisher:
+    """For one thread at a time."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._timeout = settings.worker.delivery_timeout_seconds
+        self._producer: Producer | None = None
+        self._failures: list[KafkaError] = []
+
+    def warm_up(self, *topics: str) -> None:
+        """Spare the first batch the wait for metadata and a producer id."""
+        with clients.translated():
+            for topic in topics:
+                self._connected().list_topics(topic, timeout=clients.REQUEST_SECONDS)
+
+    def deliver(self, topic: str, records: Iterable[Outgoing]) -> None:
+        """Return once every record is acknowledged. After an error, some may have arrived or may yet."""
+        producer = self._connected()
+        try:
+            with clients.translated():
+                for key, value, headers in records:
+                    try:
+                        producer.produce(topic, value, key, headers=headers)  # type: ignore[arg-type]
+                    except BufferError:
+                        self._await_acknowledgements(producer, topic)
+                        producer.produce(topic, value, key, headers=headers)  # type: ignore[arg-type]
+                self._await_acknowledgements(producer, topic)
+        except BaseException:
+            # What is still queued must not go out after the caller has given up its locks.
+            self._producer = None
+            producer.purge(blocking=False)
+            raise
+
+    def _await_acknowledgements(self, producer: Producer, topic: str) -> None:
+        if producer.flush(self._timeout) or self._failures:
+            cause = self._failures[0].str() if self._failures else "timed out"
+            raise OutageError(f"Kafka did not take records for {topic}: {cause}")
+
+    def _connected(self) -> Producer:
+        if self._producer is None:
+            failures = self._failures = []
+
+            def note_failure(error: KafkaError, _: Message) -> None:
+                failures.append(error)
+
+            fixed = {
+                "enable.idempotence": True,
+                "partitioner": "murmur2_random",
+                "message.timeout.ms": int(self._timeout * 1000),
+                "delivery.report.only.error": True,
+                "on_delivery": note_failure,
+            }
+            self._producer = clients.create(Producer, self._settings, {"linger.ms": 20}, fixed)
+        return self._producer

@@ -1,0 +1,131 @@
+"""Creating topics, and asking the cluster about them."""
+
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
+
+from streamrec.broker import clients
+from streamrec.broker.clients import REQUEST_SECONDS, translated
+from streamrec.errors import OutageError, StreamrecError
+from streamrec.positions import Partition
+from streamrec.settings import Settings
+
+_DAY_MS = 86_400_000
+# An erased user's lists leave within a day. The tombstone stays a week, to repeat the erasure after a restore.
+_LISTS = {"cleanup.policy": "compact", "max.compaction.lag.ms": f"{_DAY_MS}", "delete.retention.ms": f"{7 * _DAY_MS}"}
+_HINTS = {
+    KafkaError._AUTHENTICATION: "check the sasl.* settings in kafka.properties",
+    KafkaError._SSL: "check the ssl.* settings in kafka.properties",
+}
+
+
+class Topic(NamedTuple):
+    name: str
+    id: str
+    partitions: list[Partition]
+    rights: frozenset[str]
+
+
+class Cluster:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        faults: list[KafkaError] = []
+        self._faults = faults
+        self._admin = clients.create(AdminClient, settings, {}, {"error_cb": lambda error: faults.append(error)})
+
+    def require_reachable(self) -> None:
+        """The client calls every fault a transport failure; the cause reaches only its error callback."""
+        for _ in range(8):
+            try:
+                self._admin.list_topics(self._settings.topics.events, timeout=1)
+                return
+            except KafkaException:
+                self._admin.poll(0)
+            for fault in self._faults:
+                if fault.code() in _HINTS:
+                    raise StreamrecError(f"Kafka refused the connection: {fault.str()}; {_HINTS[fault.code()]}")
+        cause = next((f.str() for f in self._faults if f.code() != KafkaError._ALL_BROKERS_DOWN), "no answer")
+        raise OutageError(f"Kafka is unreachable at {self._settings.kafka_brokers}: {cause}")
+
+    def create_topics(self) -> list[str]:
+        """Create those of the four that are missing, and return their names."""
+        topics, partitions = self._settings.topics, self._settings.kafka.partitions
+        sources = self.describe(self._settings.event_topics).values()
+        wanted = [
+            # Equal partition counts keep one user's events, from all topics, on one worker.
+            NewTopic(topics.events, next((len(topic.partitions) for topic in sources), partitions)),
+            NewTopic(topics.items, 1),
+            NewTopic(topics.recommendations, partitions, config=_LISTS),
+            NewTopic(topics.dead_letters, 1),
+        ]
+        existing = self.describe(topics)
+        missing = [topic for topic in wanted if topic.topic not in existing]
+        futures = self._admin.create_topics(missing, request_timeout=3 * REQUEST_SECONDS) if missing else {}
+        for name, future in futures.items():
+            if (failure := future.exception()) and failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                cause = failure.args[0].str()
+                raise StreamrecError(f"cannot create the topic {name}: {cause}; create it and use --no-topics")
+        return list(futures)
+
+    def describe(self, names: Iterable[str], rights: bool = False) -> dict[str, Topic]:
+        """Topics that do not exist are left out."""
+        self._admin.poll(0)
+        self._faults.clear()
+        found = {}
+        futures = self._admin.describe_topics(
+            TopicCollection(list(names)), include_authorized_operations=rights, request_timeout=REQUEST_SECONDS
+        )
+        for name, future in futures.items():
+            if failure := future.exception():
+                if failure.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    continue
+                raise OutageError(f"Kafka cannot describe the topic {name}: {failure.args[0].str()}")
+            topic = future.result()
+            partitions = [Partition(name, number) for number in sorted(p.id for p in topic.partitions)]
+            allowed = frozenset(operation.name for operation in topic.authorized_operations or ())
+            found[name] = Topic(name, str(topic.topic_id), partitions, allowed)
+        return found
+
+    def require(self, *names: str) -> dict[str, Topic]:
+        found = self.describe(names)
+        if missing := [name for name in names if name not in found]:
+            raise OutageError(f"the topic {missing[0]} does not exist; create it, or run `streamrec migrate`")
+        return found
+
+    def first_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, OffsetSpec.earliest())
+
+    def end_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, OffsetSpec.latest())
+
+    def _offsets(self, partitions: Iterable[Partition], which: OffsetSpec) -> dict[Partition, int]:
+        if not (asked := {TopicPartition(*partition): which for partition in partitions}):
+            return {}
+        with translated():
+            futures = self._admin.list_offsets(
+                asked, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=REQUEST_SECONDS
+            )
+            return {Partition(p.topic, p.partition): future.result().offset for p, future in futures.items()}
+
+    def cleanup_policy(self, name: str) -> str:
+        with translated():
+            futures = self._admin.describe_configs([ConfigResource("topic", name)], request_timeout=REQUEST_SECONDS)
+            return next(iter(futures.values())).result()["cleanup.policy"].value
+
+    def group_rights(self) -> frozenset[str]:
+        group = self._settings.group
+        with translated():
+            for _ in range(20):  # a new cluster elects its group coordinators when first asked for one
+                futures = self._admin.describe_consumer_groups(
+                    [group], include_authorized_operations=True, request_timeout=REQUEST_SECONDS
+                )
+                failure = futures[group].exception()
+                if not failure or "COORDINATOR" not in failure.args[0].name():
+                    break
+                time.sleep(0.25)
+            if failure and failure.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+                return frozenset()
+            return frozenset(operation.name for operation in futures[group].result().authorized_operations or ())

@@ -1,0 +1,121 @@
+"""Commands that move data in and out."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamrec.cli import terminal
+from streamrec.cli.terminal import ConfigOption, JsonOption, SourceOption, connect, print_table, printable
+
+if TYPE_CHECKING:
+    from streamrec.events.decoder import Record
+    from streamrec.services.tally import Tally
+
+FileArgument = Annotated[Path, typer.Argument(help="Events or items: CSV, TSV, JSON Lines or Parquet.")]
+RejectsOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Where rejected rows go. Default: NAME.rejected.jsonl, here.")
+]
+
+
+def import_(
+    file: FileArgument,
+    source: SourceOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show how the file reads, and store nothing.")] = False,
+    rejects: RejectsOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Backfill a file of events or items into Postgres. Repeating it counts nothing twice."""
+    from streamrec.services import importer
+    from streamrec.services.tally import Tally
+
+    tally, samples = Tally(rejects or (None if dry_run else _default_rejects(file))), []
+    with connect(config) as deployment, terminal.progress_bar() as progress:
+        mapping = deployment.settings.source(source)
+        if dry_run:
+            samples = importer.dry_run(deployment.settings, file, mapping, tally, progress).to_dicts()
+        else:
+            importer.import_file(deployment, file, mapping, tally, progress)
+    _report(tally, as_json, samples)
+
+
+def send(
+    file: FileArgument,
+    source: SourceOption = None,
+    rate: Annotated[float | None, typer.Option(min=0.001, help="Records a second. Default: no limit.")] = None,
+    rejects: RejectsOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Produce a file of events or items to Kafka."""
+    from streamrec.services.streams import send_file
+    from streamrec.services.tally import Tally
+
+    tally = Tally(rejects or _default_rejects(file))
+    with connect(config) as deployment, terminal.progress_bar() as progress:
+        send_file(deployment, file, deployment.settings.source(source), rate, tally, progress)
+    _report(tally, as_json, [])
+
+
+def tail(
+    user: Annotated[str | None, typer.Option(help="Only this user's lists.")] = None,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Begin with the oldest record.")] = False,
+    follow: Annotated[bool, typer.Option(help="Wait for more, or read what is there and stop.")] = True,
+    count: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
+    dead_letters: Annotated[bool, typer.Option("--dead-letters", help="Print dead letters instead.")] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print lists as they are published."""
+    from itertools import islice
+
+    from streamrec.services import streams
+
+    with connect(config) as deployment:
+        topics = deployment.settings.topics
+        topic = topics.dead_letters if dead_letters else topics.recommendations
+        records = streams.tail(deployment, topic, from_start or not follow, follow)
+        wanted = (record for record in records if user is None or record.key() == user.encode(errors="replace"))
+        for record in islice(wanted, count):
+            _print_record(record, dead_letters, as_json)
+
+
+def _print_record(record: "Record", dead_letter: bool, as_json: bool) -> None:
+    import msgspec
+
+    from streamrec.events.messages import DeadLetter, RecommendationList
+
+    if record.value() is None:
+        user = (record.key() or b"").decode(errors="replace")
+        return terminal.print_result(as_json, {"user_id": user, "erased": True}, f"{user}  erased")
+    try:
+        found = msgspec.json.decode(record.value(), type=DeadLetter if dead_letter else RecommendationList)
+    except ValueError as error:
+        return typer.echo(printable(f"offset {record.offset()} is not streamrec's: {error}"), err=True)
+    if isinstance(found, DeadLetter):
+        line = f"{found.topic}[{found.partition}]@{found.offset}  {found.reason}  {found.original[:100]!r}"
+    else:
+        origin = f"{found.event_count} events, {found.source}, model {found.model_version or '–'}"
+        line = f"{found.generated_at:%H:%M:%S}  {found.user_id}  ({origin})  {' '.join(i.item_id for i in found.items)}"
+    terminal.print_result(as_json, msgspec.Raw(record.value()), line)
+
+
+def _default_rejects(file: Path) -> Path:
+    return Path(f"{file.name}.rejected.jsonl")
+
+
+def _report(tally: "Tally", as_json: bool, samples: list[dict[str, object]]) -> None:
+    outcomes, rejects = +tally.outcomes, tally.rejects_file
+    if as_json:
+        rejected = [{"line": line, "cause": cause} for line, cause in tally.first_rejections]
+        report = {"outcomes": outcomes, "first_rejections": rejected, "rejects_file": rejects and str(rejects)}
+        terminal.print_json(report | ({"samples": samples} if samples else {}))
+    else:
+        if samples:
+            print_table(list(samples[0]), [list(row.values()) for row in samples], "The first rows, as mapped")
+        print_table(["outcome", "rows"], [(outcome, f"{n:,}") for outcome, n in outcomes.most_common()])
+        if tally.first_rejections:
+            title = f"Rejected rows are in {rejects}. The first:" if rejects else "The first rejected rows"
+            print_table(["line", "cause"], tally.first_rejections, title)
+    tally.require_mostly_usable()

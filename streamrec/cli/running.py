@@ -1,0 +1,87 @@
+"""The long-running commands."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from streamrec.cli.terminal import ConfigOption, connect
+
+if TYPE_CHECKING:
+    from streamrec.services.deployment import Deployment
+    from streamrec.services.health import Health
+
+
+class Service(Protocol):
+    health: "Health"
+
+    def run(self, stop: threading.Event) -> None: ...
+
+
+def worker(config: ConfigOption = None) -> None:
+    """Turn events into lists. Start as many as the events topic has partitions."""
+    from streamrec.services.worker import Worker
+
+    _run(config, Worker)
+
+
+def scheduler(config: ConfigOption = None) -> None:
+    """Retrain, keep the trend current and repair the output topic. Replicas stand by."""
+    from streamrec.services.scheduler import Scheduler
+
+    _run(config, Scheduler)
+
+
+def serve(config: ConfigOption = None) -> None:
+    """Serve the HTTP API and the dashboard."""
+    from streamrec.web.server import WebServer
+
+    _run(config, WebServer)
+
+
+def run(config: ConfigOption = None) -> None:
+    """A worker, the scheduler and the HTTP server in one process."""
+    from streamrec.services.scheduler import Scheduler
+    from streamrec.services.worker import Worker
+    from streamrec.web.server import WebServer
+
+    _run(config, WebServer, Worker, Scheduler)
+
+
+def _run(config: Path | None, *kinds: "Callable[[Deployment], Service]") -> None:
+    """Run until a signal comes or one service fails. Each then finishes what it is doing."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from streamrec.web.probes import probes
+
+    _set_up_logging()
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    with connect(config) as deployment:
+        services = [kind(deployment) for kind in kinds]
+        with probes(deployment.settings.http, [service.health for service in services]), ThreadPoolExecutor() as pool:
+            runs = [pool.submit(service.run, stop) for service in services]
+            for running in runs:
+                running.add_done_callback(lambda _: stop.set())
+            for running in runs:
+                running.result()
+
+
+def _set_up_logging() -> None:
+    import logging
+
+    import structlog
+
+    logging.getLogger("apscheduler").setLevel(logging.ERROR)  # it warns whenever a job outlasts its interval
+    stamped = [structlog.stdlib.add_log_level, structlog.processors.TimeStamper("iso")]
+    renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
+    formatter = structlog.stdlib.ProcessorFormatter
+    handler = logging.StreamHandler()
+    steps = [formatter.remove_processors_meta, structlog.processors.format_exc_info, renderer]
+    handler.setFormatter(formatter(foreign_pre_chain=stamped, processors=steps))  # type: ignore[arg-type]
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.getLogger("streamrec").setLevel(logging.DEBUG)
+    structlog.configure([*stamped, formatter.wrap_for_formatter], logger_factory=structlog.stdlib.LoggerFactory())  # type: ignore[list-item]

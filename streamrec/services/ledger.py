@@ -1,0 +1,168 @@
+"""Adding events to the log and to their users' vectors. Workers and imports both come through here."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from streamrec.events.batch import NO_WEIGHT
+from streamrec.model.trend import OBSERVATION, observe
+from streamrec.model.vectors import Events
+from streamrec.services import metrics
+from streamrec.services.catalog import Catalog
+from streamrec.store import erasures, items, log, state, trend, users
+from streamrec.store.activity import LOGGED
+from streamrec.store.database import ContentionError, Database, Transaction
+from streamrec.store.log import LogRows
+from streamrec.store.state import State
+from streamrec.store.users import Users
+
+ERASED, DUPLICATE = "erased user", "already logged"
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Events ready for the log, but for their users' keys."""
+
+    user_ids: list[str]  # distinct, in byte order
+    rows: LogRows  # `user_key` is a position in `user_ids`
+    untimed: NDArray[np.bool_]
+    unweighted: int
+
+
+class Ledger:
+    """For one thread at a time."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._expect_resends = False
+        self._assumed: State | None = None
+        self.catalog = Catalog(database)
+
+    def state(self, tx: Transaction) -> State:
+        """Read the state row, and fail the transaction if what it has assumed so far no longer holds."""
+        assumed, now = self._assumed, state.read(tx)
+        self._assumed = now
+        if assumed and assumed.incarnation != now.incarnation:
+            self.catalog = Catalog(self._database)
+            raise ContentionError("the database has been restarted or restored")
+        if assumed and assumed.weights_version != now.weights_version:
+            raise ContentionError("the event weights have changed")
+        return now
+
+    def forget(self) -> None:
+        self._assumed, self.catalog = None, Catalog(self._database)
+
+    def assume(self) -> State:
+        """The state as last read. `state` checks it inside the transaction."""
+        if self._assumed is None:
+            with self._database.transaction() as tx:
+                self._assumed = state.read(tx)
+        return self._assumed
+
+    def prepare(self, events: pl.DataFrame, now: int) -> Entries:
+        """What comes before the transaction: drop types without a weight, and give new items their keys."""
+        assumed = self.assume()
+        codes = {kind: code for code, kind in enumerate(assumed.event_types) if kind in assumed.weights}
+        code = pl.col("type").replace_strict(codes, default=None, return_dtype=pl.Int16)
+        counted = events.with_columns(code).drop_nulls("type")
+        rows = LogRows(
+            user_key=counted["user_id"].rank("dense").to_numpy().astype(np.int64) - 1,
+            identity=counted["identity"].to_numpy(),
+            at=counted["time"].fill_null(now).to_numpy(),
+            value=counted["value"].to_numpy(),
+            item_key=self.catalog.keys(counted["item_id"].to_list()),
+            type=counted["type"].to_numpy(),
+            skipped=counted["skipped"].to_numpy(),
+        )
+        user_ids = counted["user_id"].unique().sort().to_list()
+        return Entries(user_ids, rows, counted["time"].is_null().to_numpy(), len(events) - len(counted))
+
+    def record(self, tx: Transaction, entries: Entries) -> tuple[Users, Counter[str]]:
+        """Lock, append, merge. Returns the users with something new, not yet saved, and what became of the events."""
+        # Lock first. Appending first deadlocks on resent events, and lets an erasure miss one.
+        with metrics.LOCK_WAIT_SECONDS.time():
+            locked = users.lock(tx, entries.user_ids, (*users.HISTORY, "revision"))
+        now = self.state(tx)
+        recompute_outdated(tx, locked, now)
+        allowed = _not_erased(tx, entries)
+        new = log.append(tx, allowed._replace(user_key=locked.key[allowed.user_key]), self._expect_resends)
+        self._expect_resends = len(new.at) < len(allowed.at)
+        events = new.as_events(locked.key, now)
+        observations = observe(locked.vector, _without_bots(events, locked))
+        trend.enqueue(tx, observations.tobytes(), OBSERVATION.itemsize)
+        touched = add_events(locked, events, now)
+        users.delete(tx, locked.key[locked.event_count == 0])
+        outcomes = {
+            LOGGED: len(new.at),
+            DUPLICATE: len(allowed.at) - len(new.at),
+            ERASED: len(entries.rows.at) - len(allowed.at),
+            NO_WEIGHT: entries.unweighted,
+        }
+        return locked.where(touched), Counter(outcomes)
+
+    def prepare_items(self, rows: pl.DataFrame) -> None:
+        self.assume()
+        self.catalog.keys(rows["item_id"].to_list())
+
+    def record_items(self, tx: Transaction, rows: pl.DataFrame) -> None:
+        """The last word on each title, and on each item's availability, wins."""
+        self.state(tx)
+        titles, availability = (
+            dict(rows.select("item_id", name).drop_nulls().rows()) for name in ("title", "available")
+        )
+        items.update(tx, titles, availability)
+
+
+def add_events(rows: Users, events: Events, now: State) -> NDArray[np.bool_]:
+    """Merge events into these rows, in memory, and say which changed. A bot keeps a count but no vector."""
+    added = np.bincount(events.user, minlength=len(rows))
+    rows.event_count += added
+    np.maximum.at(rows.last_active, events.user, events.time)
+    merged = rows.vector.merge(_without_bots(events, rows))
+    rows.bot |= merged.lengths > now.max_items_per_user
+    rows.vector = merged.cleared(rows.bot)
+    return added > 0
+
+
+def recompute(tx: Transaction, rows: Users, which: NDArray[np.bool_], now: State) -> None:
+    """Derive these rows afresh from the log, in memory."""
+    positions = np.flatnonzero(which)
+    parts = log.split_by_events(rows.event_count[positions], log.EVENTS_PER_PART)
+    rows.event_count[which], rows.last_active[which], rows.bot[which] = 0, 0, False
+    rows.weights_version[which] = now.weights_version
+    rows.vector = rows.vector.cleared(which)
+    for part in (positions[part] for part in parts):
+        events = log.read(tx, rows.key[part], now)
+        add_events(rows, events._replace(user=part[events.user].astype(np.int32)), now)
+
+
+def recompute_outdated(tx: Transaction, rows: Users, now: State) -> None:
+    """So that no vector ever mixes old weights with new."""
+    rows.weights_version[rows.event_count == 0] = now.weights_version
+    if (outdated := rows.weights_version != now.weights_version).any():
+        recompute(tx, rows, outdated, now)
+
+
+def save_unranked(tx: Transaction, rows: Users, *also: str) -> None:
+    """Store changed vectors, and leave their lists to the workers."""
+    if len(rows):
+        rows.stale = np.ones(len(rows), bool)
+        users.save(tx, rows, (*users.HISTORY, "stale", *also))
+        state.mark(tx, "vectors_changed")
+
+
+def _without_bots(events: Events, rows: Users) -> Events:
+    return events.take(~rows.bot[events.user]) if rows.bot.any() else events
+
+
+def _not_erased(tx: Transaction, entries: Entries) -> LogRows:
+    erased = erasures.find(tx, entries.user_ids)
+    if not erased:
+        return entries.rows
+    never = np.iinfo(np.int64).min
+    until = np.array([erased.get(user, never) for user in entries.user_ids], np.int64)[entries.rows.user_key]
+    # A row with no time of its own cannot show that it came after the erasure.
+    return entries.rows.take((until == never) | (entries.rows.at > until) & ~entries.untimed)

@@ -1,0 +1,92 @@
+"""Deriving the one trend snapshot that all workers share."""
+
+import threading
+import time
+from contextlib import suppress
+
+import numpy as np
+
+from streamrec.model.trend import DEFAULT_HALF_LIVES, OBSERVATION, HalfLives, TrendCounts, observe
+from streamrec.model.vectors import Vectors
+from streamrec.services import metrics
+from streamrec.services.deployment import Deployment
+from streamrec.services.serving import load_model
+from streamrec.store import activity, log, state, trend
+from streamrec.store.database import Transaction
+from streamrec.store.models import DamagedModelError
+from streamrec.store.state import State
+
+_QUEUE_ROWS = 64
+_EARLY_GROWTH = 1.2  # a young log changes its trend faster than the interval allows for
+
+
+class TrendKeeper:
+    """The counts live in memory. When they may not match the queue or the model, they are recounted from the log."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._database = deployment.database
+        self._interval = deployment.settings.ranking.trend_interval_seconds
+        self.lock = threading.Lock()  # a swap holds it from `recount` to `publish`
+        self._counts: TrendCounts | None = None
+        self._valid_for: tuple[object, ...] = ()
+        self._logged = 0
+        self._updated_at = time.monotonic()
+
+    def step(self) -> None:
+        with self.lock:
+            with self._database.transaction() as tx:
+                now, logged = state.read(tx), activity.logged_events(tx)
+            age = time.monotonic() - self._updated_at
+            metrics.TREND_AGE.set(age)
+            if self._valid_for != _circumstances(now):
+                self.recount(self._half_lives(now))
+            elif age < self._interval and logged <= self._logged * _EARLY_GROWTH:
+                return
+            elif not self._count_queue():
+                self._valid_for, self._updated_at = _circumstances(now), time.monotonic()
+                return
+            snapshot = self.snapshot()
+            with self._database.transaction() as tx:
+                if _circumstances(state.read(tx, lock=True)) == _circumstances(now):
+                    self.publish(tx, snapshot)
+
+    def recount(self, half_lives: HalfLives) -> None:
+        self._valid_for, self._counts = (), None
+        counts = TrendCounts(half_lives)
+        with self._database.long_transaction(snapshot=True) as tx:
+            for events, users in log.read_in_parts(tx, state.read(tx)):
+                counts.add(observe(Vectors.empty(users), events))
+            trend.clear_queue(tx)  # of just what this snapshot of the log holds
+        self._counts = counts
+
+    def snapshot(self) -> bytes:
+        assert self._counts is not None
+        return self._counts.snapshot().to_bytes()
+
+    def publish(self, tx: Transaction, snapshot: bytes) -> None:
+        trend.publish(tx, snapshot)
+        self._valid_for = _circumstances(state.read(tx))
+        self._logged, self._updated_at = activity.logged_events(tx), time.monotonic()
+
+    def _count_queue(self) -> bool:
+        assert self._counts is not None
+        self._valid_for, found = (), False
+        while True:
+            with self._database.transaction() as tx:
+                rows = trend.dequeue(tx, _QUEUE_ROWS)
+            if rows:
+                self._counts.add(np.frombuffer(bytearray().join(rows), OBSERVATION))
+                found = True
+            if len(rows) < _QUEUE_ROWS:
+                return found
+
+    def _half_lives(self, now: State) -> HalfLives:
+        if now.active_version is not None:
+            with suppress(DamagedModelError), self._database.long_transaction() as tx:  # workers report the damage
+                return load_model(tx, now.active_version).half_lives
+        return DEFAULT_HALF_LIVES
+
+
+def _circumstances(now: State) -> tuple[object, ...]:
+    """A snapshot published by another scheduler, or never committed, shows here too."""
+    return now.incarnation, now.active_version, now.weights_version, now.trend_changed

@@ -1,0 +1,61 @@
+"""Creating and upgrading the schema, and checking that it is the one this code expects."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from streamrec.errors import StreamrecError
+from streamrec.settings.events import EventSettings
+from streamrec.store import schema, state
+from streamrec.store.database import Database, Transaction
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+def _revisions() -> list[str]:
+    """From the files' names, which spares every command the import of Alembic."""
+    return sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
+
+
+def _stored_revision(tx: Transaction) -> str | None:
+    if tx.scalar(sa.text("SELECT to_regclass('alembic_version')")) is None:
+        return None
+    revision = tx.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    if revision is not None and revision not in _revisions():
+        raise StreamrecError(f"the database schema ({revision}) is newer than this streamrec; upgrade streamrec")
+    return revision
+
+
+def upgrade(database: Database, settings: EventSettings) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    with database.long_transaction() as tx:
+        tx.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(f"streamrec {database.schema}"))))
+        if (encoding := tx.scalar(sa.text("SHOW server_encoding"))) not in ("UTF8", "SQL_ASCII"):
+            raise StreamrecError(f"the database's encoding is {encoding}, which cannot hold every id; use UTF8")
+        if tx.scalar(sa.text("SELECT current_schema()")) is None:
+            tx.execute(sa.schema.CreateSchema(database.schema))
+        _stored_revision(tx)
+        config = Config(attributes={"connection": tx, "schema": database.schema})
+        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        command.upgrade(config, "head")
+        state.create(tx, settings)
+
+
+def require_current(database: Database) -> None:
+    with database.transaction() as tx:
+        if _stored_revision(tx) != _revisions()[-1]:
+            raise StreamrecError(f"the database schema {database.schema} is missing or behind; run `streamrec migrate`")
+
+
+def unfit_for_work(tx: Transaction) -> Iterator[str]:
+    if tx.scalar(sa.text("SHOW transaction_read_only")) == "on":
+        yield "the database is read-only"
+    if tx.scalar(sa.text("SHOW synchronous_commit")) == "off":
+        yield "synchronous_commit is off, so a crash can undo what was already published"
+    for table in schema.metadata.tables:
+        rights = (sa.func.has_table_privilege(table, right) for right in ("SELECT", "INSERT", "UPDATE", "DELETE"))
+        if not tx.scalar(sa.select(sa.and_(*rights))):
+            yield f"streamrec may not both read and write the table {table}"

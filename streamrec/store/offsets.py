@@ -1,0 +1,59 @@
+"""How far each partition has been read. These offsets, not Kafka's, are the truth."""
+
+from collections.abc import Iterable, Mapping
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from streamrec.errors import OutageError
+from streamrec.positions import Advance, Partition, Position
+from streamrec.store.database import Transaction, cursor
+from streamrec.store.schema import offsets
+
+_ADVANCE = """
+UPDATE offsets SET next_offset = %s, leader_epoch = %s
+WHERE topic = %s AND partition = %s AND topic_id = %s AND next_offset = %s
+"""
+
+
+class FencedError(OutageError):
+    """The stored offsets are not where this batch began."""
+
+
+def read(tx: Transaction) -> dict[Partition, Position]:
+    return {Partition(*row[:2]): Position(*row[2:]) for row in tx.execute(sa.select(offsets))}
+
+
+def advance(tx: Transaction, advances: Iterable[Advance]) -> None:
+    """Move each offset, unless someone else has: then the batch is already applied, or is no longer ours."""
+    for partition, start, end in sorted(advances):
+        values = end.next_offset, end.leader_epoch, *partition, start.topic_id, start.next_offset
+        if not cursor(tx).execute(_ADVANCE, values).rowcount:
+            raise FencedError(f"{partition} is no longer at offset {start.next_offset}")
+
+
+def add(tx: Transaction, positions: Mapping[Partition, Position]) -> None:
+    """Record partitions seen for the first time. The others keep their place."""
+    if positions:
+        tx.execute(insert(offsets).on_conflict_do_nothing(), _rows(positions))
+
+
+def put(tx: Transaction, positions: Mapping[Partition, Position]) -> None:
+    row = insert(offsets)
+    moved = offsets.c.next_offset != row.excluded.next_offset
+    upsert = row.on_conflict_do_update(offsets.primary_key, set_={"next_offset": row.excluded.next_offset}, where=moved)
+    tx.execute(upsert, _rows(positions))
+
+
+def _rows(positions: Mapping[Partition, Position]) -> list[dict[str, object]]:
+    return [partition._asdict() | position._asdict() for partition, position in sorted(positions.items())]
+
+
+def remove(tx: Transaction, partitions: Iterable[Partition]) -> None:
+    for partition in sorted(partitions):
+        tx.execute(offsets.delete().filter_by(**partition._asdict()))
+
+
+def set_halted(tx: Transaction, partition: Partition, seen: Position, reason: str | None) -> None:
+    unchanged = {"topic_id": seen.topic_id, "next_offset": seen.next_offset}
+    tx.execute(offsets.update().filter_by(**partition._asdict(), **unchanged).values(halted=reason))

@@ -1,0 +1,88 @@
+"""The queue of retrains, and the lease that says which scheduler works on it."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+import sqlalchemy as sa
+
+from streamrec.store.database import Transaction
+from streamrec.store.schema import lease, retrains
+
+Status = Literal["queued", "running", "live", "refused", "held", "failed"]
+_NOW = sa.func.clock_timestamp()
+
+
+@dataclass(frozen=True)
+class Retrain:
+    id: int
+    requested_at: datetime
+    cause: str
+    force: bool
+    status: Status
+    runner: str | None
+    message: str  # the stage while it runs, and then the result
+    fraction: float
+    version: int | None
+    finished_at: datetime | None
+
+
+def request(tx: Transaction, cause: str, force: bool = False) -> Retrain:
+    """Queue a retrain, or join one that has not started: it will cover the same events."""
+    tx.execute(sa.select(lease).with_for_update())
+    waiting = sa.select(retrains).filter_by(status="queued", force=force).with_for_update()
+    row = (
+        tx.execute(waiting).first()
+        or tx.execute(retrains.insert().values(cause=cause, force=force).returning(retrains)).one()
+    )
+    return Retrain(*row)
+
+
+def recent(tx: Transaction, count: int) -> list[Retrain]:
+    return [Retrain(*row) for row in tx.execute(sa.select(retrains).order_by(retrains.c.id.desc()).limit(count))]
+
+
+def get(tx: Transaction, retrain_id: int) -> Retrain | None:
+    row = tx.execute(sa.select(retrains).filter_by(id=retrain_id)).first()
+    return Retrain(*row) if row else None
+
+
+def claim(tx: Transaction, runner: str) -> Retrain | None:
+    """Start the oldest request, if `runner` holds the lease. It runs nothing else, so whatever did was interrupted."""
+    if not tx.execute(sa.select(lease).filter_by(holder=runner).with_for_update()).first():
+        return None
+    interrupted = {"status": "failed", "message": "its scheduler was interrupted", "finished_at": _NOW}
+    tx.execute(retrains.update().filter_by(status="running").values(interrupted))
+    oldest = sa.select(sa.func.min(retrains.c.id)).filter_by(status="queued").scalar_subquery()
+    start = retrains.update().filter_by(id=oldest).values(status="running", runner=runner, message="starting")
+    row = tx.execute(start.returning(retrains)).first()
+    return Retrain(*row) if row else None
+
+
+def update(
+    tx: Transaction, job: Retrain, status: Status, message: str, fraction: float = 1, version: int | None = None
+) -> bool:
+    """False when the job is no longer its runner's."""
+    values = {"status": status, "message": message, "fraction": fraction, "version": version}
+    ended = None if status in ("queued", "running") else _NOW
+    still_ours = retrains.update().filter_by(id=job.id, runner=job.runner, status="running")
+    return bool(tx.execute(still_ours.values(**values, finished_at=ended)).rowcount)
+
+
+def prune(tx: Transaction, keep: int) -> None:
+    newest = sa.select(sa.func.max(retrains.c.id)).scalar_subquery()
+    tx.execute(retrains.delete().where(retrains.c.id <= newest - keep))
+
+
+def renew_lease(tx: Transaction, holder: str, seconds: float) -> bool:
+    free = (lease.c.holder == holder) | (lease.c.expires_at <= _NOW)
+    renewal = lease.update().where(free).values(holder=holder, expires_at=_NOW + timedelta(seconds=seconds))
+    return bool(tx.execute(renewal).rowcount)
+
+
+def release_lease(tx: Transaction, holder: str) -> None:
+    tx.execute(lease.update().filter_by(holder=holder).values(holder=None, expires_at=_NOW))
+
+
+def leader(tx: Transaction) -> str | None:
+    return tx.scalar(sa.select(lease.c.holder).where(lease.c.expires_at > _NOW))

@@ -1,0 +1,166 @@
+"""The tables. They live in a Postgres schema named after the namespace. Columns typed bigint hold times in µs."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import JSONB
+
+metadata = sa.MetaData()
+
+_ID = sa.Text(collation="C")  # byte order, so that every process locks in one order
+_TIME = sa.DateTime(timezone=True)
+
+
+def _required(name: str, kind: Any, default: str | None = None) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, server_default=sa.text(default) if default else None)
+
+
+def _key(name: str, kind: Any, *identity: sa.Identity) -> sa.Column[Any]:
+    return sa.Column(name, kind, *identity, primary_key=True, autoincrement=bool(identity))
+
+
+# One row. A swap is an update of `active_version`.
+state = sa.Table(
+    "state",
+    metadata,
+    sa.Column("active_version", sa.Integer),
+    _required("pinned", sa.Boolean, "false"),
+    _required("weights", JSONB),
+    _required("event_types", JSONB),  # only ever appended to: the log holds positions in it
+    _required("max_items_per_user", sa.Integer),
+    _required("weights_version", sa.Integer, "1"),
+    _required("rebuilding", sa.Boolean, "false"),
+    _required("trend_changed", sa.BigInteger, "0"),
+    _required("catalog_changed", sa.BigInteger, "0"),
+    _required("vectors_changed", sa.BigInteger, "0"),
+    _required("output_lost", sa.BigInteger, "0"),
+)
+
+offsets = sa.Table(
+    "offsets",
+    metadata,
+    _key("topic", _ID),
+    _key("partition", sa.Integer),
+    _required("topic_id", sa.Text),
+    _required("next_offset", sa.BigInteger),
+    _required("leader_epoch", sa.Integer, "-1"),
+    sa.Column("halted", sa.Text),
+)
+
+items = sa.Table(
+    "items",
+    metadata,
+    _key("key", sa.Integer, sa.Identity()),
+    sa.Column("id", _ID, nullable=False, unique=True),
+    sa.Column("title", sa.Text),
+    _required("available", sa.Boolean, "true"),
+    sa.Index("items_unavailable", "key", postgresql_where=sa.text("NOT available")),
+)
+
+# Only `key` and `id` are indexed, so that updates stay on their page.
+users = sa.Table(
+    "users",
+    metadata,
+    _key("key", sa.BigInteger, sa.Identity()),
+    _required("event_count", sa.BigInteger, "0"),
+    _required("last_active", sa.BigInteger, "0"),
+    _required("revision", sa.BigInteger, "0"),
+    _required("ranked_at", sa.BigInteger, "0"),  # the event time that the trend had reached
+    _required("basis", sa.BigInteger, "0"),  # the last change of trend or catalogue that the list knows of
+    _required("weights_version", sa.Integer, "0"),
+    _required("model_version", sa.Integer, "0"),  # 0: none
+    _required("bot", sa.Boolean, "false"),
+    _required("personal", sa.Boolean, "false"),
+    _required("stale", sa.Boolean, "true"),  # the vector has changed since factor and list were made
+    sa.Column("id", _ID, nullable=False, unique=True),
+    _required("vector", sa.LargeBinary, "''"),
+    _required("factor", sa.LargeBinary, "''"),
+    _required("list", sa.LargeBinary, "''"),
+)
+
+events = sa.Table(
+    "events",
+    metadata,
+    _key("user_key", sa.BigInteger),
+    _key("identity", sa.BigInteger),
+    _required("at", _TIME),
+    _required("value", sa.Double),
+    _required("item_key", sa.Integer),
+    _required("type", sa.SmallInteger),
+    _required("skipped", sa.Boolean),
+)
+
+erasures = sa.Table("erasures", metadata, _key("user_hash", sa.LargeBinary), _required("until", sa.BigInteger))
+
+imports = sa.Table("imports", metadata, _key("fingerprint", sa.Text), _required("chunks_done", sa.Integer))
+
+models = sa.Table(
+    "models",
+    metadata,
+    _key("version", sa.Integer, sa.Identity()),
+    _required("created_at", _TIME, "now()"),
+    _required("checksum", sa.Text),
+    _required("bytes", sa.BigInteger),
+    _required("events", sa.BigInteger),
+    _required("report", JSONB),
+    sa.Column("outcome", sa.Text),  # null until its retrain has ended
+    sa.Column("reason", sa.Text),
+)
+
+model_chunks = sa.Table(
+    "model_chunks",
+    metadata,
+    sa.Column("version", sa.Integer, sa.ForeignKey("models.version", ondelete="CASCADE"), primary_key=True),
+    _key("position", sa.Integer),
+    _required("data", sa.LargeBinary),
+)
+
+retrains = sa.Table(
+    "retrains",
+    metadata,
+    _key("id", sa.Integer, sa.Identity()),
+    _required("requested_at", _TIME, "now()"),
+    _required("cause", sa.Text),
+    _required("force", sa.Boolean, "false"),
+    _required("status", sa.Text, "'queued'"),
+    sa.Column("runner", sa.Text),
+    _required("message", sa.Text, "''"),
+    _required("fraction", sa.Double, "0"),
+    sa.Column("version", sa.Integer),
+    sa.Column("finished_at", _TIME),
+)
+
+# One row each.
+lease = sa.Table("lease", metadata, sa.Column("holder", sa.Text), _required("expires_at", _TIME, "now()"))
+trend = sa.Table("trend", metadata, sa.Column("data", sa.LargeBinary))
+
+# What committed batches add to the trend, until the scheduler has counted it.
+observations = sa.Table(
+    "observations", metadata, _key("id", sa.BigInteger, sa.Identity()), _required("data", sa.LargeBinary)
+)
+
+# Each writer has its own `origin`, so that none waits for another.
+counts = sa.Table("counts", metadata, _key("origin", _ID), _key("name", _ID), _required("count", sa.BigInteger))
+
+dead_letters = sa.Table(
+    "dead_letters",
+    metadata,
+    _key("id", sa.BigInteger, sa.Identity()),
+    _required("at", _TIME, "now()"),
+    _required("topic", sa.Text),
+    _required("partition", sa.Integer),
+    _required("offset", sa.BigInteger),
+    _required("reason", sa.Text),
+)
+
+samples = sa.Table(
+    "samples",
+    metadata,
+    _key("at", _TIME),
+    _key("worker", sa.Text),
+    _required("events_per_second", sa.Double),
+    _required("lists_per_second", sa.Double),
+    _required("lag", sa.BigInteger),
+    sa.Column("delay_seconds", sa.Double),
+    sa.Column("model_version", sa.Integer),
+)

@@ -1,0 +1,89 @@
+"""The one row that says which model and weights are in force, and when lists last had cause to change."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import sqlalchemy as sa
+
+from streamrec.errors import OutageError
+from streamrec.settings.events import EventSettings
+from streamrec.store import schema
+from streamrec.store.database import CLOCK, Transaction, cursor
+
+Change = Literal["trend_changed", "catalog_changed", "vectors_changed", "output_lost"]
+
+
+@dataclass(frozen=True)
+class State:
+    active_version: int | None
+    pinned: bool
+    weights: dict[str, float]
+    event_types: list[str]
+    max_items_per_user: int
+    weights_version: int
+    rebuilding: bool
+    trend_changed: int
+    catalog_changed: int
+    vectors_changed: int
+    output_lost: int
+    incarnation: str  # differs after a restart or restore, when anything cached may be wrong
+
+    def counts_as(self, settings: EventSettings) -> bool:
+        return (self.weights, self.max_items_per_user) == (settings.counted_weights, settings.max_items_per_user)
+
+
+_READ = f"""
+SELECT {", ".join(schema.state.c.keys())}, concat_ws(' ', tableoid, pg_postmaster_start_time(),
+       (SELECT oid FROM pg_database WHERE datname = current_database())) FROM state
+"""
+
+
+def read(tx: Transaction, lock: bool = False) -> State:
+    row = cursor(tx).execute(_READ + " FOR UPDATE" * lock).fetchone()
+    if row is None:
+        raise OutageError("the database holds no state row; is a restore still running?")
+    return State(*row)
+
+
+def clock(tx: Transaction) -> int:
+    return cursor(tx).execute(f"SELECT {CLOCK}").fetchall()[0][0]
+
+
+def create(tx: Transaction, settings: EventSettings) -> None:
+    """Fill the one-row tables of a new schema."""
+    if tx.scalar(sa.select(sa.func.count()).select_from(schema.state)):
+        return
+    weights = settings.counted_weights
+    limit = settings.max_items_per_user
+    tx.execute(schema.state.insert().values(weights=weights, event_types=list(weights), max_items_per_user=limit))
+    tx.execute(schema.lease.insert().values(holder=None))
+    tx.execute(schema.trend.insert().values(data=None))
+
+
+def mark(tx: Transaction, change: Change) -> None:
+    tx.exec_driver_sql(f"UPDATE state SET {change} = greatest({change} + 1, {CLOCK})")
+
+
+def activate(tx: Transaction, version: int, pinned: bool) -> None:
+    tx.execute(schema.state.update().values(active_version=version, pinned=pinned))
+
+
+def unpin(tx: Transaction) -> bool:
+    return bool(tx.execute(schema.state.update().where(schema.state.c.pinned).values(pinned=False)).rowcount)
+
+
+def begin_rebuild(tx: Transaction, current: State, settings: EventSettings) -> None:
+    weights = settings.counted_weights
+    tx.execute(
+        schema.state.update().values(
+            weights=weights,
+            event_types=current.event_types + [kind for kind in weights if kind not in current.event_types],
+            max_items_per_user=settings.max_items_per_user,
+            weights_version=current.weights_version + 1,
+            rebuilding=True,
+        )
+    )
+
+
+def end_rebuild(tx: Transaction, weights_version: int) -> None:
+    tx.execute(schema.state.update().where(schema.state.c.weights_version == weights_version).values(rebuilding=False))

@@ -1,0 +1,159 @@
+"""One row for each user: vector, factor and last list. Whoever holds the row's lock may publish for that user."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.model.vectors import ENTRY, Vectors
+from streamrec.store.columns import TID, Array, Ragged, fetch_columns
+from streamrec.store.database import ContentionError, Transaction, cursor
+
+SCORED_ITEM = np.dtype([("item", "<i4"), ("score", "<f4")])
+
+_KINDS: dict[str, Any] = {
+    "ctid": TID,
+    "id": str,
+    **dict.fromkeys(["key", "event_count", "last_active", "revision", "ranked_at", "basis"], "i8"),
+    **dict.fromkeys(["weights_version", "model_version"], "i4"),
+    **dict.fromkeys(["bot", "personal", "stale"], "?"),
+    "vector": [ENTRY],
+    "factor": ["<f4"],
+    "list": [SCORED_ITEM],
+}
+_SQL_TYPES = {"i8": "int8", "i4": "int4", "?": "bool"}
+
+# Groups of columns.
+HISTORY = ("event_count", "last_active", "weights_version", "bot", "vector")
+LIST = ("revision", "model_version", "personal", "stale", "list")
+RANKING = (*LIST, "ranked_at", "basis", "factor")
+FRESHNESS = ("last_active", "weights_version", "revision", "model_version", "stale", "ranked_at", "basis", "list")
+
+_CREATE = """
+INSERT INTO users (id) SELECT id FROM unnest(%b::text[]) wanted (id)
+WHERE NOT EXISTS (SELECT FROM users WHERE users.id = wanted.id) ORDER BY id COLLATE "C" ON CONFLICT DO NOTHING
+"""
+_LOCK_IN_ORDER = "ORDER BY id FOR NO KEY UPDATE"
+
+
+@dataclass(init=False, eq=False, repr=False)
+class Users:
+    """Rows as columns. Only the columns that were asked for are present."""
+
+    ctid: NDArray[np.bytes_]
+    id: list[str]
+    key: NDArray[np.int64]
+    event_count: NDArray[np.int64]
+    last_active: NDArray[np.int64]
+    revision: NDArray[np.int64]
+    ranked_at: NDArray[np.int64]
+    basis: NDArray[np.int64]
+    weights_version: NDArray[np.int32]
+    model_version: NDArray[np.int32]
+    bot: NDArray[np.bool_]
+    personal: NDArray[np.bool_]
+    stale: NDArray[np.bool_]
+    vector: Vectors
+    factor: Ragged
+    list: Ragged
+
+    def __init__(self, columns: dict[str, Any]) -> None:
+        vars(self).update(columns)
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    def where(self, keep: NDArray[np.bool_]) -> "Users":
+        if keep.all():
+            return self
+        return Users({name: _subset(column, keep) for name, column in vars(self).items()})
+
+
+def _subset(column: Any, keep: NDArray[np.bool_]) -> Any:
+    match column:
+        case Vectors():
+            return column.take(np.flatnonzero(keep))
+        case Ragged():
+            return column.where(keep)
+        case list():
+            return list(compress(column, keep.tolist()))
+    return column[keep]
+
+
+def _select(tx: Transaction, columns: Iterable[str], clauses: str, *parameters: object) -> Users:
+    kinds = {name: _KINDS[name] for name in ("key", *columns)}
+    # `ctid` is a reserved name in a subquery's output.
+    names = {name: f"{name}_" for name in kinds}
+    query = f"SELECT {', '.join(f'{name} AS {alias}' for name, alias in names.items())} FROM users {clauses}"
+    fetched = fetch_columns(tx, query, parameters, {names[name]: kind for name, kind in kinds.items()})
+    found = {name: fetched[alias] for name, alias in names.items()}
+    if "vector" in found:
+        found["vector"] = Vectors(*found["vector"])
+    return Users(found)
+
+
+def lock(tx: Transaction, ids: list[str], columns: Iterable[str]) -> Users:
+    """Lock these distinct users, creating those that are missing. Rows come in the byte order of their ids.
+
+    Creating and locking each go in that order, and no one who holds a lock waits to create, so nothing deadlocks.
+    """
+    wanted = Array(ids)
+    cursor(tx).execute(_CREATE, [wanted])
+    users = _select(tx, ("ctid", "id", *columns), f"WHERE id = ANY(%b::text[]) {_LOCK_IN_ORDER}", wanted)
+    if len(users) < len(ids):
+        raise ContentionError("a user was erased while this transaction waited for them")
+    return users
+
+
+def lock_existing(tx: Transaction, keys: NDArray[np.int64], columns: Iterable[str], wait: bool) -> Users:
+    clauses = f"WHERE key = ANY(%b::int8[]) {_LOCK_IN_ORDER}" + ("" if wait else " SKIP LOCKED")
+    return _select(tx, ("ctid", "id", *columns), clauses, Array(keys))
+
+
+def read(tx: Transaction, ids: list[str], columns: Iterable[str]) -> Users:
+    return _select(tx, ("id", *columns), "WHERE id = ANY(%b::text[])", Array(ids))
+
+
+def page(tx: Transaction, after: int, size: int, columns: Iterable[str]) -> Users:
+    """The next users in key order."""
+    return _select(tx, columns, "WHERE key > %s ORDER BY key LIMIT %s", after, size)
+
+
+def shard(tx: Transaction, index: int, shards: int) -> Vectors:
+    """The vectors of one of `shards` disjoint sets of users."""
+    parts: list[Vectors] = []
+    after = 0
+    clauses = "WHERE key > %s AND key %% %s = %s ORDER BY key LIMIT 2000"
+    while len(users := _select(tx, ["vector"], clauses, after, shards, index)):
+        parts.append(users.vector)
+        after = int(users.key[-1])
+    if not parts:
+        return Vectors.empty(0)
+    return Vectors.from_lengths(np.concatenate([p.lengths for p in parts]), np.concatenate([p.entries for p in parts]))
+
+
+def save(tx: Transaction, users: Users, columns: Sequence[str]) -> None:
+    """Write these columns of locked rows, once: a row's `ctid` changes when it is written."""
+    if not len(users):
+        return
+    values = [getattr(users, name) for name in ("ctid", *columns)]
+    arrays = [Array(Ragged(v.starts, v.entries) if isinstance(v, Vectors) else v) for v in values]
+    types = ["bytea" if isinstance(_KINDS[name], list) else _SQL_TYPES[_KINDS[name]] for name in columns]
+    given = ", ".join(f"unnest(%b::{kind}[]) AS {name}" for name, kind in zip(columns, types, strict=True))
+    assignments = ", ".join(f"{name} = given.{name}" for name in columns)
+    rows = f"SELECT unnest(%b::tid[]) AS place, {given}"
+    query = f"UPDATE users SET {assignments} FROM ({rows}) given WHERE users.ctid = given.place"
+    if cursor(tx).execute(query, arrays).rowcount != len(users):
+        raise RuntimeError("a user's row moved while it was locked")
+
+
+def delete(tx: Transaction, keys: NDArray[np.int64]) -> None:
+    if len(keys):
+        cursor(tx).execute("DELETE FROM users WHERE key = ANY(%b::int8[])", [Array(keys)])
+
+
+def last_key(tx: Transaction) -> int:
+    return cursor(tx).execute("SELECT coalesce(max(key), 0) FROM users").fetchall()[0][0]
