@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.errors import StreamrecError
-from streamrec.model.basis import eigenbasis, gram_of, transform
-from streamrec.model.foldin import EXACT, solve
+from streamrec.model.basis import eigenbasis, gram_of, serial_blas, transform
+from streamrec.model.foldin import Basis, solve
 from streamrec.model.hyper import Hyper
 from streamrec.model.index import Index, build_graph
 from streamrec.model.interactions import Interactions, positions_of
@@ -26,6 +26,8 @@ ALL_AVAILABLE = np.zeros(0, np.bool_)
 LEAST_RECALL = 0.99
 _USERS_PER_TASK = 512
 _SAMPLE_USERS = 1000
+_RECALL_MARGIN = 0.002  # the sample is not everyone
+_SEARCH_WIDTHS = [int(32 * 1.5**step) for step in range(13)]  # beyond 2k
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,8 @@ class Factors:
         if items.shape != (len(keys), hyper.factors):
             raise ValueError(f"a matrix of {items.shape} does not fit {len(keys)} items and {hyper.factors} factors")
         rows = _finite(padded(items))
-        transform(rows, eigenbasis(gram_of(rows), hyper.factors)[1])
+        with serial_blas():
+            transform(rows, eigenbasis(gram_of(rows), hyper.factors)[1])
         return cls(hyper, np.asarray(keys, np.int32), rows)
 
     @property
@@ -60,17 +63,18 @@ class Factors:
         return gram_of(self.items)
 
     @cached_property
-    def _spectrum(self) -> NDArray[np.float32]:
-        return np.einsum("ij,ij->j", self.padded_items, self.padded_items, dtype=np.float64).astype(np.float32)
+    def _basis(self) -> Basis:
+        spectrum = np.einsum("ij,ij->j", self.padded_items, self.padded_items, dtype=np.float64)
+        return Basis(self.hyper, spectrum.astype(np.float32), len(self.keys))
 
     @cached_property
-    def _scale(self) -> NDArray[np.float32]:
+    def scale(self) -> NDArray[np.float32]:
         """√D. Items divided by it and users multiplied keep their scores, but prune and index far better."""
-        return np.sqrt(self._spectrum[: self.hyper.factors] + np.float32(self.hyper.ridge(1, len(self.keys))))
+        return np.sqrt(self._basis.spectrum[: self.hyper.factors] + np.float32(self.hyper.ridge(1, len(self.keys))))
 
     @cached_property
     def _scan(self) -> Scan:
-        return Scan.of(self.keys, self.padded_items, self._scale)
+        return Scan.of(self.keys, self.padded_items, self.scale)
 
     @cached_property
     def _norms(self) -> NDArray[np.float32]:
@@ -85,12 +89,11 @@ class Factors:
 
     def fold_in(self, vectors: Vectors, weights: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
         """(users, d), given one recency weight for each entry. Zero for a user whom the model cannot place."""
-        users, spectrum, row_of_key = zero_rows(len(vectors), self.hyper.factors), self._spectrum, self.row_of_key
+        users, basis, row_of_key = zero_rows(len(vectors), self.hyper.factors), self._basis, self.row_of_key
 
         def work(start: int, stop: int) -> None:
             some = Vectors(vectors.starts[start : stop + 1], vectors.entries)
-            rows = Interactions.of(some, row_of_key, self.hyper, weights)
-            solve(rows, 0, rows.rows, self.padded_items, spectrum, self.hyper, len(self.keys), EXACT, users[start:stop])
+            solve(Interactions.of(some, row_of_key, self.hyper, weights), self.padded_items, basis, users[start:stop])
 
         in_chunks(work, len(vectors), _USERS_PER_TASK)
         return np.ascontiguousarray(users[:, : self.hyper.factors])
@@ -105,7 +108,7 @@ class Factors:
         exclude = Vectors.empty(len(users)) if exclude is None else exclude
         if users.shape != (len(exclude), self.hyper.factors):
             raise ValueError(f"users of {users.shape} do not fit {len(exclude)} rows and {self.hyper.factors} factors")
-        scaled = np.multiply(users, self._scale, dtype=np.float32)
+        scaled = np.multiply(users, self.scale, dtype=np.float32)
         if self.index is None or not 0 < k <= self.index.k:
             return self._scan.top(scaled, k, exclude, unavailable)
         keys, scores = self.index.top(scaled, k, exclude, unavailable)
@@ -147,11 +150,17 @@ class Factors:
         hyper, report, keys, items = Hyper(**about["hyper"]), about["index"], np.array(arrays["keys"]), arrays["items"]
         if items.shape != (len(keys), hyper.factors):
             raise StreamrecError("the model's factors do not fit its items")
-        factors = cls(hyper, keys, _finite(padded(items)), None, report)
-        if "index" not in arrays:
-            return factors
-        index = Index.from_bytes(arrays["index"], report["k"], report["ef"], keys, factors.items, factors._scale)
-        return replace(factors, index=index)
+        factors = cls(hyper, keys, _finite(padded(items)))
+        index = None
+        if "index" in arrays:
+            index = Index.from_bytes(arrays["index"], report["k"], report["ef"], keys, factors.items, factors.scale)
+        return factors.served_by(index, report)
+
+    def served_by(self, index: Index | None, report: dict[str, Any]) -> Self:
+        """A copy with this index. What lists need is derived now, so that no first list waits for it."""
+        copy = replace(self, index=index, index_report=report)
+        vars(copy).update(_scan=self._scan, _basis=self._basis, row_of_key=self.row_of_key)
+        return copy
 
 
 def _finite(items: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -164,24 +173,23 @@ def with_index(
     factors: Factors, sample: Vectors, k: int, retrieval: Literal["auto", "exact", "index"] = "auto"
 ) -> Factors:
     """Build the index, measure it on `sample`'s top k, and keep it if it is to serve. See `index_report`."""
-    exact = replace(factors, index=None)
+    exact = factors.served_by(None, {})
     started = perf_counter()
-    graph = build_graph(exact.keys, exact.items, exact._scale, exact.hyper.seed)
+    graph = build_graph(exact.keys, exact.items, exact.scale, exact.hyper.seed)
     build_seconds = perf_counter() - started
 
     sample = sample.take(np.random.default_rng(exact.hyper.seed).permutation(len(sample))[:_SAMPLE_USERS])
     users = exact.fold_in(sample)
-    truth, true_scores, scan_seconds = _timed_top(exact, users, k, sample)
-    for ef in sorted({min(2 * k + extra, len(exact.keys)) for extra in (32, 96, 224, 480, 992, 2016, 4064)}):
-        indexed = replace(exact, index=Index(graph, k, ef))
-        vars(indexed)["_scan"] = exact._scan
-        keys, _, index_seconds = _timed_top(indexed, users, k, sample)
+    truth, scan_seconds = _timed_top(exact, users, k, sample)
+    for ef in sorted({min(2 * k + extra, len(exact.keys)) for extra in _SEARCH_WIDTHS}):
+        index = Index(graph, k, ef)
+        keys, index_seconds = _timed_top(exact.served_by(index, {}), users, k, sample)
         recall = recall_of(keys, truth)
-        # A wider search is slower still, so once the scan is ahead it stays ahead.
-        if recall >= LEAST_RECALL or (retrieval != "index" and index_seconds > 4 * scan_seconds):
+        # A wider search is slower still, so there is no use going on once the scan is far ahead.
+        if recall >= LEAST_RECALL + _RECALL_MARGIN or (retrieval != "index" and index_seconds > 4 * scan_seconds):
             break
     # Within a fifth is a tie, which the exact answer wins.
-    better = recall >= LEAST_RECALL and index_seconds < 0.8 * scan_seconds and bool(true_scores.any())
+    better = recall >= LEAST_RECALL and index_seconds < 0.8 * scan_seconds and users.any()
     serves = retrieval == "index" or (retrieval == "auto" and better)
     report = {
         "serves": "index" if serves else "exact",
@@ -193,7 +201,7 @@ def with_index(
         "exact_microseconds": round(scan_seconds * 1e6 / max(len(sample), 1), 1),
         "build_seconds": round(build_seconds, 2),
     }
-    return replace(indexed if serves else exact, index_report=report)
+    return exact.served_by(index if serves else None, report)
 
 
 def recall_of(found: NDArray[np.int32], truth: NDArray[np.int32]) -> float:
@@ -203,8 +211,7 @@ def recall_of(found: NDArray[np.int32], truth: NDArray[np.int32]) -> float:
     return float(hits.mean()) if len(hits) else 1.0
 
 
-def _timed_top(factors: Factors, users: NDArray, k: int, sample: Vectors) -> tuple[NDArray, NDArray, float]:
-    factors.top(users[:1], k)  # compiles and lays out, off the clock
+def _timed_top(factors: Factors, users: NDArray, k: int, sample: Vectors) -> tuple[NDArray, float]:
+    factors.top(users[:16], k)  # compiles, off the clock
     started = perf_counter()
-    keys, scores = factors.top(users, k, sample)
-    return keys, scores, perf_counter() - started
+    return factors.top(users, k, sample)[0], perf_counter() - started

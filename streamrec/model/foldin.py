@@ -5,7 +5,7 @@ eigenbasis of YᵀY, so D = YᵀY + λI is a diagonal: conjugate gradient has no
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,28 +20,33 @@ _TOLERANCE = 2e-4  # bounds the relative error of an exact solve
 _MOST_STEPS = 200
 _STIFF = 1e6  # float32 cannot resolve a row with a confidence above this
 _NEGLIGIBLE = 1e-24  # a squared norm; smaller ones lead to subnormal numbers, which are slow and imprecise
+_UNDERFLOW = np.float32(1e-32)  # a sum of squares below this has lost terms
 _AHEAD = 12  # entries between asking for a row and using it
+
+
+class Basis(NamedTuple):
+    """What a solve needs to know of the whole fixed matrix."""
+
+    hyper: Hyper
+    spectrum: NDArray[np.float32]  # the diagonal of YᵀY, padded like a row
+    size: int  # its rows
 
 
 def solve(
     rows: Interactions,
-    start: int,
-    stop: int,
     fixed: NDArray[np.float32],
-    spectrum: NDArray[np.float32],
-    hyper: Hyper,
-    columns: int,
-    steps: int,
+    basis: Basis,
     solved: NDArray[np.float32],
+    steps: int = EXACT,
+    relaxation: float = 1.0,
 ) -> None:
-    """Improve `solved[start:stop]` in place, by `steps` steps or exactly. The full matrix has `columns` columns."""
-    starts = read_only(rows.starts[start : stop + 1])
-    ridges = hyper.ridge(starts[1:] - starts[:-1], columns).astype(np.float64, copy=False)
-    entries = read_only(rows.columns), read_only(rows.boosts), read_only(rows.weights)
-    block, failed = solved[start:stop], np.zeros(stop - start, np.bool_)
-    basis = read_only(as_rows(fixed)), read_only(as_rows(spectrum[None]))
-    if _conjugate_gradient(starts, *entries, ridges, *basis, steps, as_rows(block), failed):
-        _givens(starts, *entries, ridges, read_only(fixed), read_only(spectrum), block, failed)
+    """Improve `solved` in place: exactly, or by `steps` steps whose sum is stretched by `relaxation`."""
+    ridges = basis.hyper.ridge(rows.starts[1:] - rows.starts[:-1], basis.size).astype(np.float64, copy=False)
+    problem = *map(read_only, rows), ridges
+    fixed, spectrum, failed = read_only(fixed), read_only(basis.spectrum), np.zeros(rows.rows, np.bool_)
+    diagonal = as_rows(spectrum[None]), float(spectrum[: basis.hyper.factors].min())
+    if _iterate(*problem, as_rows(fixed), *diagonal, steps, relaxation, as_rows(solved), failed):
+        _givens(*problem, fixed, spectrum, solved, failed)
 
 
 @kernel
@@ -53,7 +58,7 @@ def _coefficients(boosts: NDArray, weights: NDArray, at: int) -> tuple[float, fl
 
 
 @kernel
-def _conjugate_gradient(
+def _iterate(
     starts: NDArray,
     columns: NDArray,
     boosts: NDArray,
@@ -61,23 +66,25 @@ def _conjugate_gradient(
     ridges: NDArray,
     fixed: NDArray,
     spectrum: NDArray,
+    least_eigenvalue: float,
     steps: int,
+    relaxation: float,
     solved: NDArray,
     failed: NDArray,
 ) -> int:
-    """Mark in `failed`, and count, the rows that float32 could not settle."""
+    """Conjugate gradient. Mark in `failed`, and count, the rows that float32 could not settle."""
     longest = failures = 0
     for row in range(len(solved)):
         longest = max(longest, starts[row + 1] - starts[row])
     a, b = np.empty(longest, np.float32), np.empty(longest, np.float32)
-    last = len(columns) - 1
+    last = starts[-1] - 1
     for row in range(len(solved)):
         first, length = starts[row], starts[row + 1] - starts[row]
         most_a = most_b = np.float32(0)
         for i in range(length):
             a[i], b[i] = _coefficients(boosts, weights, first + i)
             most_a, most_b = max(most_a, a[i]), max(most_b, b[i])
-        if most_b < 1e-37:
+        if most_b < _UNDERFLOW:
             store(solved, row, zero(solved))
             continue
         if most_a > _STIFF:
@@ -90,7 +97,7 @@ def _conjugate_gradient(
         diagonal: Any = ridges[row] + load(spectrum, 0)
         inverse: Any = 1 / diagonal
         x: Any = shrink * load(solved, row)
-        bound = np.float32(_TOLERANCE**2 * ridges[row])
+        bound = np.float32(_TOLERANCE**2 * (least_eigenvalue + ridges[row]))
         budget, settled = steps or _MOST_STEPS, False
         # Rounding makes the running residual drift, so an exact solve ends only on a fresh one.
         for _ in range(4):
@@ -101,9 +108,9 @@ def _conjugate_gradient(
                 residual = residual + (shrink * b[i] - a[i] * dot(y, x)) * y
             direction = inverse * residual
             size = dot(residual, direction)
-            # The matrix is at least D, and D at least λ, so ‖error‖² ≤ size / λ.
-            settled = _NEGLIGIBLE * 1e-6 < bound * dot(x, x) >= size
-            if settled or not size > 1e-34:
+            # The matrix is at least D, so ‖error‖² ≤ size / min(D).
+            settled = bound * dot(x, x) >= max(size, _UNDERFLOW)
+            if settled or not size > _UNDERFLOW:
                 break
             while budget:
                 budget -= 1
@@ -118,29 +125,22 @@ def _conjugate_gradient(
                 residual = residual - stride * product
                 preconditioned = inverse * residual
                 previous, size = size, dot(residual, preconditioned)
-                if not size > np.float32(0.5) * bound * dot(x, x) + np.float32(1e-34):
+                if not size > np.float32(0.5) * bound * dot(x, x) + _UNDERFLOW:
                     break
                 direction = preconditioned + (size / previous) * direction
             if steps:
                 break
 
-        norm = dot(x, x)
-        if steps and norm < _NEGLIGIBLE:
-            x = zero(solved)
-        if not math.isfinite(norm) or not (steps or settled or _all_zero(fixed, columns[first : first + length])):
+        if steps:
+            x = relaxation * x + ((1 - relaxation) * shrink) * load(solved, row)
+            settled = math.isfinite(dot(x, x))
+            if dot(x, x) < _NEGLIGIBLE:
+                x = zero(solved)
+        if not settled:
             failed[row] = True
             failures += 1
         store(solved, row, most_b * x)
     return failures
-
-
-@kernel
-def _all_zero(fixed: NDArray, columns: NDArray) -> bool:
-    total = 0.0
-    for column in columns:
-        scaled = 1e18 * load(fixed, column)
-        total += dot(scaled, scaled)
-    return total == 0
 
 
 @kernel
@@ -167,7 +167,7 @@ def _givens(
         for at in range(starts[row], starts[row + 1]):
             weight, boost = float(weights[at]) if len(weights) else 1.0, np.float64(boosts[at])
             root = math.sqrt(weight * abs(boost))
-            if root == 0:
+            if root == 0 or not fixed[columns[at]].any():
                 continue
             for j in range(width):
                 equation[j] = root * fixed[columns[at], j]

@@ -11,7 +11,7 @@ class Hyper:
     regularization: float = 10.0
     frequency_scaling: float = 0.0
     confidence: Literal["log", "linear"] = "log"
-    sweeps: int = 15
+    sweeps: int = 10
     seed: int = 0
 
     def ridge(self, entries: Any, columns: int) -> Any:

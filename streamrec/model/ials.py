@@ -1,49 +1,56 @@
 """Implicit alternating least squares (Hu, Koren and Volinsky 2008)."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from streamrec.errors import StreamrecError
-from streamrec.model.basis import eigenbasis, gram_of, transform
+from streamrec.model.basis import balancing, eigenbasis, gram_of, serial_blas, transform
 from streamrec.model.factors import Factors
-from streamrec.model.foldin import EXACT, solve
+from streamrec.model.foldin import EXACT, Basis, solve
 from streamrec.model.hyper import Hyper
 from streamrec.model.interactions import Interactions, positions_of, rated_keys
 from streamrec.model.jit import in_chunks
 from streamrec.model.simd import zero_rows
 from streamrec.model.vectors import Vectors
 
-__all__ = ["Hyper", "Progress", "train"]
-
 Progress = Callable[[str, float], None]
-STEPS = 3  # of conjugate gradient, for each row in each sweep
-_ENTRIES_PER_TASK = 65_536
+_STEPS = 3  # of conjugate gradient, for each row in each sweep
+_RELAXATION = 1.6  # any value below 2 still lowers the loss; this one about halves the sweeps needed
 _ROW_COST = 16  # in entries
+
+
+class Turn(NamedTuple):
+    """Half a sweep: one side's rows are improved while the other side stays fixed."""
+
+    basis: Basis
+    to_basis: NDArray[np.float32]  # multiplies the fixed side first
+    carry: NDArray[np.float32]  # multiplies the other side, so that the scores stay as they are
+    steps: int
+    relaxation: float
 
 
 def train(
     vectors: Vectors, hyper: Hyper, progress: Progress | None = None, warm: Factors | None = None, exact: bool = False
 ) -> Factors:
-    """Fit item factors. `warm` gives the starting point, and `exact` solves every row fully in every sweep."""
+    """Fit item factors. `warm` gives the starting point. `exact` is the textbook method: full solves, no shortcuts."""
     keys = rated_keys(vectors)
     items = initial_items(keys, hyper, warm)
     by_user = Interactions.of(vectors, positions_of(keys), hyper).without_empty_rows()
     by_item = by_user.transposed(len(keys))
     users = zero_rows(by_user.rows, hyper.factors)
-    steps = EXACT if exact else STEPS
-    with threadpool_limits(1, "blas"):
-        gram = gram_of(items)
+    with serial_blas():
+        gram, turn = gram_of(items), None
         for sweep in range(hyper.sweeps):
             for rows, fixed, solved in (by_user, items, users), (by_item, users, items):
-                spectrum, rotation = eigenbasis(gram, hyper.factors)
-                transform(fixed, rotation.astype(np.float32))
-                gram = half_step(rows, fixed, spectrum, rotation, hyper, len(fixed), steps, solved)
+                turn = next_turn(hyper, sweep, gram, len(fixed), turn, exact)
+                transform(fixed, turn.to_basis)
+                gram = take_turn(turn, rows, fixed, solved)
             if progress:
                 progress("fitting", (sweep + 1) / hyper.sweeps)
-        return Factors.of(hyper, keys, items[:, : hyper.factors])
+    return Factors.of(hyper, keys, items[:, : hyper.factors])
 
 
 def initial_items(keys: NDArray[np.int32], hyper: Hyper, warm: Factors | None = None) -> NDArray[np.float32]:
@@ -58,29 +65,44 @@ def initial_items(keys: NDArray[np.int32], hyper: Hyper, warm: Factors | None = 
     return items
 
 
-def half_step(
-    rows: Interactions,
-    fixed: NDArray[np.float32],
-    spectrum: NDArray[np.float32],
-    carry: NDArray,
-    hyper: Hyper,
-    columns: int,
-    steps: int,
-    solved: NDArray[np.float32],
+def next_turn(
+    hyper: Hyper, sweep: int, gram: NDArray[np.float64], size: int, previous: Turn | None, exact: bool = False
+) -> Turn:
+    """Plan a turn against a fixed side with this Gram matrix and `size` rows."""
+    d, change = hyper.factors, np.eye(len(gram))
+    # Plain sweeps are slow to even out the two sides' norms. With frequency scaling, even is not the optimum.
+    if previous and not exact and not hyper.frequency_scaling:
+        change[:d, :d] = balancing(gram[:d, :d], previous.basis.spectrum[:d].astype(np.float64))
+    spectrum, rotation = eigenbasis(change.T @ gram @ change, d)
+    change = change @ rotation
+    steps = _STEPS if previous and not exact else EXACT
+    relaxation = _RELAXATION if 0 < sweep < hyper.sweeps - 1 else 1.0
+    to_basis, carry = change.astype(np.float32), np.linalg.inv(change).T.astype(np.float32)
+    return Turn(Basis(hyper, spectrum, size), to_basis, carry, steps, relaxation)
+
+
+def take_turn(
+    turn: Turn, rows: Interactions, fixed: NDArray[np.float32], solved: NDArray[np.float32]
 ) -> NDArray[np.float64]:
-    """Bring `solved` into the basis of `fixed` by `carry`, improve it in place, and return its Gram matrix."""
+    """Improve `solved` in place against `fixed`, which is already in the turn's basis. Return its Gram matrix."""
     # Tasks depend on the data alone, so the sum below is the same on any number of cores.
-    cost = rows.starts + _ROW_COST * np.arange(len(rows.starts))
-    edges = np.unique(np.append(np.searchsorted(cost, np.arange(0, cost[-1], _ENTRIES_PER_TASK)), rows.rows))
-    grams = np.zeros((len(edges) - 1, *carry.shape), np.float32)
-    carry = carry.astype(np.float32)
+    task_size = 16 * max(turn.carry.size, 2048)  # in entries; large enough that the Gram matrices stay small
+    edges = even_edges(rows.starts, (rows.starts[-1] + _ROW_COST * rows.rows) // task_size + 1)
+    grams = np.zeros((len(edges) - 1, *turn.carry.shape), np.float32)
 
     def work(first: int, last: int) -> None:
         for task in range(first, last):
-            block = solved[edges[task] : edges[task + 1]]
-            block[:] = block @ carry
-            solve(rows, edges[task], edges[task + 1], fixed, spectrum, hyper, columns, steps, solved)
+            start, stop = edges[task : task + 2]
+            block = solved[start:stop]
+            block[:] = block @ turn.carry
+            solve(rows.between(start, stop), fixed, turn.basis, block, turn.steps, turn.relaxation)
             grams[task] = block.T @ block
 
     in_chunks(work, len(grams), 1)
     return grams.sum(axis=0, dtype=np.float64)
+
+
+def even_edges(starts: NDArray[np.int64], parts: int) -> NDArray[np.int64]:
+    """Where to cut compressed rows into `parts` that take about as long as each other."""
+    cost = starts + _ROW_COST * np.arange(len(starts))
+    return np.searchsorted(cost, cost[-1] * np.arange(parts + 1) // parts)

@@ -36,6 +36,10 @@ class Interactions(NamedTuple):
     def rows(self) -> int:
         return len(self.starts) - 1
 
+    def between(self, start: int, stop: int) -> "Interactions":
+        """A view of some rows."""
+        return self._replace(starts=self.starts[start : stop + 1])
+
     def without_empty_rows(self) -> "Interactions":
         return self._replace(starts=self.starts[np.diff(self.starts, prepend=-1) > 0])
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import solve_triangular
 
+from streamrec.model.basis import serial_blas
 from streamrec.model.hyper import Hyper
 from streamrec.model.vectors import STRENGTH_UNIT, Vectors
 
@@ -34,7 +34,7 @@ def influence(seen: NDArray, a: NDArray, b: NDArray, gram: NDArray, ridge: float
     order = np.argsort(-np.abs(stacked).max(axis=1))  # QR is accurate with the heavy equations first
     q, r = np.linalg.qr(stacked[order])
     targets = np.divide(b, np.sqrt(a), out=np.zeros(len(a)), where=a > 0)
-    return solve_triangular(r, q[np.argsort(order)[: len(a)]].T * targets).T
+    return np.linalg.solve(r, q[np.argsort(order)[: len(a)]].T * targets).T
 
 
 def influence_reference(factors: "Factors", entries: NDArray[np.void], weights: NDArray | None = None) -> NDArray:
@@ -44,7 +44,8 @@ def influence_reference(factors: "Factors", entries: NDArray[np.void], weights: 
     w = 1.0 if weights is None else weights[usable].astype(np.float64)
     ridge = factors.hyper.ridge(len(boost), len(factors.keys))
     parts = np.zeros((len(entries), factors.hyper.factors))
-    parts[usable] = influence(factors.items[rows[usable]], w * boost, w * (1 + boost) * liked, factors.gram, ridge)
+    with serial_blas():
+        parts[usable] = influence(factors.items[rows[usable]], w * boost, w * (1 + boost) * liked, factors.gram, ridge)
     return parts
 
 

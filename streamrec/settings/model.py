@@ -23,11 +23,14 @@ class ModelSettings(Section):
     confidence: Literal["log", "linear"] = "log"
     """f: `log1p` of the strength, or the strength itself."""
 
-    sweeps: int = Field(15, ge=1)
+    sweeps: int = Field(10, ge=1)
     """Passes over users and items in one fit."""
 
-    seed: int = 0
+    seed: int = Field(0, ge=0)
     """The same log and seed give the same model."""
 
     retrieval: Literal["auto", "exact", "index"] = "auto"
     """What finds the best items. `auto` takes the faster of the exact scan and the index at recall ≥ 0.99."""
+
+    cluster_address: str | None = Field(None, min_length=1)
+    """A Dask scheduler, such as `tcp://dask:8786`. Full fits then run on its workers. Needs the `dask` extra."""

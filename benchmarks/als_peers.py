@@ -1,0 +1,56 @@
+"""What the model's benchmarks share: the logs as vectors, and the same problem put to the peers."""
+
+import sys
+from collections.abc import Callable
+from time import perf_counter
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_matrix
+
+from benchmarks import data_file
+from streamrec.model.hyper import Hyper
+from streamrec.model.interactions import Interactions
+from streamrec.model.jit import allowed_cores
+from streamrec.model.vectors import STRENGTH_UNIT, Events, Vectors
+
+QUICK = "--quick" in sys.argv  # a small run, to check that the answers agree; its speeds are not judged
+LOGS = ("listens", "news", "shop")
+WIDTHS = (64,) if QUICK else (64, 128)
+
+
+def likes(users: np.ndarray, items: np.ndarray) -> Vectors:
+    """Each pair as one event of strength 1."""
+    strength, time = np.full(len(users), STRENGTH_UNIT), np.zeros(len(users), np.int64)
+    return Vectors.of(Events(users.astype(np.int32), items.astype(np.int32), strength, time), users.max() + 1)
+
+
+def vectors_of(log: str) -> Vectors:
+    """Users and items are numbered without gaps, so that a key is also a peer's column."""
+    rows = pl.read_parquet(data_file(log), columns=["user_id", "item_id"], n_rows=30_000 if QUICK else None)
+    return likes(*rows.select(pl.all().rank("dense") - 1).to_numpy().T)
+
+
+def confidences(vectors: Vectors, hyper: Hyper) -> csr_matrix:
+    """The users × items matrix of c."""
+    items = vectors.entries["item"].max() + 1
+    rows = Interactions.of(vectors, np.arange(items, dtype=np.int32), hyper)
+    return csr_matrix((rows.boosts + 1, rows.columns, rows.starts.astype(np.int32)), (len(vectors), items))
+
+
+def implicit_model(hyper: Hyper):
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    return AlternatingLeastSquares(
+        hyper.factors, hyper.regularization, iterations=hyper.sweeps, num_threads=allowed_cores(), random_state=0
+    )
+
+
+def best_time(work: Callable[[], object], repeats: int = 3) -> tuple[float, object]:
+    """The least seconds that `work` takes, and its result."""
+    seconds = []
+    for _ in range(1 if QUICK else repeats):
+        started = perf_counter()
+        result = work()
+        seconds.append(perf_counter() - started)
+    return min(seconds), result
