@@ -1,12 +1,148 @@
-"""Avro and Protobuf through Schema Registry."""
+"""Avro and Protobuf through Schema Registry. Each record is read with the schema that it was written with."""
 
-from streamrec.errors import StreamrecError
-from streamrec.events.decoder import Deserializer
+import io
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from streamrec.errors import OutageError, StreamrecError
+from streamrec.events.decoder import Deserializer, Record
+from streamrec.events.verdicts import printable
 from streamrec.settings.sources import RegistrySettings, Source
+
+# The caller retries an outage, and must not be kept from Kafka for long.
+_CLIENT_DEFAULTS = {"timeout": "5", "max.retries": "0"}
+_NUMERIC_PROPERTY = re.compile(r"timeout|max\.retries|cache\.capacity|.*\.(?:ms|sec)")
+_REMEMBER_FAULT_SECONDS = 10
+
+# Reads a payload, given the position of its message in a Protobuf schema.
+Reader = Callable[[io.BytesIO, list[int]], object]
 
 
 def deserializer_for(source: Source, settings: RegistrySettings) -> Deserializer | None:
     """How to read the source's records; None for JSON."""
-    if source.format == "json":
-        return None
-    raise StreamrecError(f"{source.format} is not supported yet")
+    return None if source.format == "json" else _RegistryDeserializer(source.format, _client(settings))
+
+
+def require_registry(settings: RegistrySettings) -> None:
+    """Raises unless the registry answers, and accepts these credentials."""
+    client = _client(settings)
+    with _asking():
+        client.get_subjects()
+
+
+def _client(settings: RegistrySettings) -> Any:
+    if settings.url is None:
+        raise StreamrecError("Avro and Protobuf sources need the setting registry.url")
+    if not all(map(find_spec, ["fastavro", "grpc_tools"])):
+        raise StreamrecError("Schema Registry needs an extra: pip install 'streamrec[registry]'")
+    from confluent_kafka.schema_registry import SchemaRegistryClient
+
+    texts = _CLIENT_DEFAULTS | {name: value.get_secret_value() for name, value in settings.properties.items()}
+    try:
+        properties = {name: int(text) if _NUMERIC_PROPERTY.fullmatch(name) else text for name, text in texts.items()}
+        return SchemaRegistryClient(properties | {"url": settings.url.get_secret_value()})
+    except (ValueError, TypeError, OSError) as error:
+        raise StreamrecError(f"bad registry settings: {_one_line(error)}") from None
+
+
+@contextmanager
+def _asking() -> Iterator[None]:
+    """Any failure to get an answer is an outage: a wrong address or password says nothing about a record."""
+    try:
+        yield
+    except (OutageError, _UnknownSchema):
+        raise
+    except Exception as error:  # the client lets through whatever its HTTP and OAuth libraries raise
+        raise OutageError(f"Schema Registry did not answer: {_one_line(error)}") from None
+
+
+def _one_line(error: Exception) -> str:
+    return printable(re.sub(r"//[^/\s]*@", "//", str(error)) or type(error).__name__, 200)
+
+
+class _UnknownSchema(ValueError):
+    pass
+
+
+class _RegistryDeserializer:
+    def __init__(self, encoding: str, client: Any) -> None:
+        from confluent_kafka.schema_registry import dual_schema_id_deserializer
+        from confluent_kafka.schema_registry.serde import SchemaId
+        from confluent_kafka.serialization import MessageField, SerializationContext
+
+        def unframe(record: Record) -> tuple[Any, io.BytesIO]:
+            named = SchemaId(encoding.upper())
+            context = SerializationContext(record.topic(), MessageField.VALUE, record.headers())
+            return named, dual_schema_id_deserializer(record.value(), context, named)
+
+        self._unframe = unframe
+        self._encoding = encoding
+        self._client = client
+        self._format = "serialized" if encoding == "protobuf" else None
+        self._readers: dict[int | str, Reader] = {}
+        # A flood of records with one unusable schema costs one request, and a schema that arrives late is still found.
+        self._faults: dict[int | str, str] = {}
+        self._faults_expire = 0.0
+
+    def __call__(self, record: Record) -> object:
+        try:
+            named, payload = self._unframe(record)
+        except Exception:  # each kind of bad frame raises something else
+            raise ValueError("the record does not start with a Schema Registry id") from None
+        schema_id = str(named.guid) if named.guid else named.id
+        reader = self._readers.get(schema_id) or self._load(schema_id)
+        try:
+            return reader(payload, named.message_indexes)
+        except Exception as error:  # so does each kind of bad payload
+            raise ValueError(f"the record does not fit schema {schema_id}: {_one_line(error)}") from None
+
+    def _load(self, schema_id: int | str) -> Reader:
+        if time.monotonic() > self._faults_expire:
+            self._faults, self._faults_expire = {}, time.monotonic() + _REMEMBER_FAULT_SECONDS
+        if schema_id not in self._faults:
+            try:
+                self._readers[schema_id] = self._compile(schema_id)
+                return self._readers[schema_id]
+            except ValueError as error:
+                self._faults[schema_id] = str(error)
+        raise ValueError(self._faults[schema_id])
+
+    def _compile(self, schema_id: int | str) -> Reader:
+        import_module("confluent_kafka.schema_registry.protobuf")  # makes the types that Confluent adds known
+        from streamrec.events import avro, protobuf
+
+        texts: dict[str, str] = {}
+        with _asking():
+            schema = self._fetch(schema_id)
+            self._fetch_references(schema, texts)
+        try:
+            return (avro if self._encoding == "avro" else protobuf).reader_of(schema.schema_str, texts)
+        except OSError as error:
+            raise OutageError(f"could not compile schema {schema_id}: {error}") from None
+        except Exception as error:
+            raise ValueError(f"schema {schema_id} is not valid {self._encoding}: {_one_line(error)}") from None
+
+    def _fetch(self, schema_id: int | str) -> Any:
+        from confluent_kafka.schema_registry.error import SchemaRegistryError
+
+        fetch = self._client.get_schema_by_guid if isinstance(schema_id, str) else self._client.get_schema
+        try:
+            return fetch(schema_id, fmt=self._format)
+        except SchemaRegistryError as error:
+            if error.http_status_code not in (400, 404):
+                raise
+        self._client.get_subjects()  # a wrong address also gives 404, and gives it here too
+        raise _UnknownSchema(f"Schema Registry has no schema {schema_id}")
+
+    def _fetch_references(self, schema: Any, texts: dict[str, str]) -> None:
+        """Adds what `schema` refers to, by name, each after what it refers to itself."""
+        for reference in schema.references or ():
+            if reference.name not in texts:
+                found = self._client.get_version(reference.subject, reference.version, True, self._format).schema
+                self._fetch_references(found, texts)
+                texts[reference.name] = found.schema_str

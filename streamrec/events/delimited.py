@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ import polars as pl
 
 from streamrec.errors import StreamrecError
 from streamrec.events import sheets
-from streamrec.events.cells import Cells
+from streamrec.events.spreadsheets import restored_dates, restored_ids
 from streamrec.events.documents import too_large
 from streamrec.events.opening import opened
 from streamrec.events.sheets import Columns, Page, find_name, line_blocks, plain_name
@@ -29,26 +28,25 @@ DELIMITERS = ",;\t|"
 MAX_COLUMNS = 1000
 HEADER_LINES = 50  # how far down the header may be
 ROW_LINES = 200  # how many lines one row may span
+_DECIMAL_COMMA = r"^[0-9.]+,(?:[0-9]{1,2}|[0-9]{4,})$"
 _NULLS = ["", r"\N", "NULL"]
 
 
 class DelimitedSheet:
     has_fixed_columns = True
 
-    def __init__(self, path: Path, source: Source, max_bytes: int, ids: Sequence[str], needed: Sequence[str]) -> None:
-        """`ids` are the columns that hold ids. A row may end early, but not before any of `needed`."""
+    def __init__(self, path: Path, source: Source, max_bytes: int, needed: Sequence[str]) -> None:
+        """The header is the row that names most of `needed`. A row may end early, but not before any of those."""
         self._path = path
         self._encoding = "utf-8-sig" if source.encoding == "utf-8" else source.encoding
         self._max_bytes = max_bytes
-        self._ids = ids
+        self._source = source
         self._head, _ = next(self._blocks(), ([], 1.0))
         del self._head[HEADER_LINES + sheets.SAMPLE_ROWS :]
         self._header_line, self._delimiter, self.names = _find_header(self._head, needed)
         if len(self.names) > MAX_COLUMNS:
             raise StreamrecError(f"{path} has more than {MAX_COLUMNS} columns")
-        self._shortest = 1 + max(self._positions(needed).values(), default=0)
-        # Where commas part the cells, and only there, 1.234 can be trusted to be a fraction.
-        self._decimal = source.decimal or ("." if self._delimiter == "," else None)
+        self._shortest = min(1 + max([1, *self._positions(needed).values()]), len(self.names))
 
     def has(self, path: str) -> bool:
         return find_name(self.names, path) is not None
@@ -117,9 +115,15 @@ class DelimitedSheet:
             }
             order = np.argsort(np.concatenate([np.flatnonzero(regular), list(odd_rows)]))
             frame = pl.concat([frame, pl.DataFrame(odd_cells, frame.schema)])[order]
-        cells: dict[str, Cells] = {p: self._tidy(frame[str(n)], p, verdicts) for p, n in positions.items()}
-        page = Page(Columns(cells, verdicts, self._decimal), first + rows, partial(_text_of, lines, rows), fraction)
-        return page, max(end - len(lines), 0)
+        cells = {path: self._tidy(frame[str(position)], path, verdicts) for path, position in positions.items()}
+        table = Columns(dict(cells), verdicts, self._source.decimal or self._decimal_mark(cells))
+        return Page(table, first + rows, partial(_texts_of, lines, rows), fraction), max(end - len(lines), 0)
+
+    def _decimal_mark(self, cells: dict[str, pl.Series]) -> str | None:
+        """Where commas part the cells, 1.234 is a fraction, unless some number has a decimal comma."""
+        paths = [path for field in ("value", "played_ms", "duration_ms") for path in self._source.paths(field)]
+        commas = (cells[path].str.contains(_DECIMAL_COMMA).any() for path in paths if path in cells)
+        return "." if self._delimiter == "," and not any(commas) else None
 
     def _split(self, regular: pl.Series, positions: list[int]) -> pl.DataFrame:
         names = [str(position) for position in range(len(self.names))]
@@ -151,28 +155,28 @@ class DelimitedSheet:
         cells = cells.set(cells.is_in(_NULLS).fill_null(False), None)
         undecoded = f"{path} is not valid {self._encoding.removesuffix('-sig').upper()}; save the file as UTF-8"
         verdicts.reject(cells.str.contains("\ufffd", literal=True).fill_null(False).to_numpy(), undecoded)
-        if path in self._ids and cells.str.contains(r'[.,+"]').any():
-            rounded = cells.str.contains(r"^[1-9](?:[.,][0-9]+)?[Ee]\+[0-9]{2}$").fill_null(False)
-            verdicts.reject(rounded.to_numpy(), f"{path} {{}} was rounded by a spreadsheet; export ids as text", cells)
-            # 7.0 is the number 7, and ="007" is how an export keeps a spreadsheet from dropping zeros.
-            cells = cells.str.replace(r'^(?:(0|-?[1-9][0-9]*)\.0+|="(.*)")$', "${1}${2}")
+        if any(path in self._source.paths(field) for field in ("user_id", "item_id", "event_id")):
+            return restored_ids(cells, path, verdicts)
+        if path in self._source.paths("timestamp") and not self._source.time_unit:
+            return restored_dates(cells)
         return cells
 
 
 def _find_header(lines: list[str], needed: Sequence[str]) -> tuple[int, str, list[str]]:
     """The line, delimiter and names of the first row that has the most needed names, or else the most cells."""
     wanted = set(map(plain_name, needed))
-    best: tuple[int, str, list[str]] = (1, ",", [])
-    best_score = (0, 0)
-    for number, line in enumerate(islice(lines, HEADER_LINES), 1):
-        for delimiter in DELIMITERS:
-            names = [re.sub(r"^#\s*", "", name.strip()) for name in _cells(line, delimiter)]
-            known = len(wanted.intersection(map(plain_name, names)))
-            if (score := (known, sum(map(bool, names)))) > best_score and (
-                known > best_score[0] or not known or number == best[0]
-            ):
-                best, best_score = (number, delimiter, names), score
-    return best
+
+    def likelihood(candidate: tuple[int, str, list[str]]) -> tuple[int, int, int]:
+        number, _, names = candidate
+        known = len(wanted.intersection(map(plain_name, names)))
+        return known, -number if known else 0, sum(map(bool, names))
+
+    candidates = (
+        (number, delimiter, [re.sub(r"^#\s*", "", name.strip()) for name in _cells(line, delimiter)])
+        for number, line in enumerate(lines[:HEADER_LINES], 1)
+        for delimiter in DELIMITERS
+    )
+    return max(candidates, key=likelihood, default=(1, ",", []))
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -181,5 +185,5 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return []
 
 
-def _text_of(lines: list[str], rows: np.ndarray, row: int) -> str:
-    return lines[rows[row]]
+def _texts_of(lines: list[str], starts: np.ndarray, rows: list[int]) -> list[str]:
+    return [lines[start] for start in starts[rows]]

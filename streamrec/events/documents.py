@@ -83,6 +83,10 @@ class DocumentParser:
         return len(text) <= self._max_bytes
 
     def _salvage(self, text: bytes, error: Exception, row: int, verdicts: Verdicts) -> object:
+        if text.startswith(b"\0") and text[5:6] == b"{":  # JSON behind Schema Registry's five bytes
+            text = text[5:]
+            with suppress(*_UNREADABLE):
+                return self._decode(text)
         # Half an emoji, cut off in a field that nobody reads, does no harm. As NUL it is still refused in an id.
         if b"\\u" in text:
             with suppress(*_UNREADABLE):

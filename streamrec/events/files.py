@@ -47,7 +47,7 @@ def as_records(path: Path, source: Source, settings: EventSettings) -> Iterator[
 
 
 def read_items(path: Path, settings: EventSettings) -> Iterator[FileChunk]:
-    with _open_sheet(path, Source(), settings, ["item_id"], ["item_id"]) as sheet:
+    with _open_sheet(path, Source(), settings, ["item_id"]) as sheet:
         require(sheet, path, ["item_id"], "an items file has item_id, title and available")
         for page in sheet.pages(ITEM_FIELDS):
             yield _chunk(page, valid_items(page.table))
@@ -61,7 +61,7 @@ def items_as_records(path: Path, settings: EventSettings) -> Iterator[RecordChun
 
 def holds_items(path: Path) -> bool:
     """Whether the file has an item_id column, with title or available, and no column of users."""
-    with _open_sheet(path, Source(), EventSettings(), [], ["user_id", "item_id"]) as sheet:
+    with _open_sheet(path, Source(), EventSettings(), ["user_id", "item_id"]) as sheet:
         item_id, title, available = (find_name(sheet.names, field) for field in ITEM_FIELDS)
         users = {plain_name(name).removesuffix("id") for name in sheet.names} & {"user", "customer", "visitor"}
     return bool(item_id and (title or available) and not users)
@@ -76,9 +76,8 @@ class _EventFile:
 
     def read(self) -> Iterator[tuple[FileChunk, ValidEvents]]:
         source = self._source
-        ids = [path for field in ("user_id", "item_id", "event_id") for path in source.paths(field)]
         needed = [path for field in ("user_id", "item_id", "type", "timestamp") for path in source.paths(field)]
-        with _open_sheet(self._path, source, self._settings, ids, needed) as sheet:
+        with _open_sheet(self._path, source, self._settings, needed) as sheet:
             check_event_columns(sheet, self._path, source)
             rules = EventRules(source, self._settings, partial(self._order_of, sheet))
             counter = CopyCounter()
@@ -114,9 +113,7 @@ def _fill_times(own: np.ndarray, last_time: int | None) -> pl.Series:
 
 
 @contextmanager
-def _open_sheet(
-    path: Path, source: Source, settings: EventSettings, ids: list[str], needed: list[str]
-) -> Iterator[Sheet]:
+def _open_sheet(path: Path, source: Source, settings: EventSettings, needed: list[str]) -> Iterator[Sheet]:
     with ExitStack() as cleanup:
         match format_of(path):
             case "parquet":
@@ -124,12 +121,12 @@ def _open_sheet(
             case "json":
                 yield JsonSheet(path, settings.max_bytes, source.paths("user_id"))
             case _:
-                yield DelimitedSheet(path, source, settings.max_bytes, ids, needed)
+                yield DelimitedSheet(path, source, settings.max_bytes, needed)
 
 
 def _chunk(page: Page, rows: pl.DataFrame) -> FileChunk:
     verdicts = page.table.verdicts
     rejected = verdicts.rejected
-    texts = [page.text_of(row)[:MAX_REJECTED_TEXT] for row, _ in rejected]
+    texts = [text[:MAX_REJECTED_TEXT] for text in page.texts_of([row for row, _ in rejected])] if rejected else []
     by_line = [Rejection(int(page.lines[row]), reason) for row, reason in rejected]
     return FileChunk(rows, by_line, verdicts.dropped, page.fraction, texts)

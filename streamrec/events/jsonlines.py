@@ -45,7 +45,7 @@ class JsonSheet:
     def pages(self, paths: Sequence[str]) -> Iterator[Page]:
         parser = DocumentParser(paths, self._max_bytes, self._required)
         for lines, texts, fraction in self._blocks():
-            yield Page(parser.parse(texts, Verdicts(len(texts))), lines, partial(_text_of, texts), fraction)
+            yield Page(parser.parse(texts, Verdicts(len(texts))), lines, partial(_texts_of, texts), fraction)
 
     def _blocks(self) -> Iterator[tuple[np.ndarray, list[bytes], float]]:
         first = 1
@@ -59,5 +59,5 @@ class JsonSheet:
                 first += len(block)
 
 
-def _text_of(texts: list[bytes], row: int) -> str:
-    return texts[row].decode(errors="backslashreplace")
+def _texts_of(texts: list[bytes], rows: list[int]) -> list[str]:
+    return [texts[row].decode(errors="backslashreplace") for row in rows]

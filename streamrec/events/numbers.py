@@ -15,9 +15,10 @@ from streamrec.events.verdicts import Verdicts
 BLANKS = ["", "-", "na", "n/a", "#n/a", "null", "none", "nat"]
 
 _SPACERS = r"[ '’\u00a0\u202f]"
+_WHOLE = r"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:(?:{group}|{spacers})[0-9]{{3}})+)"
 _NOTATIONS = {
-    mark: rf"^[+-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:(?:{group}|{_SPACERS})[0-9]{{3}})+)(?:{point}[0-9]*)?(?:[eE][+-]?[0-9]+)?$"
-    for mark, point, group in [(".", r"\.", ","), (",", ",", r"\.")]
+    mark: rf"^[+-]?{_WHOLE.format(group=group, spacers=_SPACERS)}(?:[{mark}][0-9]*)?(?:[eE][+-]?[0-9]+)?$"
+    for mark, group in [(".", ","), (",", r"\.")]
 }
 
 
@@ -51,7 +52,6 @@ def _as_floats(cells: Cells, name: str, verdicts: Verdicts, decimal: str | None)
     column = typed(cells, name, verdicts)
     if column.dtype.is_integer():
         return column.cast(pl.Float64)
-    # Only text that came as text can be in a local notation: `typed` spells numbers with a point.
     return _parse(column.cast(pl.String), name, verdicts, decimal)
 
 
@@ -78,6 +78,8 @@ def _parse(text: pl.Series, name: str, verdicts: Verdicts, decimal: str | None) 
 
 
 def _in_notation(text: pl.Series, mark: str) -> pl.Series:
-    digits = text.str.replace_all(f"{_SPACERS}|{re.escape(',' if mark == '.' else '.')}", "")
+    written = text.unique()
+    digits = written.str.replace_all(f"{_SPACERS}|{re.escape(',' if mark == '.' else '.')}", "")
     numbers = digits.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)
-    return numbers.set(~text.str.contains(_NOTATIONS[mark]), None)
+    numbers = numbers.set(~written.str.contains(_NOTATIONS[mark]), None)
+    return text.replace_strict(written, numbers, return_dtype=pl.Float64)

@@ -14,7 +14,7 @@ import polars as pl
 from streamrec.events import sheets
 from streamrec.events.opening import explained, opened
 from streamrec.events.sheets import Columns, Page, find_name
-from streamrec.events.verdicts import Verdicts
+from streamrec.events.verdicts import Verdicts, as_text
 
 
 class ParquetSheet:
@@ -38,9 +38,9 @@ class ParquetSheet:
     def sample(self, name: str) -> list[object]:
         if self._schema[name].is_nested() or self._schema[name] in (pl.Binary, pl.Duration):
             return []
-        first = self._scan.head(sheets.SAMPLE_ROWS).select(pl.nth(self.names.index(name)).cast(pl.String, strict=False))
+        first = self._scan.head(sheets.SAMPLE_ROWS).select(pl.nth(self.names.index(name)))
         with explained(self._path):
-            return first.collect().to_series().to_list()
+            return as_text(first.collect().to_series()).to_list()
 
     def pages(self, paths: Sequence[str]) -> Iterator[Page]:
         wanted = [found.alias(path) for path in paths if (found := self._expression(path)) is not None]
@@ -50,7 +50,7 @@ class ParquetSheet:
                 frame = self._scan.slice(start, sheets.CHUNK_ROWS).select(wanted).collect()
                 table = Columns(dict(frame.to_dict()), Verdicts(len(frame)), ".")
                 end = start + len(frame)
-                yield Page(table, np.arange(start + 1, end + 1), partial(_text_of, frame), end / total)
+                yield Page(table, np.arange(start + 1, end + 1), partial(_texts_of, frame), end / total)
 
     def _expression(self, path: str) -> pl.Expr | None:
         """A column of that very name, or else a path into structs and lists."""
@@ -68,7 +68,7 @@ class ParquetSheet:
         return found
 
 
-def _text_of(frame: pl.DataFrame, row: int) -> str:
-    # Python cannot hold every time that Parquet can.
-    cells = frame[row].with_columns(pl.col(pl.Datetime, pl.Date).cast(pl.String, strict=False))
-    return msgspec.json.encode(cells.row(0, named=True)).decode()
+def _texts_of(frame: pl.DataFrame, rows: list[int]) -> list[str]:
+    """As JSON, of the columns that were read."""
+    columns = [as_text(cells) if cells.dtype in (pl.Datetime, pl.Date) else cells for cells in frame[rows]]
+    return [msgspec.json.encode(row).decode() for row in pl.DataFrame(columns).iter_rows(named=True)]

@@ -22,7 +22,7 @@ class Page(NamedTuple):
 
     table: Table
     lines: NDArray[np.int64]  # where each row starts, from 1
-    text_of: Callable[[int], str]
+    texts_of: Callable[[list[int]], list[str]]  # some rows, as they were written
     fraction: float
 
 

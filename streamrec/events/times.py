@@ -1,6 +1,7 @@
 """Reads one field of a batch as instants, in µs since the epoch."""
 
 import re
+from collections import Counter
 from datetime import date
 
 import numpy as np
@@ -20,7 +21,9 @@ DAY = 24 * HOUR
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _FAR = 10**17  # stands for any time beyond the year 5000, and cannot overflow
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(\.\d+)?(Z| UTC|[+-]\d\d:?\d\d)?", re.ASCII)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(\.\d+)?(Z| UTC|[+-](?=\d\d:?\d\d)|)(?:\d\d:?\d\d)?", re.ASCII)
+# Polars has a quicker parser for layouts of one width.
+_FIXED_FRACTIONS = {frozenset([0]): "", frozenset([4]): ".%3f", frozenset([7]): ".%6f"}
 _ZONE = r"(?P<zone>z|utc|gmt)? ?(?:(?P<sign>[+-])(?P<hours>[0-9]{1,2}):?(?P<minutes>[0-5][0-9])?)?(?:\[[a-z_/]+\])?"
 _PARTS = (
     r"^(?P<date>.+?)(?:(?:t|,? +|[:_])(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{1,2})"
@@ -60,9 +63,9 @@ def date_parts(text: pl.Series) -> pl.DataFrame:
 def _from_text(text: pl.Series, source: Source, order_of: DateOrder, verdicts: Verdicts) -> NDArray[np.int64]:
     """Each way of reading gets only the cells that the quicker ones left."""
     times = _from_iso(text, source.timezone)
-    if not len(rows := np.flatnonzero(times == NO_TIME)):
+    if not len(rows := np.flatnonzero((times == NO_TIME) & text.is_not_null().to_numpy())):
         return times
-    rest = text.gather(rows).str.strip_chars().fill_null("")
+    rest = text.gather(rows).str.strip_chars()
     whole = _from_epoch(rest.cast(pl.Int64, strict=False), source)
     fractional = _from_epoch(rest.cast(pl.Float64, strict=False).fill_nan(None), source)
     times[rows] = np.where(whole == NO_TIME, fractional, whole)
@@ -77,14 +80,15 @@ def _from_text(text: pl.Series, source: Source, order_of: DateOrder, verdicts: V
 
 
 def _from_iso(text: pl.Series, zone: str) -> NDArray[np.int64]:
-    """Reads the cells that have the layout of the first ISO 8601 time in a sample."""
-    sample = text.head(16).to_list()
-    layout = next(filter(None, (_ISO.fullmatch(cell) for cell in sample if cell)), None)
-    if layout is None:
+    """Reads the cells that have the commonest ISO 8601 layout of a sample."""
+    sample = text.gather_every(len(text) // 16 + 1).to_list()
+    layouts = [found.groups("") for cell in sample if cell and (found := _ISO.fullmatch(cell))]
+    if not layouts:
         return np.full(len(text), NO_TIME)
-    separator, fraction, suffix = layout.groups("")
-    in_utc = suffix in ("Z", " UTC")
-    pattern = f"%Y-%m-%d{separator}%H:%M:%S{fraction and '%.f'}{suffix if in_utc else suffix and '%z'}"
+    separator, suffix = Counter((separator, suffix) for separator, _, suffix in layouts).most_common(1)[0][0]
+    widths = frozenset(len(fraction) for _, fraction, _ in layouts)
+    offset = "%z" if suffix in ("+", "-") else suffix
+    pattern = f"%Y-%m-%d{separator}%H:%M:%S{_FIXED_FRACTIONS.get(widths, '%.f')}{offset}"
     parsed = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
     times = _from_datetimes(parsed, "UTC" if suffix else zone)
     return np.where(times < 0, NO_TIME, times)  # %Y also takes the day of 01-02-26

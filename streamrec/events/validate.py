@@ -1,5 +1,6 @@
 """The rules for events and items, the same for every topic and file."""
 
+import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -64,7 +65,7 @@ class EventRules:
     def __init__(self, source: Source, settings: EventSettings, order_of: DateOrder | None = None) -> None:
         self._source = source
         self._weighted = list(settings.counted_weights)
-        self._renamed = {theirs.strip().lower(): ours.lower() for theirs, ours in source.types.items()}
+        self._renamed = {_plain_type(theirs): _plain_type(ours) for theirs, ours in source.types.items()}
         self._order_of = order_of or (lambda _: source.date_order)
 
     def apply(self, table: Table, now: int, place_of: Callable[[int], str]) -> ValidEvents:
@@ -106,7 +107,7 @@ class EventRules:
     def _types(self, table: Table) -> pl.Series:
         types, _ = read_text(field_cells(table, self._source, "type"), "type", table.verdicts)
         written = types.unique().to_list()
-        meant = [self._renamed.get(kind, kind or DEFAULT_TYPE) for kind in ((w or "").strip().lower() for w in written)]
+        meant = [self._renamed.get(kind, kind or DEFAULT_TYPE) for kind in map(_plain_type, written)]
         return types if written == meant else types.replace_strict(written, meant, return_dtype=pl.String)
 
     def _numbers(self, table: Table, field: str, largest: float) -> NDArray[np.float64]:
@@ -120,6 +121,10 @@ class EventRules:
     def _missing(self, field: str) -> str:
         paths = self._source.paths(field)
         return f"{field} is missing" + ("" if paths == (field,) else f" (looked in {', '.join(paths)})")
+
+
+def _plain_type(written: str | None) -> str:
+    return unicodedata.normalize("NFKC", written or "").strip().lower()
 
 
 def valid_items(table: Table) -> pl.DataFrame:

@@ -30,9 +30,12 @@ class Verdicts:
 
     def reject(self, rows: Mask, reason: str, showing: pl.Series | None = None) -> None:
         """Reject each of `rows`. A `{}` in the reason stands for its cell in `showing`."""
-        if rows.any():
-            for row in np.flatnonzero(rows & self.valid).tolist():
-                self.reject_row(row, reason if showing is None else reason.replace("{}", quoted(showing[row]), 1))
+        if not rows.any():
+            return
+        wrong = np.flatnonzero(rows & self.valid)
+        cells = [None] * len(wrong) if showing is None else as_text(showing.gather(wrong)).to_list()
+        for row, cell in zip(wrong.tolist(), cells, strict=True):
+            self.reject_row(row, reason if cell is None else reason.replace("{}", quoted(cell), 1))
 
     def drop(self, rows: Mask, cause: str) -> None:
         if count := int(np.count_nonzero(rows & self.valid)):
@@ -45,6 +48,13 @@ class Verdicts:
 
     def keep(self, frame: pl.DataFrame) -> pl.DataFrame:
         return frame if self.valid.all() else frame.filter(pl.Series(self.valid))
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    """For showing. Parquet can hold times that neither Python nor Polars can write out."""
+    if cells.dtype not in (pl.Datetime, pl.Date):
+        return cells.cast(pl.String)
+    return pl.Series(cells.name, np.datetime_as_string(cells.to_numpy(), "auto")).replace("NaT", None)
 
 
 def printable(text: str, limit: int) -> str:
