@@ -8,8 +8,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
-from platformdirs import user_cache_path
-
 from streamrec.errors import StreamrecError
 
 Progress = Callable[[str, float], None]
@@ -20,8 +18,10 @@ def no_progress(stage: str, fraction: float) -> None:
 
 
 def cache_folder() -> Path:
-    # Postgres refuses to run as root, and the account that it gets instead cannot enter root's home.
-    return Path("/var/cache/streamrec") if os.geteuid() == 0 else user_cache_path("streamrec")
+    if os.geteuid() == 0:
+        # Postgres refuses to run as root, and the account that it gets instead cannot enter root's home.
+        return Path("/var/cache/streamrec")
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "streamrec").absolute()
 
 
 def cached(name: str, recipe: Sequence[str], install: Callable[[Path, IO[str]], None], progress: Progress) -> Path:

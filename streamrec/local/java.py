@@ -44,14 +44,14 @@ def maven_artifacts(*artifacts: str, transitive: bool = True, progress: Progress
         toolchain = _toolchain(progress)
         report("")
         with tempfile.TemporaryDirectory(prefix="streamrec-maven-") as scratch:
-            Path(scratch, "pom.xml").write_text(_project(artifacts))
+            Path(scratch, "pom.xml").write_text(_project(artifacts, transitive))
             Path(scratch, "settings.xml").write_text(f"<settings><proxies>{_proxy()}</proxies></settings>")
             trust = _trust_what_python_trusts(Path(scratch), lock)
             variables = {"JAVA_HOME": str(toolchain / "lib/jvm"), "MAVEN_OPTS": " ".join([*LIGHT_JVM, *trust])}
             command = [
                 *[str(toolchain / "bin/mvn"), "--batch-mode", "--strict-checksums", "--global-settings=settings.xml"],
                 *["-Dmaven.repo.local=repository", _COPY_DEPENDENCIES, "-DincludeScope=runtime"],
-                *[f"-DexcludeTransitive={not transitive}", f"-DoutputDirectory={folder}"],
+                *["--errors", f"-DoutputDirectory={folder}"],
             ]
             run_to_end(f"download {name} with Maven", command, lock, report, cwd=scratch, env=os.environ | variables)
 
@@ -71,10 +71,12 @@ def _trust_what_python_trusts(scratch: Path, lock: IO[str]) -> list[str]:
     return ["-Djavax.net.ssl.trustStore=trusted", f"-Djavax.net.ssl.trustStorePassword={_STORE_PASSWORD}"]
 
 
-def _project(artifacts: Sequence[str]) -> str:
+def _project(artifacts: Sequence[str], transitive: bool) -> str:
+    everything = f"<exclusion>{_elements(groupId='*', artifactId='*')}</exclusion>"
+    exclusions = "" if transitive else f"<exclusions>{everything}</exclusions>"
     parts = "groupId", "artifactId", "version", "type", "classifier"
     dependencies = "".join(
-        f"<dependency>{_elements(**dict(zip(parts, artifact.split(':'), strict=False)))}</dependency>"
+        f"<dependency>{_elements(**dict(zip(parts, artifact.split(':'), strict=False)))}{exclusions}</dependency>"
         for artifact in artifacts
     )
     identity = _elements(modelVersion="4.0.0", groupId="streamrec", artifactId="local", version="1")

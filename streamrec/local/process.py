@@ -1,6 +1,7 @@
 """Child processes that Ctrl-C does not reach, and that cannot outlive this process."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -51,7 +52,8 @@ def run_to_end(
 
 
 def complaint(output: Sequence[str]) -> str:
-    """The line that best explains a failure: the first to name an error, or else the last."""
+    """The line that best explains a failure: Java's root cause, or the first to name an error, or else the last."""
     lines = [line.strip() for line in output if line.strip()] or ["it printed nothing"]
-    marks = "FATAL", "ERROR", "error:", "Error:", "Exception"
-    return next((line for line in lines if any(mark in line for mark in marks)), lines[-1])
+    causes = [line for line in reversed(lines) if "Caused by:" in line]
+    errors = [line for line in lines if re.search(r"FATAL|ERROR|[Ee]rror:|Exception", line)]
+    return (causes or errors or lines[-1:])[0]

@@ -1,5 +1,6 @@
 """What a local server of either kind does: own a folder and its ports, start, stop and die."""
 
+import os
 import random
 import socket
 import time
@@ -51,6 +52,8 @@ class LocalServer(ABC):
         with ExitStack() as undo:
             try:
                 self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if self.folder.stat().st_uid != os.geteuid():
+                    raise StreamrecError(f"{self.folder} belongs to another account")
                 self._lock = undo.enter_context((self.folder / "lock").open("w"))
                 if not try_lock(self._lock):
                     raise StreamrecError(f"another {self.name} is using {self.folder}")

@@ -26,8 +26,8 @@ def local_servers(folder: Path | None = None, progress: Progress = no_progress) 
     """Run both servers. Their data is kept in `folder`, or thrown away if there is none."""
     with ExitStack() as stack:
         root = folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamrec-")))
-        postgres = stack.enter_context(LocalPostgres(root / "postgres", progress=progress))
-        kafka = stack.enter_context(LocalKafka(root / "kafka", progress=progress))
+        postgres = stack.enter_context(LocalPostgres(root / "streamrec-postgres", progress=progress))
+        kafka = stack.enter_context(LocalKafka(root / "streamrec-kafka", progress=progress))
         if folder is None:
             stack.callback(kafka.kill)  # a clean shutdown is slow, and would save data that is about to be deleted
         yield Servers(kafka, postgres)

@@ -101,3 +101,8 @@ def test_downloads_use_the_proxy_and_fail_in_one_line(download, refusing_proxy, 
 
     assert f"Basic {base64.b64encode(b'user:se<cret').decode()}" in credentials
     assert "cret" not in str(failure.value)
+
+
+def test_an_artifact_can_come_without_what_it_depends_on():
+    folder = java.maven_artifacts("org.slf4j:slf4j-simple:2.0.17", transitive=False)
+    assert [jar.name for jar in folder.glob("*.jar")] == ["slf4j-simple-2.0.17.jar"]

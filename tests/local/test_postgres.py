@@ -1,3 +1,4 @@
+import os
 import socket
 import subprocess
 
@@ -93,6 +94,13 @@ def test_it_starts_despite_earlier_failures_a_taken_port_and_the_callers_variabl
             connection.execute("CREATE TABLE seen (secret text)")
             connection.execute("COPY seen FROM PROGRAM 'echo [$CALLERS_SECRET]'")
             assert connection.execute("TABLE seen").fetchall() == [("[]",)]
+
+
+def test_another_accounts_folder_is_left_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: tmp_path.stat().st_uid + 1)
+    with pytest.raises(StreamrecError, match="belongs to another account"), LocalPostgres(tmp_path):
+        pass
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_file_in_place_of_the_folder_is_named(tmp_path):

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from streamrec.errors import StreamrecError
-from streamrec.local.process import Guarded, run_to_end
+from streamrec.local.process import Guarded, complaint, run_to_end
 from tests.local.waiting import alive, eventually
 
 OWNER = """
@@ -73,6 +73,16 @@ def test_a_failed_command_is_explained_by_its_first_error(lock):
     command = ["sh", "-c", "echo working; echo 'error: disk full' >&2; echo 'error: giving up'; exit 3"]
     with pytest.raises(StreamrecError, match=r"^could not copy: error: disk full$"):
         run_to_end("copy", command, lock)
+
+
+def test_a_java_failure_is_explained_by_its_root_cause():
+    output = [
+        "[ERROR] Could not collect dependencies",
+        "Caused by: transfer failed",
+        "Caused by: timed out",
+        "  at Main",
+    ]
+    assert complaint(output) == "Caused by: timed out"
 
 
 def test_a_missing_program_is_named(lock, tmp_path):
