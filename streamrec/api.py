@@ -1,0 +1,238 @@
+"""Training and ranking in a notebook, with no servers, through the code that the services run."""
+
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from streamrec.errors import NotFoundError, StreamrecError
+from streamrec.evaluation.log import Log, load_log
+from streamrec.evaluation.release import build_candidate
+from streamrec.events.files import read_items
+from streamrec.model.explain import explain
+from streamrec.model.rank import Model, rank
+from streamrec.model.trend import Trend, TrendCounts, observe
+from streamrec.model.vectors import STRENGTH_UNIT, Events, Vectors
+from streamrec.progress import Progress
+from streamrec.settings import Settings, load_settings
+from streamrec.settings.ranking import RankingSettings
+
+__all__ = ["NotFoundError", "Recommender", "Settings", "StreamrecError", "load_settings"]
+
+Data = str | Path | pl.DataFrame
+Id = str | int
+
+_PICKS = pl.Schema({"item_id": pl.String(), "title": pl.String(), "score": pl.Float32()})
+_SIGNALS = pl.List(pl.Struct({"signal": pl.String(), "contribution": pl.Float64()}))
+_BECAUSE = pl.List(pl.Struct({"item_id": pl.String(), "contribution": pl.Float64()}))
+_MOST_ITEMS = 500
+
+
+class Recommender:
+    """A log, its users' vectors, a model and a trend, all in memory. Made by `train`. For one thread at a time."""
+
+    report: dict[str, Any]
+    """The last training's settings, scores and timings, as `streamrec models` shows them."""
+
+    _model: Model
+    _counts: TrendCounts
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._events = Events(*(np.empty(0, kind) for kind in ("i4", "i4", "i8", "i8")))
+        self._vectors = Vectors.empty(0)
+        self._bots = np.zeros(0, bool)
+        self._user_rows: dict[str, int] = {}
+        self._item_keys: dict[str, int] = {}
+        self._titles: dict[str, str] = {}
+        self._withdrawn: set[str] = set()
+
+    @classmethod
+    def train(
+        cls,
+        events: Data,
+        *,
+        items: Data | None = None,
+        source: str | None = None,
+        settings: Settings | None = None,
+        force: bool = False,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Tune and fit on a file or frame. `source` names a table of `settings`; `force` waives the release check."""
+        recommender = cls(settings or Settings())
+        if items is not None:
+            recommender.update_items(items)
+        recommender._append(recommender._read(events, source))
+        recommender._fit(None, force, progress)
+        return recommender
+
+    def retrain(self, *, force: bool = False, progress: Progress | None = None) -> None:
+        """Fit again on every event so far. If that fails or is refused, the model stays as it was."""
+        self._fit(self._model, force, progress)
+
+    def add(self, events: Data, *, source: str | None = None) -> int:
+        """Count more events at once, in vectors and the trend, as a worker does. Returns how many were new."""
+        before, new = self._append(self._read(events, source))
+        self._counts.add(observe(before, new.take(~self._bots[new.user])))
+        self._forget("_trend")
+        return len(new.user)
+
+    def update_items(self, items: Data) -> None:
+        """Set titles and availability from the columns `item_id`, `title` and `available`."""
+        with _as_file(items) as path:
+            chunks = list(read_items(path, self.settings.events))
+            if rejection := next((rejection for chunk in chunks for rejection in chunk.rejected), None):
+                raise StreamrecError(f"line {rejection.index} of {path} is not a valid item: {rejection.reason}")
+        for item_id, title, available in (row for chunk in chunks for row in chunk.rows.iter_rows()):
+            if title is not None:
+                self._titles[item_id] = title
+            if available is not None:
+                (self._withdrawn.discard if available else self._withdrawn.add)(item_id)
+        self._forget("_unavailable")
+
+    def recommend(
+        self, user: Id | None = None, *, history: Sequence[Id] | None = None, count: int | None = None
+    ) -> pl.DataFrame:
+        """The list for a user, or for someone who clicked `history`, oldest first. A stranger gets trending items."""
+        lists = rank(self._vector(user, history), self._model, self._trend, self._ranking(count), self._unavailable)
+        picks = self._picks(lists.items[0, : lists.lengths[0]], lists.scores[0, : lists.lengths[0]])
+        return picks.with_columns(source=pl.repeat("personal" if lists.personal[0] else "trending", len(picks)))
+
+    def explain(
+        self, user: Id | None = None, *, history: Sequence[Id] | None = None, count: int | None = None
+    ) -> pl.DataFrame:
+        """The same list, with each signal's part of each score, and the past items behind it, the greatest first."""
+        found = explain(self._vector(user, history), self._model, self._trend, self._ranking(count), self._unavailable)
+        signals = [[{"signal": name, "contribution": part} for name, part in why.signals.items()] for why in found]
+        because = [
+            [{"item_id": self._item_ids[cause.item], "contribution": cause.contribution} for cause in why.because]
+            for why in found
+        ]
+        return self._picks([why.item for why in found], [why.score for why in found]).with_columns(
+            pl.Series("signals", signals, _SIGNALS), pl.Series("because", because, _BECAUSE)
+        )
+
+    def similar(self, item: Id, *, count: int | None = None) -> pl.DataFrame:
+        """An item's nearest neighbours, scored by the cosine of their factors."""
+        key, factors = self._key(item), self._model.factors
+        if factors.rows_of(np.array([key]))[0] < 0:
+            raise NotFoundError(f"the model does not know {item}: nobody had liked it by the last training")
+        return self._picks(*factors.similar(key, self._ranking(count).list_length, self._unavailable))
+
+    def _read(self, events: Data, source: str | None) -> Log:
+        with _as_file(events) as path:
+            return load_log(path, self.settings.source(source), self.settings.events)
+
+    def _append(self, log: Log) -> tuple[Vectors, Events]:
+        """Returns the vectors from before, and the events that were new."""
+        user, item, strength, times = log.events
+        if not log.timed:  # a microsecond apart, after all others
+            latest = self._events.time.max() if len(self._events.time) else time.time_ns() // 1000 - len(times)
+            times = latest + 1 + np.arange(len(times))
+        given = Events(
+            _number(log.user_ids, self._user_rows)[user], _number(log.item_ids, self._item_keys)[item], strength, times
+        )
+        new = _not_among(given, self._events)
+        self._events = Events(*map(np.concatenate, zip(self._events, new, strict=True)))
+
+        newcomers = 0, len(self._user_rows) - len(self._vectors)
+        before = Vectors.from_lengths(np.pad(self._vectors.lengths, newcomers), self._vectors.entries)
+        merged = before.merge(new)
+        self._bots = np.pad(self._bots, newcomers) | (merged.lengths > self.settings.events.max_items_per_user)
+        self._vectors = merged.cleared(self._bots)
+        self._forget("_item_ids", "_unavailable")
+        return before, new
+
+    def _fit(self, previous: Model | None, force: bool, progress: Progress | None) -> None:
+        events, users = self._events.take(~self._bots[self._events.user]), len(self._vectors)
+        candidate = build_candidate(events, users, previous, self.settings.model, self.settings.ranking, progress)
+        if candidate.refusal and not force:
+            raise StreamrecError(f"the model did not pass its check: {candidate.refusal}; force=True overrides")
+        counts = TrendCounts(candidate.model.half_lives)
+        counts.add(observe(Vectors.empty(users), events))
+        self._model, self._counts, self.report = candidate.model, counts, candidate.report
+        self._forget("_trend")
+
+    def _vector(self, user: Id | None, history: Sequence[Id] | None) -> Vectors:
+        if history is None:
+            row = None if user is None else self._user_rows.get(str(user))
+            return Vectors.empty(1) if row is None else self._vectors.take(np.array([row]))
+        if user is not None or isinstance(history, str):
+            raise StreamrecError("give either a user, or a history that is a list of item ids")
+        keys = np.array([self._key(item) for item in history], np.int32)
+        times = self._trend.as_of + np.arange(len(keys))
+        return Vectors.of(Events(np.zeros_like(keys), keys, np.full(len(keys), STRENGTH_UNIT), times), 1)
+
+    def _key(self, item: Id) -> int:
+        if str(item) not in self._item_keys:
+            raise NotFoundError(f"no event names the item {item}")
+        return self._item_keys[str(item)]
+
+    def _ranking(self, count: int | None) -> RankingSettings:
+        if count is None:
+            return self.settings.ranking
+        if not 1 <= count <= _MOST_ITEMS:
+            raise StreamrecError(f"count must be from 1 to {_MOST_ITEMS}")
+        return self.settings.ranking.model_copy(update={"list_length": count})
+
+    def _picks(self, keys: Iterable[int], scores: Iterable[float]) -> pl.DataFrame:
+        ids = [self._item_ids[key] for key in keys]
+        titles = [self._titles.get(item_id) for item_id in ids]
+        return pl.DataFrame({"item_id": ids, "title": titles, "score": list(map(float, scores))}, _PICKS)
+
+    @cached_property
+    def _trend(self) -> Trend:
+        return self._counts.snapshot()
+
+    @cached_property
+    def _item_ids(self) -> list[str]:
+        return list(self._item_keys)
+
+    @cached_property
+    def _unavailable(self) -> NDArray[np.bool_]:
+        return np.array([item_id in self._withdrawn for item_id in self._item_keys], bool)
+
+    def _forget(self, *cached: str) -> None:
+        for name in cached:
+            vars(self).pop(name, None)
+
+
+@contextmanager
+def _as_file(data: Data) -> Iterator[Path]:
+    """A frame goes through a file, so that it is checked and mapped exactly as an import would do it."""
+    if isinstance(data, str | Path):
+        yield Path(data)
+        return
+    if not isinstance(data, pl.DataFrame):
+        raise StreamrecError(
+            f"expected a path or a Polars DataFrame, not {type(data).__module__}.{type(data).__name__}"
+        )
+    with tempfile.TemporaryDirectory(prefix="streamrec-") as folder:
+        path = Path(folder, "frame.parquet")
+        data.write_parquet(path)
+        try:
+            yield path
+        except StreamrecError as error:
+            raise StreamrecError(str(error).replace(str(path), "the frame").replace(path.name, "the frame")) from None
+
+
+def _number(ids: list[str], numbers: dict[str, int]) -> NDArray[np.int32]:
+    """Each id's number. A new id takes the next."""
+    return np.array([numbers.setdefault(name, len(numbers)) for name in ids], np.int32)
+
+
+def _not_among(given: Events, held: Events) -> Events:
+    """Identical events are numbered, so that two in one file both count, and the same file again adds nothing."""
+    if not len(held.user):
+        return given
+    theirs = held.take(np.isin(held.user, given.user))
+    copy = pl.int_range(pl.len()).over(Events._fields).alias("copy")
+    ours, known = (pl.DataFrame(events._asdict()).with_columns(copy) for events in (given, theirs))
+    return given.take(ours.with_row_index().join(known, known.columns, "anti")["index"].sort().to_numpy())
