@@ -1,0 +1,35 @@
+import re
+from pathlib import Path
+
+from docs import generate_settings
+from streamrec.services.schedule import trigger_for
+from streamrec.settings import Settings, load_settings
+
+EXAMPLE = Path(__file__).parents[2] / "deploy/streamrec.example.toml"
+
+
+def test_the_page_is_current():
+    written = generate_settings.PAGE.read_text("utf-8")
+    assert written == generate_settings.page(), "run `python docs/generate_settings.py`"
+
+
+def test_each_default_on_the_page_works_in_its_variable(monkeypatch):
+    rows = re.findall(r"^\| `\w+` \| `(STREAMREC_\w+)` \| `(.+?)` \|", generate_settings.page(), re.MULTILINE)
+    assert ("STREAMREC_MODEL__FACTORS", "64") in rows
+    for variable, default in rows:
+        monkeypatch.setenv(variable, default.strip('"'))
+    defaults = Settings.model_validate({"sources": {"name": {}}})
+    assert load_settings().model_dump() == defaults.model_dump()
+
+
+def test_the_toml_on_the_page_loads(tmp_path):
+    [example] = re.findall(r"```toml\n(.*?)```", generate_settings.page(), re.DOTALL)
+    (tmp_path / "example.toml").write_text(example)
+    assert "sasl.username" in load_settings(tmp_path / "example.toml").kafka.properties
+
+
+def test_the_example_file_loads():
+    settings = load_settings(EXAMPLE)
+    assert settings.database_url and settings.kafka_brokers
+    assert {"add_to_cart", "click"} <= settings.events.counted_weights.keys()
+    assert "hour='3'" in repr(trigger_for(settings.scheduler))
