@@ -1,0 +1,75 @@
+"""`streamrec demo`"""
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamrec.cli.local import _interrupt_once
+from streamrec.cli.terminal import ConfigOption, SourceOption, printable, read_settings
+from streamrec.errors import StreamrecError
+
+if TYPE_CHECKING:
+    from streamrec.demo.scene import Scene
+
+_INTERRUPTED = 130
+
+
+def demo(
+    events: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Play this log: CSV, TSV, JSON Lines or Parquet.")
+    ] = None,
+    items: Annotated[Path | None, typer.Option(metavar="FILE", help="Titles for it: item_id and title.")] = None,
+    source: SourceOption = None,
+    seconds: Annotated[int, typer.Option(min=1, max=600, help="How long events stream.")] = 30,
+    config: ConfigOption = None,
+) -> None:
+    """Watch one user's list change, on throw-away Kafka and Postgres. Simulates listeners unless given a log."""
+    if sys.platform == "win32":
+        raise StreamrecError("the demo's servers need Linux or macOS; on Windows, use WSL")
+    if events is None and (items or source):
+        raise StreamrecError("--items and --source describe a log; name one with --events")
+    from rich.console import Console
+    from rich.live import Live
+
+    from streamrec.demo import summary
+    from streamrec.demo.scene import Scene
+    from streamrec.demo.view import View
+
+    _interrupt_once()
+    console = Console()
+    live = console.is_interactive and sys.stdout.isatty()
+    scene = Scene() if live else Scene(say=lambda line: print(printable(line), flush=True))
+    view = View(scene, printable)
+    try:
+        with Live(view, console=console, transient=True, refresh_per_second=8) if live else nullcontext():
+            _perform(scene, events, items, source, seconds, config)
+    except KeyboardInterrupt:
+        raise StreamrecError("interrupted; the demo has stopped all that it started", exit_code=_INTERRUPTED) from None
+    if live:
+        console.print(view)
+    options = [*(["--source", source] if source else []), *(["--config", str(config)] if config else [])]
+    for title, rows in ("Measured here", summary.measurements(scene)), ("Try next", summary.next_steps(scene, options)):
+        console.print(f"\n{title}", style="bold")
+        width = max(len(name) for name, _ in rows)
+        print(*(printable(f"  {name:{width}}  {text}") for name, text in rows), sep="\n")
+
+
+def _perform(
+    scene: "Scene", events: Path | None, items: Path | None, source: str | None, seconds: int, config: Path | None
+) -> None:
+    scene.begin(f"Reading {events.name}" if events else "Simulating listeners")
+    from streamrec.demo.programme import simulated
+    from streamrec.demo.recording import recorded
+    from streamrec.demo.show import perform
+    from streamrec.settings import Settings
+
+    # Settings left in the environment are about the user's own data, and would spoil the simulation.
+    wishes = read_settings(config) if events or config else Settings()
+    if events:
+        programme = recorded(events, items, wishes.source(source), wishes.events, seconds, scene.progress)
+    else:
+        programme = simulated(wishes.events, seconds)
+    perform(programme, wishes, seconds, scene)

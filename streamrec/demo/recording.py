@@ -1,0 +1,92 @@
+"""A programme made from a real log: its older part is the history, and its newer part the stream."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from streamrec.demo.programme import EVENTS_PER_SECOND, Programme, interleave
+from streamrec.errors import StreamrecError
+from streamrec.events import files
+from streamrec.events.batch import EVENT_COLUMNS, NO_WEIGHT
+from streamrec.events.messages import Event, Item
+from streamrec.progress import Progress
+from streamrec.services.tally import REJECTED, Tally
+from streamrec.settings.events import EventSettings
+from streamrec.settings.sources import Source
+
+MOST_EVENTS = 150_000  # so that two retrains fit into the demo
+_STREAMED_SHARE = 0.2
+_WATCHABLE_EVENTS = 12
+_COUNTED = "counted"
+
+
+def recorded(
+    path: Path, items: Path | None, source: Source, settings: EventSettings, seconds: float, progress: Progress
+) -> Programme:
+    catalogue = _read_items(items, settings) if items else []
+    tally = Tally(None)
+    rows = _newest_rows(path, source, settings, tally, progress)
+    if len(rows) < 2:
+        raise StreamrecError(f"the demo needs at least two events that count, and {path} has {len(rows)}")
+    streamed = max(1, round(min(len(rows) * _STREAMED_SHARE, seconds * EVENTS_PER_SECOND)))
+    events = _as_events(rows)
+    history, stream = events[:-streamed], events[-streamed:]
+    user = _most_watchable(history, stream)
+    own, others = stream.filter(user_id=user), stream.filter(pl.col("user_id") != user)
+
+    counted, rejected = tally.outcomes[_COUNTED], tally.outcomes[REJECTED]
+    size = f"the newest {len(rows):,} of its {counted:,}" if counted > MOST_EVENTS else f"{len(rows):,}"
+    label = f"{path.name}: {size} events" + (f", {rejected:,} rejected" if rejected else "")
+    cues = interleave(_messages(others), len(others), _messages(own), len(own))
+    return Programme(label, user, history, catalogue, cues, path)
+
+
+def _read_items(path: Path, settings: EventSettings) -> list[Item]:
+    tally, items = Tally(None), []
+    for chunk in tally.follow(files.read_items(path, settings)):
+        items += [Item(*row) for row in chunk.rows.iter_rows()]
+    tally.outcomes[_COUNTED] = len(items)
+    tally.require_mostly_usable()
+    return items
+
+
+def _newest_rows(path: Path, source: Source, settings: EventSettings, tally: Tally, progress: Progress) -> pl.DataFrame:
+    """In time order, and in the file's order among equal times. Memory does not grow with the file."""
+    newest = pl.DataFrame(schema=EVENT_COLUMNS)
+    for chunk in tally.follow(files.read_events(path, source, settings)):
+        counted = chunk.rows.filter(pl.col("type").is_in(list(settings.counted_weights)))
+        tally.outcomes.update({_COUNTED: len(counted), NO_WEIGHT: len(chunk.rows) - len(counted)})
+        distinct = pl.concat([newest, counted]).unique(["user_id", "identity"], keep="first", maintain_order=True)
+        newest = distinct.sort("time", maintain_order=True).tail(MOST_EVENTS)
+        progress(f"Reading {path.name}", chunk.fraction)
+    tally.require_mostly_usable()
+    return newest
+
+
+def _as_events(rows: pl.DataFrame) -> pl.DataFrame:
+    """Back to the event's own fields. The rows of a file without times come a second apart, up to now."""
+    in_file_order = (int(time.time()) + pl.int_range(-pl.len().cast(pl.Int64), 0)) * 1_000_000
+    times = pl.col("time").backward_fill().fill_null(in_file_order)
+    return rows.select(
+        "user_id",
+        "item_id",
+        "type",
+        timestamp=times.cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ"),
+        event_id=pl.col("identity").cast(pl.String),
+        value="value",
+        played_ms=pl.when("skipped").then(0),
+    )
+
+
+def _most_watchable(history: pl.DataFrame, stream: pl.DataFrame) -> str:
+    """A user with about a dozen events to come, on different items, and if possible a list to start from."""
+    users = stream.group_by("user_id").agg(events=pl.len(), items=pl.col("item_id").n_unique())
+    distance = sum((pl.col(count) / _WATCHABLE_EVENTS).log().abs() for count in ("events", "items"))
+    newcomer = ~pl.col("user_id").is_in(history["user_id"].implode())
+    return str(users.sort(distance + newcomer, "user_id")["user_id"][0])
+
+
+def _messages(events: pl.DataFrame) -> Iterator[Event]:
+    return (Event(**row) for row in events.iter_rows(named=True))
