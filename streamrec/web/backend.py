@@ -1,0 +1,105 @@
+"""What requests share: the loaded model, a recent status and one publisher."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
+
+import numpy as np
+
+from streamrec.broker.publisher import Publisher
+from streamrec.model.explain import explain
+from streamrec.model.vectors import ENTRY, STRENGTH_UNIT, Vectors
+from streamrec.services.deployment import Deployment
+from streamrec.services.erase import erase
+from streamrec.services.health import Health
+from streamrec.services.serving import Serving, ServingLoader
+from streamrec.services.status import Status, read_status
+from streamrec.store import state
+
+_SHORTEST_REUSE, _LONGEST_REUSE = 1.0, 15.0
+_REUSE_PER_SECOND_READING = 5
+
+
+class SharedStatus:
+    """A reading scans every user, so all who ask share one, and for longer the longer it took."""
+
+    def __init__(self, read: Callable[[], Status]) -> None:
+        self._read = read
+        self._reading: asyncio.Task[Status] | None = None
+        self._good_until = 0.0
+        self._outdated = False
+
+    async def get(self) -> Status:
+        if self._outdated and self._reading:  # one that is under way may have begun before the change
+            await asyncio.wait([self._reading])
+        if self._reading is None or (self._reading.done() and (self._outdated or time.monotonic() > self._good_until)):
+            self._outdated, self._good_until = False, math.inf
+            self._reading = asyncio.create_task(asyncio.to_thread(self._timed_read))
+        return await asyncio.shield(self._reading)
+
+    def outdate(self) -> None:
+        """So that whoever changed something sees the change."""
+        self._outdated = True
+
+    def _timed_read(self) -> Status:
+        started, reuse = time.monotonic(), _SHORTEST_REUSE
+        try:
+            status = self._read()
+            reuse = min(max(reuse, (time.monotonic() - started) * _REUSE_PER_SECOND_READING), _LONGEST_REUSE)
+            return status
+        finally:
+            self._good_until = time.monotonic() + reuse
+
+
+class Backend:
+    def __init__(self, deployment: Deployment, services: Callable[[], list[Health]]) -> None:
+        self.deployment = deployment
+        self.services = services
+        self.status = SharedStatus(lambda: read_status(deployment))
+        self._loader = ServingLoader(deployment.database)
+        self._publisher = Publisher(deployment.settings)
+        # The publisher's one thread. While Kafka is down, erasures queue here and leave the others to recommendations.
+        self._eraser = ThreadPoolExecutor(1, thread_name_prefix="eraser")
+        self._warm: tuple[int, bool] | None = None
+
+    def __enter__(self) -> Self:
+        self._loader.__enter__()
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._eraser.shutdown(cancel_futures=True)
+        self._loader.__exit__()
+
+    @property
+    def serving(self) -> Serving:
+        return self._loader.current
+
+    async def erase(self, user_id: str) -> int:
+        def work() -> int:
+            self.deployment.cluster.require(self.deployment.settings.topics.recommendations)
+            return erase(self.deployment, self._publisher, user_id)
+
+        return await asyncio.wrap_future(self._eraser.submit(work))
+
+    def require_database(self) -> None:
+        with self.deployment.database.transaction() as tx:
+            state.read(tx)
+
+    def warm_up(self) -> None:
+        """Rank for made-up users after each swap, so that no request waits for a kernel to compile."""
+        serving, settings = self.serving, self.deployment.settings.ranking
+        if self._warm == (loaded := (serving.version, serving.trend is not None)):
+            return
+        keys = np.sort(serving.model.factors.keys[:100]) if serving.model else np.arange(100)
+        serving.rank(Vectors.empty(1), settings)
+        for length in (0, 3, len(keys)):
+            entries = np.array([(key, STRENGTH_UNIT, serving.ranked_at) for key in keys[:length]], ENTRY)
+            # Read-only, as Postgres's are: kernels are compiled for each kind of array.
+            vector = Vectors.from_lengths([len(entries)], np.frombuffer(entries.tobytes(), ENTRY))
+            explain(vector, serving.model, serving.trend, settings, serving.unavailable)
+        if serving.model:
+            serving.model.factors.similar(int(keys[0]), 1, serving.unavailable)
+        self._warm = loaded

@@ -1,0 +1,81 @@
+"""Who may ask: the token, and the checks that stop other sites from acting through an operator's browser."""
+
+import base64
+import hmac
+import ipaddress
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from fastapi import Response
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from streamrec.errors import StreamrecError
+from streamrec.settings.services import HttpSettings
+from streamrec.web.failures import failure
+
+HEALTH_CHECKS = "/healthz", "/readyz"
+
+
+def token_of(settings: HttpSettings) -> bytes | None:
+    if settings.token is None:
+        return None
+    # A header cannot carry the line end that a secret kept in a file often has.
+    if not (token := settings.token.get_secret_value().strip()):
+        raise StreamrecError("http.token is empty; give it a value, or remove it to serve on loopback without one")
+    return token.encode(errors="surrogateescape")
+
+
+def is_loopback(address: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(address).is_loopback
+    return False
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: HttpSettings) -> None:
+        self._app = app
+        self._token = token_of(settings)
+        self._own_names = {"localhost", settings.host.lower()}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = None if scope["path"] in HEALTH_CHECKS else self._refusal(scope["method"], Headers(scope=scope))
+        await (refusal or self._app)(scope, receive, send)
+
+    def _refusal(self, method: str, headers: Headers) -> Response | None:
+        if _from_another_site(method, headers):
+            return failure(403, "requests made by another site's page are refused")
+        if self._token is None:
+            # A hostile name that resolves to 127.0.0.1 is, to the browser, the same origin as its own page.
+            if not self._is_own_name(headers.get("host", "")):
+                return failure(403, "without http.token, this server answers only to localhost and loopback addresses")
+        elif not hmac.compare_digest(_credential(headers.get("authorization", "")), self._token):
+            refusal = failure(401, "send the token as `Authorization: Bearer TOKEN`, or as the password of any user")
+            refusal.headers.append("WWW-Authenticate", 'Basic realm="streamrec", charset="UTF-8"')
+            refusal.headers.append("WWW-Authenticate", 'Bearer realm="streamrec"')
+            return refusal
+        return None
+
+    def _is_own_name(self, host: str) -> bool:
+        with suppress(ValueError):
+            name = urlsplit(f"//{host}").hostname or ""
+            return name in self._own_names or is_loopback(name)
+        return False
+
+
+def _from_another_site(method: str, headers: Headers) -> bool:
+    """Browsers say where a request comes from, and pages cannot forge that. Other clients send neither header."""
+    if site := headers.get("sec-fetch-site"):
+        follows_link = method == "GET" and headers.get("sec-fetch-dest") == "document"
+        return site not in ("same-origin", "none") and not follows_link
+    # Over plain HTTP to another machine, browsers send only Origin.
+    origin = headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != headers.get("host")
+
+
+def _credential(authorization: str) -> bytes:
+    scheme, _, value = authorization.encode("latin-1").partition(b" ")
+    if scheme.lower() == b"basic":
+        with suppress(ValueError):
+            return base64.b64decode(value).partition(b":")[2]
+    return value.strip() if scheme.lower() == b"bearer" else b""

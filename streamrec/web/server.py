@@ -1,0 +1,115 @@
+"""The `serve` service: the socket, the HTTP server, and whether it is ready."""
+
+import asyncio
+import socket
+import threading
+import time
+
+import structlog
+import uvicorn
+
+from streamrec.errors import OutageError, StreamrecError
+from streamrec.services.deployment import Deployment
+from streamrec.services.health import Health
+from streamrec.settings.services import HttpSettings
+from streamrec.web.app import create_app
+from streamrec.web.backend import Backend
+from streamrec.web.guard import is_loopback, token_of
+
+log = structlog.get_logger()
+
+_WATCH_SECONDS = 0.5
+_SILENCE_SECONDS = 5
+_DRAIN_SECONDS = 20
+
+
+class WebServer:
+    def __init__(self, deployment: Deployment) -> None:
+        settings = deployment.settings.http
+        self.health = Health()
+        self.others: list[Health] = []  # of this process's other services, which /healthz and /readyz answer for too
+        self._listener = _listen(settings)
+        try:
+            self._backend = Backend(deployment, lambda: [self.health, *self.others])
+        except BaseException:
+            self._listener.close()
+            raise
+        self.port: int = self._listener.getsockname()[1]
+        self.url = (
+            f"http://[{settings.host}]:{self.port}" if ":" in settings.host else f"http://{settings.host}:{self.port}"
+        )
+        self._not_ready: str | None = "starting"
+        self._asked_at: float | None = None  # of a question that Postgres has yet to answer
+        self._failure: Exception | None = None
+
+    def run(self, stop: threading.Event) -> None:
+        config = uvicorn.Config(
+            create_app(self._backend),
+            log_config=None,
+            access_log=False,  # paths hold user ids
+            server_header=False,
+            proxy_headers=False,
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+        )
+        watcher = threading.Thread(target=self._watch, args=[stop], name="readiness", daemon=True)
+        with self._listener, self._backend:
+            watcher.start()
+            log.info("server_started", url=self.url)
+            try:
+                asyncio.run(self._serve(uvicorn.Server(config), stop))
+            finally:
+                stop.set()
+                watcher.join(_SILENCE_SECONDS)
+        if self._failure:
+            raise self._failure
+        log.info("server_stopped")
+
+    async def _serve(self, server: uvicorn.Server, stop: threading.Event) -> None:
+        serving = asyncio.create_task(server.serve([self._listener]))
+        while not serving.done():
+            silent = (asked_at := self._asked_at) and time.monotonic() > asked_at + _SILENCE_SECONDS
+            self.health.beat("Postgres does not answer" if silent else self._not_ready)
+            server.should_exit = stop.is_set()
+            await asyncio.wait([serving], timeout=0.1)
+        await serving
+
+    def _watch(self, stop: threading.Event) -> None:
+        """On its own thread, so that neither a frozen database nor a compiling kernel holds up the health checks."""
+        try:
+            while not stop.is_set():
+                self._backend.warm_up()
+                self._not_ready = self._outage()
+                stop.wait(_WATCH_SECONDS)
+        except Exception as error:
+            self._failure = error
+            stop.set()
+
+    def _outage(self) -> str | None:
+        self._asked_at = time.monotonic()
+        try:
+            self._backend.require_database()
+        except OutageError as error:
+            if str(error) != self._not_ready:
+                log.warning("not_ready", cause=str(error))
+            return str(error)
+        finally:
+            self._asked_at = None
+        return None
+
+
+def _listen(settings: HttpSettings) -> socket.socket:
+    place, token = f"{settings.host}:{settings.port}", token_of(settings)
+    try:
+        found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(found, key=lambda each: each[0])  # IPv4, where a name has both
+        if token is None and not is_loopback(str(address[0])):
+            raise StreamrecError(f"to listen on {place}, which is not loopback, set STREAMREC_HTTP__TOKEN")
+        listener = socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise StreamrecError(f"cannot listen on {place}: {cause}; see http.host and http.port") from None
+    # Connections inherit this. Without it, each body waits some 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
