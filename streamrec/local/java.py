@@ -51,7 +51,7 @@ def maven_artifacts(*artifacts: str, transitive: bool = True, progress: Progress
             command = [
                 *[str(toolchain / "bin/mvn"), "--batch-mode", "--strict-checksums", "--global-settings=settings.xml"],
                 *["-Dmaven.repo.local=repository", _COPY_DEPENDENCIES, "-DincludeScope=runtime"],
-                *["--errors", f"-DoutputDirectory={folder}"],
+                f"-DoutputDirectory={folder}",
             ]
             run_to_end(f"download {name} with Maven", command, lock, report, cwd=scratch, env=os.environ | variables)
 

@@ -100,6 +100,7 @@ def test_downloads_use_the_proxy_and_fail_in_one_line(download, refusing_proxy, 
         download()
 
     assert f"Basic {base64.b64encode(b'user:se<cret').decode()}" in credentials
+    assert "proxy auth" in str(failure.value).lower()
     assert "cret" not in str(failure.value)
 
 
