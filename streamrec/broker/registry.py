@@ -28,11 +28,11 @@ def deserializer_for(source: Source, settings: RegistrySettings) -> Deserializer
     return None if source.format == "json" else _RegistryDeserializer(source.format, _client(settings))
 
 
-def require_registry(settings: RegistrySettings) -> None:
-    """Raises unless the registry answers, and accepts these credentials."""
+def require_registry(settings: RegistrySettings) -> list[str]:
+    """The registry's subjects. Raises unless it answers, and accepts these credentials."""
     client = _client(settings)
     with _asking():
-        client.get_subjects()
+        return list(client.get_subjects())
 
 
 def _client(settings: RegistrySettings) -> Any:

@@ -23,7 +23,7 @@ class CopyCounter:
         self._full: list[_Run] = []
 
     def count(self, identities: NDArray[np.int64], times: NDArray[np.int64]) -> NDArray[np.int64]:
-        """For each row, how many identical ones came before it, in this call and earlier ones."""
+        """Numbers each set of identical rows from 0, going on from where earlier calls left it."""
         copies = np.zeros(len(identities), np.int64)
         if not len(identities):
             return copies

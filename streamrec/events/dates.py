@@ -20,21 +20,24 @@ _SPELLINGS = [
 ]
 _EITHER_ORDER = re.compile(r"(?P<first>[0-9]{1,2})(?P<mark>[-/.]) ?(?P<second>[0-9]{1,2})(?P=mark) ?" + _YEAR)
 
-# Given a date that reads both ways, says "day-first" or "month-first", or None if nothing tells.
+# Given a date that reads in several orders, says which is meant, or None if nothing tells.
 DateOrder = Callable[[str], str | None]
 
 
-def parse_date(text: str, order_of: DateOrder) -> date:
+def usual_order(text: str) -> str | None:
+    return "day-first" if "." in text else None
+
+
+def parse_date(text: str, stated_order: str | None, order_of: DateOrder) -> date:
     """Read a date in lower case. Raises ValueError with the cause."""
     text = _DECORATION.sub("", text)
-    if numbers := _EITHER_ORDER.fullmatch(text):
-        readings = _readings(numbers)
-        if len(set(readings.values())) == 1:
+    if (numbers := _EITHER_ORDER.fullmatch(text)) and (readings := _readings(numbers)):
+        if not stated_order and len(set(readings.values())) == 1:
             return next(iter(readings.values()))
-        if readings:
-            if order := order_of(text):
-                return readings[order]
-            raise ValueError("reads both day first and month first; set date_order in a source")
+        order = stated_order or order_of(text)
+        if order in readings:
+            return readings[order]
+        raise ValueError(f"is not {order}" if order else f"reads {' and '.join(readings)}; set date_order in a source")
     for spelling in _SPELLINGS:
         if found := spelling.fullmatch(text):
             with suppress(ValueError):
@@ -49,12 +52,14 @@ def orders_shown(texts: Iterable[str]) -> set[str]:
 
 
 def _readings(numbers: re.Match[str]) -> dict[str, date]:
+    first, second, last = numbers["first"], numbers["second"], numbers["year"]
+    orders = {"day-first": (last, second, first), "month-first": (last, first, second)}
+    if numbers["mark"] == "-" and len(first) == len(second) == len(last):
+        orders["year-first"] = (first, second, last)
     readings = {}
-    with suppress(ValueError):
-        readings["day-first"] = _date(numbers["year"], numbers["second"], numbers["first"])
-    if numbers["mark"] != "." or not readings:  # those who write dots put the day first
+    for order, fields in orders.items():
         with suppress(ValueError):
-            readings["month-first"] = _date(numbers["year"], numbers["first"], numbers["second"])
+            readings[order] = _date(*fields)
     return readings
 
 

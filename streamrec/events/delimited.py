@@ -17,10 +17,10 @@ import polars as pl
 
 from streamrec.errors import StreamrecError
 from streamrec.events import sheets
-from streamrec.events.spreadsheets import restored_dates, restored_ids
 from streamrec.events.documents import too_large
 from streamrec.events.opening import opened
 from streamrec.events.sheets import Columns, Page, find_name, line_blocks, plain_name
+from streamrec.events.spreadsheets import restored_dates, restored_ids
 from streamrec.events.verdicts import Verdicts
 from streamrec.settings.sources import Source
 

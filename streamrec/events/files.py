@@ -15,7 +15,7 @@ from streamrec.events.batch import FileChunk, RecordChunk, Rejection
 from streamrec.events.copies import CopyCounter
 from streamrec.events.delimited import DelimitedSheet
 from streamrec.events.jsonlines import JsonSheet
-from streamrec.events.layout import check_event_columns, date_order_of, require
+from streamrec.events.layout import CORE_FIELDS, FileDateOrder, check_event_columns, require
 from streamrec.events.mapping import ITEM_FIELDS, paths_read
 from streamrec.events.messages import Event, Item
 from streamrec.events.opening import fingerprint, format_of
@@ -61,7 +61,7 @@ def items_as_records(path: Path, settings: EventSettings) -> Iterator[RecordChun
 
 def holds_items(path: Path) -> bool:
     """Whether the file has an item_id column, with title or available, and no column of users."""
-    with _open_sheet(path, Source(), EventSettings(), ["user_id", "item_id"]) as sheet:
+    with _open_sheet(path, Source(), EventSettings.model_validate({}), ["user_id", "item_id"]) as sheet:
         item_id, title, available = (find_name(sheet.names, field) for field in ITEM_FIELDS)
         users = {plain_name(name).removesuffix("id") for name in sheet.names} & {"user", "customer", "visitor"}
     return bool(item_id and (title or available) and not users)
@@ -72,14 +72,13 @@ class _EventFile:
         self._path = path
         self._source = source
         self._settings = settings
-        self._date_order: str | None = source.date_order
 
     def read(self) -> Iterator[tuple[FileChunk, ValidEvents]]:
         source = self._source
-        needed = [path for field in ("user_id", "item_id", "type", "timestamp") for path in source.paths(field)]
+        needed = [path for field in CORE_FIELDS for path in source.paths(field)]
         with _open_sheet(self._path, source, self._settings, needed) as sheet:
             check_event_columns(sheet, self._path, source)
-            rules = EventRules(source, self._settings, partial(self._order_of, sheet))
+            rules = EventRules(source, self._settings, FileDateOrder(sheet, self._path, source))
             counter = CopyCounter()
             last_time = None
             for page in sheet.pages(paths_read(source)):
@@ -93,10 +92,6 @@ class _EventFile:
                 last_time = times[-1] if len(times) else last_time
                 rows = events.frame(times, identity.of_copies(identities, copies))
                 yield _chunk(page, rows), events._replace(copies=events.copies + copies)
-
-    def _order_of(self, sheet: Sheet, example: str) -> str:
-        self._date_order = self._date_order or date_order_of(sheet, self._path, self._source, example)
-        return self._date_order
 
     def _place_of(self, page: Page, row: int) -> str:
         return f"{self._fingerprint}:{page.lines[row]}"

@@ -34,7 +34,7 @@ class JsonSheet:
 
     def has(self, path: str) -> bool:
         """Whether any line has a value there. Only a path that none has costs a reading of the whole file."""
-        if any(cell is not None for cell in self._samples.get(path, ())):
+        if path in self._samples:
             return True
         columns = (page.table.column(path) for page in self.pages([path]))
         return any(cell is not None and cell is not msgspec.UNSET for c in columns if c is not None for cell in c)

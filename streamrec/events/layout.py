@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
 
 from streamrec.errors import StreamrecError
 from streamrec.events.cells import typed
-from streamrec.events.dates import orders_shown
+from streamrec.events.dates import orders_shown, usual_order
 from streamrec.events.mapping import field_cells, paths_read
 from streamrec.events.sheets import Sheet, plain_name
 from streamrec.events.times import date_parts
 from streamrec.events.verdicts import printable, quoted
 from streamrec.settings.sources import FIELDS, Source
+
+CORE_FIELDS = ("user_id", "item_id", "type", "timestamp")
 
 _TIME_NAME = re.compile(r"time|date|stamp|epoch|^(?:ts|t|when)$|(?:[_ ]ts|[_ ]at|edat|created)$", re.IGNORECASE)
 _WRITTEN_DATE = re.compile(r"\s*(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.](?:\d\d?|[A-Za-z]{3})[-/.]\d{4})(?:[T ,]|$)")
@@ -32,12 +35,13 @@ def require(sheet: Sheet, path: Path, paths: Sequence[str], advice: str) -> None
 
 
 def check_event_columns(sheet: Sheet, path: Path, source: Source) -> None:
-    for field in FIELDS:
+    # A named column that is absent is a mistake, but a JSON field may be one that few lines have.
+    checked = FIELDS if sheet.has_fixed_columns else (*CORE_FIELDS, "value")
+    for field in checked:
         if field in ("user_id", "item_id") or (getattr(source, field) and field not in source.constants):
             require(sheet, path, source.paths(field), f"name the right one as {field} in a [sources.NAME] table")
-    for filtered in (*source.only, *source.ignore):
-        # A JSON field may be absent from every line. A column that is absent is a mistake.
-        if sheet.has_fixed_columns:
+    if sheet.has_fixed_columns:
+        for filtered in (*source.only, *source.ignore):
             require(sheet, path, [filtered], "correct the source's only or ignore")
     if source.timestamp is None and not sheet.has("timestamp"):
         used = set(map(plain_name, paths_read(source))) - {"timestamp"}
@@ -58,17 +62,30 @@ def _holds_times(name: str, sample: list[object]) -> bool:
     return bool(named) or 2 * (written + epochs) > len(cells)
 
 
-def date_order_of(sheet: Sheet, path: Path, source: Source, example: str) -> str:
-    """Whether the file's dates put the day or the month first, as told by those that read only one way."""
-    orders: set[str] = set()
-    for page in sheet.pages(source.paths("timestamp")):
-        if (cells := field_cells(page.table, source, "timestamp")) is not None:
-            text = typed(cells, "timestamp", page.table.verdicts).cast(pl.String)
-            orders |= orders_shown(date_parts(text.unique())["date"].drop_nulls().unique())
-    if len(orders) == 1:
-        return orders.pop()
-    raise StreamrecError(
-        f"{path} has dates such as {quoted(example)} that read both day first and month first, and "
-        f"{'its other dates disagree' if orders else 'no date that tells which'}; "
-        'set date_order = "day-first" or "month-first" in a [sources.NAME] table'
-    )
+class FileDateOrder:
+    """Whether a file's dates put the day or the month first, as told by those that read only one way."""
+
+    def __init__(self, sheet: Sheet, path: Path, source: Source) -> None:
+        self._sheet = sheet
+        self._path = path
+        self._source = source
+
+    def __call__(self, example: str) -> str:
+        if len(self._shown) == 1:
+            return next(iter(self._shown))
+        if not self._shown and (order := usual_order(example)):
+            return order
+        raise StreamrecError(
+            f"{self._path} has dates such as {quoted(example)} that read in more than one order, and "
+            f"{'its other dates disagree' if self._shown else 'no date that tells which'}; "
+            'set date_order to "day-first", "month-first" or "year-first" in a [sources.NAME] table'
+        )
+
+    @cached_property
+    def _shown(self) -> set[str]:
+        orders: set[str] = set()
+        for page in self._sheet.pages(self._source.paths("timestamp")):
+            if (cells := field_cells(page.table, self._source, "timestamp")) is not None:
+                text = typed(cells, "timestamp", page.table.verdicts).cast(pl.String)
+                orders |= orders_shown(date_parts(text.unique())["date"].drop_nulls().unique())
+        return orders

@@ -21,6 +21,7 @@ DAY = 24 * HOUR
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _FAR = 10**17  # stands for any time beyond the year 5000, and cannot overflow
 
+_SAMPLE = 16
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(\.\d+)?(Z| UTC|[+-](?=\d\d:?\d\d)|)(?:\d\d:?\d\d)?", re.ASCII)
 # Polars has a quicker parser for layouts of one width.
 _FIXED_FRACTIONS = {frozenset([0]): "", frozenset([4]): ".%3f", frozenset([7]): ".%6f"}
@@ -63,15 +64,17 @@ def date_parts(text: pl.Series) -> pl.DataFrame:
 def _from_text(text: pl.Series, source: Source, order_of: DateOrder, verdicts: Verdicts) -> NDArray[np.int64]:
     """Each way of reading gets only the cells that the quicker ones left."""
     times = _from_iso(text, source.timezone)
-    if not len(rows := np.flatnonzero((times == NO_TIME) & text.is_not_null().to_numpy())):
+    left = times == NO_TIME
+    if np.count_nonzero(left) == text.null_count():
         return times
+    rows = np.flatnonzero(left & text.is_not_null().to_numpy())
     rest = text.gather(rows).str.strip_chars()
     whole = _from_epoch(rest.cast(pl.Int64, strict=False), source)
     fractional = _from_epoch(rest.cast(pl.Float64, strict=False).fill_nan(None), source)
     times[rows] = np.where(whole == NO_TIME, fractional, whole)
     unread = (times[rows] == NO_TIME) & ~rest.str.to_lowercase().is_in(BLANKS).to_numpy()
     if unread.any():
-        times[rows[unread]], faults = _from_writing(rest.filter(unread), source.timezone, order_of)
+        times[rows[unread]], faults = _from_writing(rest.filter(unread), source, order_of)
         for fault in faults.drop_nulls().unique():
             wrong = np.zeros(len(text), bool)
             wrong[rows[unread]] = faults.eq_missing(fault).to_numpy()
@@ -81,7 +84,7 @@ def _from_text(text: pl.Series, source: Source, order_of: DateOrder, verdicts: V
 
 def _from_iso(text: pl.Series, zone: str) -> NDArray[np.int64]:
     """Reads the cells that have the commonest ISO 8601 layout of a sample."""
-    sample = text.gather_every(len(text) // 16 + 1).to_list()
+    sample = (text if len(text) <= _SAMPLE else text.gather_every(len(text) // _SAMPLE)).to_list()
     layouts = [found.groups("") for cell in sample if cell and (found := _ISO.fullmatch(cell))]
     if not layouts:
         return np.full(len(text), NO_TIME)
@@ -128,13 +131,13 @@ def _from_epoch(column: pl.Series, source: Source) -> NDArray[np.int64]:
     return np.where(column.is_null().to_numpy(), NO_TIME, times) if column.has_nulls() else times
 
 
-def _from_writing(text: pl.Series, zone: str, order_of: DateOrder) -> tuple[NDArray[np.int64], pl.Series]:
+def _from_writing(text: pl.Series, source: Source, order_of: DateOrder) -> tuple[NDArray[np.int64], pl.Series]:
     """Times in any usual spelling, and what is wrong with the others. Python sees each distinct date once."""
     parts = date_parts(text).with_columns(pl.col("date").fill_null(""))
     calendar: list[tuple[str, int | None, str | None]] = []
     for written in parts["date"].unique(maintain_order=True):
         try:
-            calendar.append((written, (parse_date(written, order_of) - date(1970, 1, 1)).days, None))
+            calendar.append((written, (parse_date(written, source.date_order, order_of) - date(1970, 1, 1)).days, None))
         except ValueError as error:
             calendar.append((written, None, str(error)))
     days = pl.DataFrame(calendar, {"date": pl.String, "day": pl.Int64, "fault": pl.String}, orient="row")
@@ -154,4 +157,4 @@ def _from_writing(text: pl.Series, zone: str, order_of: DateOrder) -> tuple[NDAr
         zoned=pl.col("zone").is_not_null() | pl.col("sign").is_not_null(),
         fault=pl.when(possible).then("fault").otherwise(pl.lit("is not a date and time")),
     )
-    return np.where(zoned.to_numpy(), _microseconds(clock), _from_datetimes(clock, zone)), faults
+    return np.where(zoned.to_numpy(), _microseconds(clock), _from_datetimes(clock, source.timezone)), faults

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streamrec.events import identity
 from streamrec.events.batch import NO_USER, NO_WEIGHT
 from streamrec.events.cells import read_flags, read_text
-from streamrec.events.dates import DateOrder
+from streamrec.events.dates import DateOrder, usual_order
 from streamrec.events.mapping import COPY_FIELD, Table, drop_ignored, field_cells
 from streamrec.events.numbers import read_numbers
 from streamrec.events.times import NANOSECONDS, NO_TIME, read_times
@@ -62,11 +62,11 @@ class ValidEvents(NamedTuple):
 
 
 class EventRules:
-    def __init__(self, source: Source, settings: EventSettings, order_of: DateOrder | None = None) -> None:
+    def __init__(self, source: Source, settings: EventSettings, order_of: DateOrder = usual_order) -> None:
         self._source = source
         self._weighted = list(settings.counted_weights)
         self._renamed = {_plain_type(theirs): _plain_type(ours) for theirs, ours in source.types.items()}
-        self._order_of = order_of or (lambda _: source.date_order)
+        self._order_of = order_of
 
     def apply(self, table: Table, now: int, place_of: Callable[[int], str]) -> ValidEvents:
         """Judge each row. Ordinary traffic is dropped first, as it need not be a well-formed event."""

@@ -82,8 +82,8 @@ class Source(Section):
     timezone: str = "UTC"
     """The zone of times that name none, such as `Europe/London`."""
 
-    date_order: Literal["day-first", "month-first"] | None = None
-    """How to read 01/02/2026. By default a file's other dates tell."""
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
+    """How to read 01/02/2026 or 01-02-26. By default a file's other dates tell."""
 
     decimal: Literal[".", ","] | None = None
     """The decimal mark, which settles 1,234 and 1.234. By default the column's other numbers tell."""

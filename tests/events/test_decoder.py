@@ -75,7 +75,7 @@ def test_ids_are_exact_whatever_their_neighbours(given, read):
         (event(timestamp="yesterday"), "not a date and time"),
         (event(timestamp="2025-02-30T00:00:00Z"), "not a date and time"),
         (event(timestamp="2025-03-14T25:00:00Z"), "not a date and time"),
-        (event(timestamp="01/02/2025"), "day first and month first"),
+        (event(timestamp="01/02/2025"), "day-first and month-first"),
         (event(timestamp="0001-01-01T00:00:00Z"), "before 1970"),
         (event(timestamp=1_741_953), "seconds read as milliseconds"),
         (event(timestamp=NOW + 3601 * 10**6), "ahead of the clock"),
