@@ -1,6 +1,6 @@
 """Fitting a blend by conditional logit: which of a list's candidates did the user go on to like?"""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from streamrec.model.blend import SIGNALS, Blend
 from streamrec.model.recipe import Recipe
 from streamrec.settings.ranking import RankingSettings
 
-_WEIGHTS = {"fold_in": (0, 20), "followers": (0, 20), "fast": (0, 20), "slow": (-20, 20), "popular": (-20, 20)}
+_WEIGHTS = dict.fromkeys(SIGNALS, (0, 20)) | {"slow": (-20, 20), "popular": (-20, 20)}
 _SOFTNESS = (1e-4, 4)
 _PULL = 0.5  # towards the default blend, in nats for each squared unit; it only matters with few choices
 _ITERATIONS = 40
@@ -54,7 +54,9 @@ def fit_blend(choices: Choices, start: Blend, settings: RankingSettings) -> Blen
         strayed = parameters - default
         return (misfit + _PULL * strayed @ strayed) / total, (slopes + 2 * _PULL * strayed) / total
 
-    bounds = [(settings.weights[name],) * 2 if name in settings.weights else _WEIGHTS[name] for name in SIGNALS]
+    bounds: list[Any] = [
+        (settings.weights[name],) * 2 if name in settings.weights else _WEIGHTS[name] for name in SIGNALS
+    ]
     bounds += [np.log((settings.softness[name],) * 2 if name in settings.softness else _SOFTNESS) for name in SIGNALS]
     options = {"maxiter": _ITERATIONS, "ftol": 1e-5}
     best = minimize(loss, _parameters(start), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x

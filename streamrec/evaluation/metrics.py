@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from streamrec.model.vectors import Vectors
 
@@ -49,15 +50,15 @@ def hit_rate(lists: NDArray, relevant: Vectors) -> NDArray[np.float64]:
 
 def coverage(lists: NDArray, catalogue: int) -> float:
     """The share of `catalogue` items that appear in any list."""
-    return np.count_nonzero(np.bincount(lists[lists >= 0])) / max(catalogue, 1)
+    return int(np.count_nonzero(np.bincount(lists[lists >= 0]))) / max(catalogue, 1)
 
 
 def bootstrap(
     values: NDArray, users: NDArray | None = None, *, over: NDArray | None = None, rounds: int = 400, seed: int = 0
 ) -> Estimate:
-    """The mean of `values`, or its ratio to the mean of `over`. Whole users are resampled; by default each value is one.
+    """The mean of `values`, or its ratio to the mean of `over`; NaN when there is nothing to divide by.
 
-    All three figures are NaN when there is nothing to divide by.
+    Whole users are resampled. Without `users`, each value is one user's.
     """
     user = np.arange(len(values)) if users is None else np.unique(users, return_inverse=True)[1]
     sums = np.stack([np.bincount(user, values), np.bincount(user, over)], axis=1).astype(np.float64)
@@ -68,6 +69,19 @@ def bootstrap(
     drawn = np.array([_times_drawn(len(sums), rng) @ sums for _ in range(rounds)])
     drawn = drawn[drawn[:, 1] != 0]
     return Estimate(float(total / divisor), *np.quantile(drawn[:, 0] / drawn[:, 1], [0.025, 0.975]).tolist())
+
+
+def bootstrap_coverage(lists: NDArray, users: NDArray, catalogue: int, rounds: int = 100, seed: int = 0) -> Estimate:
+    """`coverage`, given each list's user. A resample can only lose items, so its spread is centred on the estimate."""
+    user, filled = np.unique(users, return_inverse=True)[1], lists >= 0
+    if not filled.any():
+        return Estimate(0.0, 0.0, 0.0)
+    shown = csr_array((np.ones(filled.sum(), np.float32), (lists[filled], np.repeat(user, filled.sum(axis=1)))))
+    rng = np.random.default_rng(seed)
+    weights = (_times_drawn(shown.shape[1], rng).astype(np.float32) for _ in range(rounds))
+    drawn = np.array([np.count_nonzero(shown @ weight) for weight in weights]) / catalogue
+    value = coverage(lists, catalogue)
+    return Estimate(value, *np.clip(value + np.quantile(drawn - np.median(drawn), [0.025, 0.975]), 0, 1).tolist())
 
 
 def _times_drawn(users: int, rng: np.random.Generator) -> NDArray[np.int64]:

@@ -130,7 +130,7 @@ class Rehearsal:
         """Which of the `drawn` visits to keep, so that no user decides the result and no history the cost."""
         rng = np.random.default_rng(0)
         keep_chance = np.minimum(_VISITS_PER_USER / np.bincount(user[drawn])[user[drawn]], 1)
-        entries = keep_chance @ np.bincount(self._timeline.events.user)[user[drawn]]
+        entries = float(keep_chance @ np.bincount(self._timeline.events.user)[user[drawn]])
         fair = np.zeros(len(user), np.bool_)
         fair[drawn] = rng.random(len(drawn)) < keep_chance * min(_MOST_ENTRIES / max(entries, 1), 1)
         return fair

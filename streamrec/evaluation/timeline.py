@@ -49,6 +49,10 @@ class Timeline:
         observations, times = self._observations
         return observations[np.searchsorted(times, start) : np.searchsorted(times, stop)]
 
+    def newest_observed(self, before: int) -> int:
+        """The `as_of` of a trend snapshot taken at that time."""
+        return int(self.observations(NEVER, before)["time"][-1:].sum())
+
     @cached_property
     def _observations(self) -> tuple[NDArray[np.void], NDArray[np.int64]]:
         observations = observe(Vectors.empty(self.users), self.events)

@@ -19,10 +19,10 @@ from streamrec.model.recipe import AWAY_AFTER, Recipe
 from streamrec.model.trend import HalfLives
 from streamrec.settings.model import ModelSettings
 
-HALF_LIVES = [60.0 * 4**step for step in range(12)]  # a minute to eight years
-_TREND_HALF_LIVES = [60.0 * 2**step for step in range(19)]
+HALF_LIVES = [60.0 * 2**step for step in range(23)]  # a minute to eight years
+_TREND_HALF_LIVES = HALF_LIVES[:19]
 _SLOW_RATIOS = (16, 64, 256)
-_ALPHAS = [10.0 * 4**step for step in range(-2, 4)]
+_ALPHAS = [10.0 * 4**step for step in range(-4, 5)]
 _REGULARIZATIONS = [10.0 * 3**step for step in range(-12, 8)]
 _RECENCY_HALF_LIVES = [2.0**step for step in range(-2, 7)]
 _RECENCY_FLOORS = [0.0, 0.003, 0.02, 0.1, 0.3, 1.0]
@@ -101,7 +101,7 @@ def best_trend_half_life(rehearsal: Rehearsal, halves: Sequence[Half], start: fl
     def score(point: Point) -> float:
         return _mean([rehearsal.trending_gains(half, point[0]) for half in halves])
 
-    point = max([(start,), *((life,) for life in HALF_LIVES[:10])], key=score) if thorough else (start,)
+    point = max([(start,), *((life,) for life in _TREND_HALF_LIVES[::2])], key=score) if thorough else (start,)
     return climb(score, point, [_TREND_HALF_LIVES], _MOST_TRIES)[0]
 
 
@@ -149,5 +149,5 @@ def _choices(rehearsal: Rehearsal, model: Model) -> Choices:
         items, lengths, targets = items[: starts[-1]], np.diff(starts), moment.visits.targets
         rows = np.arange(len(lengths)) << 32
         liked = np.isin(np.repeat(rows, lengths) | items, np.repeat(rows, targets.lengths) | targets.entries["item"])
-        parts.append((lengths, np.vstack([signals[:, : len(items)], trend.strength_of(items)]), liked))
+        parts.append((lengths, np.vstack([signals[:, : len(items)], model.item_signals(trend)[:, items]]), liked))
     return Choices(*(np.concatenate(column, axis=-1) for column in zip(*parts, strict=True)))

@@ -10,7 +10,7 @@ from streamrec.settings.ranking import Signal
 
 SIGNALS: tuple[Signal, ...] = get_args(Signal)
 FOLD_IN, FOLLOWERS = 0, 1
-PERSONAL = 2  # so many signals depend on the user; the rest are the trend's counts
+PERSONAL = 2  # so many signals depend on the user; the rest only on the item
 
 
 class Blend(NamedTuple):
@@ -41,7 +41,7 @@ def pick_best(
 ) -> None:
     """Write each user's best candidates, by the blend `chosen` for them, unless no personal signal counts.
 
-    blends: (blends, 2, signals). priors: (blends, item keys), the trend's part of the score.
+    blends: (blends, 2, signals). priors: (blends, item keys), the item's own part of the score.
     """
     logs = _softened(candidates.starts, candidates.signals, blends, chosen)
     np.log(logs, out=logs)  # NumPy's logarithm is vectorised, and numba's is not

@@ -69,10 +69,10 @@ class ItemCounts:
 
 
 def _changes(observations: NDArray[np.void]) -> NDArray[np.void]:
-    begun, ended = observations["liked"], observations["replaces"] != NEVER
+    begun, ended = observations["liked"], observations["was_liked"]
     changes = np.empty(np.count_nonzero(begun) + np.count_nonzero(ended), _CHANGE)
     changes["item"] = np.concatenate([observations["item"][begun], observations["item"][ended]])
-    changes["time"] = np.concatenate([observations["time"][begun], observations["replaces"][ended]])
+    changes["time"] = np.concatenate([observations["time"][begun], observations["old_time"][ended]])
     changes["sign"] = np.where(np.arange(len(changes)) < np.count_nonzero(begun), 1, -1)
     return changes
 

@@ -73,7 +73,7 @@ def _lifts(ranking: Ranking, model: Model, trend: Trend, items: NDArray[np.int32
     """(signals, items): each signal's part of each score."""
     candidates = ranking.candidates(ranking.suggested(), 0, 1)
     places = (candidates.items[: candidates.starts[1]] == items[:, None]).argmax(axis=1)
-    signals = np.vstack([candidates.signals[:, places], trend.strength_of(items)])
+    signals = np.vstack([candidates.signals[:, places], model.item_signals(trend)[:, items]])
     return model.recipe.blends[ranking.away[0]].lifts(signals)
 
 

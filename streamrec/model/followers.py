@@ -15,6 +15,7 @@ MOST_KEPT = 1_800_000  # for all items together
 # An item's row counts its followers in buckets of one cache line. A full bucket keeps the strongest.
 _BUCKETS, _WAYS = 16, 8
 _MOST_ROWS = 1 << 18
+_BY_DISTANCE = 1 / np.arange(1, LOOKBACK + 1)
 _RESCALE_AFTER = 16  # half-lives
 _ROW = np.dtype([("item", "<i4"), ("changed", "?"), ("time", "<i8"), ("total", "<f8"), ("lost", "<f8")], align=True)
 
@@ -44,7 +45,7 @@ class FollowerCounts:
         if len(self._rows) < min(self._keys, _MOST_ROWS):
             size = min(self._keys + self._keys // 4, _MOST_ROWS)
             self._rows, self._slots = _grown(self._rows, size), _grown(self._slots, size)
-        _count(self._rows, self._slots, self._slots.view(np.float32), observations, self._rate)
+        _count(self._rows, self._slots, self._slots.view(np.float32), observations, _BY_DISTANCE, self._rate)
 
     def snapshot(self, now: int) -> Followers:
         tables = self._rows, self._slots, self._slots.view(np.float32)
@@ -67,11 +68,12 @@ def _grown(table: NDArray, rows: int) -> NDArray:
 
 
 @kernel
-def _count(rows: NDArray, items: NDArray, counts: NDArray, observations: NDArray, rate: float) -> None:
+def _count(
+    rows: NDArray, items: NDArray, counts: NDArray, observations: NDArray, by_distance: NDArray, rate: float
+) -> None:
     for seen in observations:
-        change = seen["liked"] - (
-            0.0 if seen["replaces"] == NEVER else np.exp2((seen["replaces"] - seen["time"]) * rate)
-        )
+        # A repeat only makes up for what the user's last one has lost to decay.
+        change = 1.0 if seen["old_time"] == NEVER else 1 - np.exp2((seen["old_time"] - seen["time"]) * rate)
         bucket = (seen["item"] * 0x9E3779B1 >> 28) % _BUCKETS
         for step in range(LOOKBACK):
             earlier = seen["follows"][step]
@@ -83,14 +85,15 @@ def _count(rows: NDArray, items: NDArray, counts: NDArray, observations: NDArray
             if row["total"] <= 0 or ahead > _RESCALE_AFTER:
                 _rescale(row, counts[at], np.exp2(-ahead) if row["total"] > 0 else 0.0)
                 row["item"], row["time"], ahead = row["item"] if row["total"] > 0 else earlier, seen["time"], 0.0
-            weight = change / (step + 1) * np.exp2(ahead)
+            weight = change * by_distance[step] * np.exp2(ahead)
             if row["item"] != earlier:  # more items than rows: the more followed one holds the row
                 row["lost"] += weight
                 if row["lost"] <= row["total"]:
                     continue
                 _rescale(row, counts[at], 0.0)
                 row["item"] = earlier
-            row["total"] += _count_one(items[at, bucket, 0], counts[at, bucket, 1], seen["item"], weight)
+            _count_one(items[at, bucket, 0], counts[at, bucket, 1], seen["item"], weight)
+            row["total"] += weight
             row["changed"] = True
 
 
@@ -103,21 +106,18 @@ def _rescale(row: np.void, counts: NDArray, factor: float) -> None:
 
 
 @kernel
-def _count_one(items: NDArray, counts: NDArray, item: int, weight: float) -> float:
-    """Add `weight` to an item's count in one bucket, and return the change in the row's total."""
+def _count_one(items: NDArray, counts: NDArray, item: int, weight: float) -> None:
     weakest = 0
     for way in range(_WAYS):
         if items[way] == item:
-            weight = max(weight, -counts[way])
             counts[way] += weight
-            return weight
+            return
         if counts[way] < counts[weakest]:
             weakest = way
     if weight >= counts[weakest]:
         items[weakest], counts[weakest] = item, weight
-    elif weight > 0:
+    else:
         counts[weakest] -= weight  # wearing it down lets a steady newcomer in
-    return max(weight, 0.0)
 
 
 @kernel

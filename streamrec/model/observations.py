@@ -1,5 +1,7 @@
 """What a batch of events tells the trend, in records that name no user."""
 
+from typing import Any
+
 import numba
 import numpy as np
 from numpy.typing import NDArray
@@ -10,17 +12,18 @@ from streamrec.model.vectors import Events, Vectors
 LOOKBACK = 10
 NEVER = np.iinfo(np.int64).min
 
-# Each observation takes back what its user added for that item before, so a user never counts for more than 1.
+# With the old state, the counts can take back what a user added before, so that no user counts for more than 1.
 OBSERVATION = np.dtype(
     [
         ("item", "<i4"),
         ("time", "<i8"),  # when the user last had the item
         ("liked", "?"),  # whether their strength for it is now positive
-        ("replaces", "<i8"),  # the time of their earlier liking, or NEVER
+        ("old_time", "<i8"),  # the same two before this event; NEVER for an item new to the user
+        ("was_liked", "?"),
         ("follows", "<i4", (LOOKBACK,)),  # the items they liked before, latest first, padded with -1
     ]
 )
-_OBSERVATION_TYPE = numba.from_dtype(OBSERVATION)
+_OBSERVATION_TYPE: Any = numba.from_dtype(OBSERVATION)
 
 
 def observe(before: Vectors, events: Events) -> NDArray[np.void]:
@@ -132,10 +135,10 @@ def _observe(
         seen = observations[filled]
         filled += 1
         seen["item"], seen["time"], seen["liked"] = item[event], last_seen, liked
-        seen["replaces"] = old_time[event] if was_liked else NEVER
+        seen["old_time"], seen["was_liked"] = old_time[event], was_liked
         follows, count = seen["follows"], 0
         follows[:] = -1
-        for place in range(LOOKBACK if strength[event] else 0):
+        for place in range(LOOKBACK if strength[event] > 0 else 0):
             if earlier[place] != item[event] and NEVER < earlier_times[place] < time[event]:
                 follows[count] = earlier[place]
                 count += 1

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.model.blend import FOLD_IN, FOLLOWERS, PERSONAL, Candidates, pick_best
+from streamrec.model.blend import FOLD_IN, FOLLOWERS, PERSONAL, SIGNALS, Candidates, pick_best
 from streamrec.model.candidates import gather
 from streamrec.model.factors import Factors
 from streamrec.model.jit import in_chunks, kernel
@@ -50,13 +50,20 @@ class Model:
         """One user's factor by a float64 solve, recency included."""
         return fold_in_reference(self.factors, entries, self.recipe.recency.reference_weights(entries))
 
+    def item_signals(self, trend: Trend) -> NDArray[np.float32]:
+        """(signals, item keys): those that are the same for all users. The last marks items newer than the model."""
+        known = trend.heat.shape[1]
+        signals = np.zeros((len(SIGNALS) - PERSONAL, max(known, len(self.factors.row_of_key))), np.float32)
+        signals[:-1, :known], signals[-1] = trend.strength, 1
+        signals[-1, self.factors.keys] = 0
+        return signals
+
     def priors(self, trend: Trend) -> NDArray[np.float32]:
-        """(blends, item keys): the part of each item's score that is the same for all users."""
+        """(blends, item keys): what `item_signals` add to each score."""
         priors = self._priors.get(trend)
         if priors is None:
-            known = trend.heat.shape[1]
-            priors = np.zeros((2, max(known, len(self.factors.row_of_key))), np.float32)
-            priors[:, :known] = [blend.lifts(trend.strength, PERSONAL).sum(axis=0) for blend in self.recipe.blends]
+            signals = self.item_signals(trend)
+            priors = np.array([blend.lifts(signals, PERSONAL).sum(axis=0) for blend in self.recipe.blends])
             self._priors[trend] = priors
         return priors
 
@@ -208,7 +215,7 @@ def _fill(
     order: NDArray,
     strength: NDArray,
 ) -> None:
-    """Complete short lists from `order`. A trending list scores by `strength`; a personal one repeats its last score."""
+    """Complete short lists from `order`. A trending list scores by `strength`; a personal one keeps its last score."""
     taken_by = np.zeros(order.max() + 1 if len(order) else 0, np.int32)
     for user in np.flatnonzero(lengths < items.shape[1]):
         length = lengths[user]

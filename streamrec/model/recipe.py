@@ -9,7 +9,7 @@ from streamrec.settings.ranking import RankingSettings
 
 AWAY_AFTER = 30 * 60 * 1_000_000  # µs without an event, after which a user's visit is taken to be over
 
-_DEFAULT_BLEND = Blend(weights=(2.0, 1.0, 0.3, 0.0, 0.0), softness=(0.2, 0.02, 0.05, 0.05, 0.05))
+_DEFAULT_BLEND = Blend(weights=(2.0, 1.0, 0.3, 0.0, 0.0, 0.6), softness=(0.2, 0.02, 0.05, 0.05, 0.05, 0.05))
 
 
 class Recipe(NamedTuple):
@@ -29,10 +29,7 @@ class Recipe(NamedTuple):
         return any(blend.weights[signal] for blend in self.blends)
 
     def without_fold_in(self) -> Self:
-        present, away = (
-            blend._replace(weights=tuple(0.0 if at == FOLD_IN else w for at, w in enumerate(blend.weights)))
-            for blend in self.blends
-        )
+        present, away = (blend._replace(weights=(0.0, *blend.weights[FOLD_IN + 1 :])) for blend in self.blends)
         return self._replace(present=present, away=away, fold_in_candidates=0)
 
     def fixed_by(self, settings: RankingSettings) -> "Recipe":

@@ -39,13 +39,6 @@ class Trend:
         below_top = self.heat - self.heat.max(axis=1, keepdims=True, initial=np.finfo(np.float32).min)
         return np.exp2(np.maximum(below_top, -100)) * (self.heat > -np.inf)  # denormal numbers are slow
 
-    def strength_of(self, items: NDArray[np.int32]) -> NDArray[np.float32]:
-        """`strength` for any item keys, with 0 for those beyond it."""
-        known = self.heat.shape[1]
-        if not known:
-            return np.zeros((len(self.heat), len(items)), np.float32)
-        return self.strength.take(items, axis=1, mode="clip") * (items < known)
-
     @cached_property
     def leaders(self) -> NDArray[np.int32]:
         """The start of `order`, which is far cheaper to find."""

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator
 
 from streamrec.settings.section import Section
 
-Signal = Literal["fold_in", "followers", "fast", "slow", "popular"]
+Signal = Literal["fold_in", "followers", "fast", "slow", "popular", "new"]
 
 
 class RankingSettings(Section):

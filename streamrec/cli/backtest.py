@@ -1,0 +1,67 @@
+"""`streamrec backtest`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamrec.cli.terminal import (
+    ConfigOption,
+    JsonOption,
+    SourceOption,
+    print_json,
+    print_table,
+    progress_bar,
+    read_settings,
+)
+from streamrec.errors import StreamrecError
+
+
+def backtest(
+    file: Annotated[Path, typer.Argument(help="A log of events with times: CSV, TSV, JSON Lines or Parquet.")],
+    last: Annotated[float, typer.Option(metavar="SHARE", help="The newest share of the events, to judge.")] = 0.2,
+    retrain_hours: Annotated[
+        float | None,
+        typer.Option(metavar="HOURS", help="Between retrains. Default: the scheduler's, or longer for a long log."),
+    ] = None,
+    html: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the report.")] = Path("backtest.html"),
+    source: SourceOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Replay a log, and judge streamrec's lists beside the baselines'. Needs no servers."""
+    from streamrec.evaluation import report
+    from streamrec.evaluation.backtest import run_backtest
+    from streamrec.evaluation.log import load_log
+    from streamrec.evaluation.scorecard import scorecard
+
+    settings = read_settings(config)
+    if not 0 < last < 1:
+        raise StreamrecError(f"--last is a share between 0 and 1, not {last}")
+    if retrain_hours is not None and not 0 < retrain_hours <= 1e6:
+        raise StreamrecError(f"--retrain-hours must be above 0 and at most a million, not {retrain_hours}")
+    if html.is_dir() or not html.parent.is_dir() or html.resolve() == file.resolve():
+        raise StreamrecError(
+            f"cannot write the report to {html}: name a file in an existing folder, other than the log"
+        )
+
+    with progress_bar() as progress:
+        progress("reading the log", 0)
+        log = load_log(file, settings.source(source), settings.events)
+        if not log.timed:
+            raise StreamrecError(f"{file} has no timestamps, so it cannot be replayed; `streamrec compare` needs none")
+        seconds = retrain_hours and retrain_hours * 3_600
+        outcome = run_backtest(log.events, len(log.user_ids), settings, progress, last, seconds)
+        progress("scoring", 0)
+        card = scorecard(outcome) | {"left_out": dict(log.dropped, invalid=log.rejected)}
+
+    if as_json:
+        print_json(card)
+    else:
+        print(*report.overview(card), "", sep="\n")
+        if left_out := sum(card["left_out"].values()):
+            print(f"{left_out:,} rows of the file were invalid or dropped; --json counts them by cause.\n")
+        for table in report.methods(card), report.intervals(card):
+            print_table(*table)
+        print(report.conclusion(card), f"The report is in {html}.", sep="\n")
+    report.page(card, file.name).write(html)

@@ -1,0 +1,163 @@
+"""Replaying the end of a log through the production code, beside the baselines."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.errors import StreamrecError
+from streamrec.evaluation.contenders import BASELINES, OURS, Retrain, retrains
+from streamrec.evaluation.replay import Contender, Ranker, last_publications, replay
+from streamrec.evaluation.split import split_time
+from streamrec.evaluation.timeline import Timeline, Visits
+from streamrec.model.decay import SECOND
+from streamrec.model.ials import Progress
+from streamrec.model.observations import NEVER
+from streamrec.model.vectors import Events, Vectors
+from streamrec.settings import Settings
+
+HOUR, DAY = 3_600, 86_400
+MOST_RETRAINS = 200
+_USUAL_RETRAINS, _MOST_TICKS, _MOST_VISITS = 24, 2_000, 120_000
+_ROUND_INTERVALS = [60, 600, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 14 * DAY, 30 * DAY]
+_SLOWER = 4
+
+
+class Plan(NamedTuple):
+    """All that a replay takes from the length of the log. Given this, no list depends on a later event."""
+
+    start: int  # µs; events from here on are judged
+    retrain_seconds: float
+    trend_seconds: float
+    user_share: float = 1.0  # of users, whose visits are judged; all events are replayed
+
+
+class Cadence(NamedTuple):
+    """streamrec's lists with a retrain every so often."""
+
+    seconds: float | None  # None: one fit at the start, and no retrain
+    streamed: NDArray[np.int32]
+    batch: NDArray[np.int32]  # lists computed only at each retrain
+
+
+@dataclass(frozen=True, eq=False)
+class Backtest:
+    plan: Plan
+    visits: Visits  # those judged; every array of lists has a row for each
+    baselines: dict[str, NDArray[np.int32]]
+    cadences: list[Cadence]  # the plan's first
+    retrains: list[Retrain]
+    events: dict[str, int]  # how many from the start on, by what became of them
+    catalogue: int
+    republished: int
+
+
+def run_backtest(
+    events: Events,
+    users: int,
+    settings: Settings,
+    progress: Progress = lambda stage, fraction: None,
+    last: float = 0.2,
+    retrain_seconds: float | None = None,
+    plan: Plan | None = None,
+) -> Backtest:
+    """Judge the `last` share of the events, or those that `plan` says."""
+    human = ~_beyond_limit(events, users, settings.events.max_items_per_user)
+    timeline = Timeline(events.take(human), users)
+    start = plan.start if plan else split_time(events.time, last)
+    visits = timeline.visits(start, settings.ranking.allow_repeats)
+    listed = visits.previous != NEVER
+    if not listed.any():
+        raise StreamrecError("nothing to judge: in the last part of the log, no returning user likes a new item")
+    plan = plan or _plan(timeline, start, int(listed.sum()), settings, retrain_seconds)
+    sampled = (np.random.default_rng(settings.model.seed).random(users) < plan.user_share)[visits.user]
+    counts = _fates(events.time >= start, human, visits.targets.lengths, listed, sampled)
+    visits = visits.take(np.flatnonzero(listed & sampled))
+
+    retrain_times = _ticks(timeline, start, plan.retrain_seconds)
+    if len(retrain_times) > MOST_RETRAINS:
+        raise StreamrecError(f"that interval needs {len(retrain_times):,} retrains, and the most is {MOST_RETRAINS}")
+    times = np.union1d(retrain_times, _ticks(timeline, start, plan.trend_seconds))
+    progress("retraining", 0)
+    history = []
+    at = list(zip(np.searchsorted(times, retrain_times).tolist(), retrain_times.tolist(), strict=True))
+    for retrain in retrains(timeline, at, settings.model, settings.ranking):
+        history.append(retrain)
+        progress("retraining", len(history) / len(at))
+
+    schedules = _schedules(history, plan.retrain_seconds)
+    published = [last_publications(timeline, visits, times, rankers) for rankers in schedules.values()]
+    contenders = [Contender([r.rankers[name] for r in history], published[0].ticks, visits.time) for name in BASELINES]
+    for rankers, (ticks, _) in zip(schedules.values(), published, strict=True):
+        contenders += [Contender(rankers, ticks, visits.time), _batch(rankers, visits, times)]
+    lists = iter(replay(timeline, visits, times, contenders, progress))
+    baselines = {name: next(lists) for name in BASELINES}
+    cadences = [Cadence(seconds, next(lists), next(lists)) for seconds in schedules]
+    catalogue = int(np.count_nonzero(np.bincount(timeline.events.item)))
+    return Backtest(plan, visits, baselines, cadences, history, counts, catalogue, published[0].republished)
+
+
+def _plan(timeline: Timeline, start: int, visits: int, settings: Settings, retrain_seconds: float | None) -> Plan:
+    """The settings' own intervals, stretched only as far as it takes to finish in minutes."""
+    if retrain_seconds is None:
+        own = settings.scheduler.retrain_interval_seconds
+        longer = [own, *(seconds for seconds in _ROUND_INTERVALS if seconds > own)]
+        retrain_seconds = _shortest(timeline, start, longer, _USUAL_RETRAINS)
+    trend_seconds = _shortest(timeline, start, [settings.ranking.trend_interval_seconds], _MOST_TICKS)
+    return Plan(start, retrain_seconds, trend_seconds, min(_MOST_VISITS / visits, 1.0))
+
+
+def _shortest(timeline: Timeline, start: int, choices: list[float], most_ticks: int) -> float:
+    """The first of `choices` that gives few enough ticks, or the last one doubled until it does."""
+    seconds, *rest = choices
+    if len(_ticks(timeline, start, seconds)) <= most_ticks:
+        return seconds
+    return _shortest(timeline, start, rest or [2 * seconds], most_ticks)
+
+
+def _ticks(timeline: Timeline, start: int, seconds: float) -> NDArray[np.int64]:
+    """Regular times from just before `start`, without those that no new event precedes."""
+    step, times = max(round(seconds * SECOND), 1), timeline.events.time
+    ticks = start - 1 + step * np.unique((times[times >= start] - (start - 1)) // step + 1)
+    return np.append(start - 1, ticks[ticks < times[-1]])
+
+
+def _schedules(history: Sequence[Retrain], seconds: float) -> dict[float | None, list[Ranker]]:
+    """Slower cadences reuse some of the models: the first of each longer period."""
+    elapsed = np.array([retrain.time - history[0].time for retrain in history]) / SECOND
+    schedules: dict[float | None, list[Ranker]] = {seconds: [retrain.rankers[OURS] for retrain in history]}
+    kept = np.unique(elapsed // (seconds * _SLOWER), return_index=True)[1]
+    if 1 < len(kept) < len(history):
+        schedules[seconds * _SLOWER] = [history[at].rankers[OURS] for at in kept]
+    if len(history) > 1:
+        schedules[None] = [history[0].rankers[OURS]]
+    return schedules
+
+
+def _batch(rankers: Sequence[Ranker], visits: Visits, times: NDArray[np.int64]) -> Contender:
+    swaps = np.array([ranker.since for ranker in rankers])
+    ticks = swaps[np.searchsorted(times[swaps], visits.time) - 1]
+    return Contender(rankers, ticks, times[ticks])
+
+
+def _beyond_limit(events: Events, users: int, most_items: int) -> NDArray[np.bool_]:
+    """A user's events from the one that makes them a bot."""
+    beyond = np.zeros(len(events.user), np.bool_)
+    busy = events.take((np.bincount(events.user, minlength=users) > most_items)[events.user])
+    for user in np.flatnonzero(Vectors.of(busy, users).lengths > most_items):
+        own = np.flatnonzero(events.user == user)
+        own = own[np.argsort(events.time[own], kind="stable")]
+        beyond[own[np.sort(np.unique(events.item[own], return_index=True)[1])[most_items] :]] = True
+    return beyond
+
+
+def _fates(late: NDArray, human: NDArray, targets: NDArray, listed: NDArray, sampled: NDArray) -> dict[str, int]:
+    return {
+        "judged": int(targets[listed & sampled].sum()),
+        "not_sampled": int(targets[listed & ~sampled].sum()),
+        "no_list": int(targets[~listed].sum()),
+        "not_a_new_like": int(np.count_nonzero(late & human) - targets.sum()),
+        "from_bots": int(np.count_nonzero(late & ~human)),
+    }

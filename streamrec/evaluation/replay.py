@@ -1,0 +1,133 @@
+"""Which list each visit would have found, had production seen the log as it happened."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.evaluation.timeline import Timeline, Visits
+from streamrec.model.decay import SECOND
+from streamrec.model.factors import ALL_AVAILABLE
+from streamrec.model.ials import Progress
+from streamrec.model.observations import NEVER
+from streamrec.model.rank import Lists, Model, rank
+from streamrec.model.republish import due
+from streamrec.model.trend import NO_TREND, HalfLives, Trend, TrendCounts
+from streamrec.settings.ranking import RankingSettings
+
+
+class Ranker(NamedTuple):
+    """What ranks lists from one retrain to the next."""
+
+    since: int  # a tick: an index into the times at which the trend is published
+    model: Model | None
+    half_lives: HalfLives
+    settings: RankingSettings
+
+
+class Contender(NamedTuple):
+    rankers: Sequence[Ranker]  # the first from tick 0
+    ticks: NDArray[np.int64]  # for each visit, the tick whose trend and ranker made its list
+    known_before: NDArray[np.int64]  # for each visit, the list reflects the user's events before this time
+
+
+class Publications(NamedTuple):
+    ticks: NDArray[np.int64]  # as in Contender
+    republished: int  # lists ranked again because the trend had moved, for all users
+
+
+def lists_at(
+    timeline: Timeline,
+    users: NDArray[np.int32],
+    before: NDArray[np.int64],
+    model: Model | None,
+    trend: Trend | None,
+    settings: RankingSettings,
+) -> Lists:
+    """The list of each of `users` that reflects their events strictly before the matching time."""
+    return rank(timeline.vectors(users, before), model, trend, settings, ALL_AVAILABLE)
+
+
+def last_publications(
+    timeline: Timeline, visits: Visits, times: NDArray[np.int64], rankers: Sequence[Ranker]
+) -> Publications:
+    """Follow the policy through the tick `times`: a list is ranked at each event, at each swap, and when `due`."""
+    events, swaps = timeline.events, {ranker.since: ranker for ranker in rankers}
+    event_edges = np.append(np.searchsorted(events.time, times), len(events.time))
+    visit_edges = np.append(np.searchsorted(visits.time, times, side="right"), len(visits.time))
+    last_active, ranked_at = np.full(timeline.users, NEVER), np.zeros(timeline.users, np.int64)
+    ranked_on, ticks = np.zeros(timeline.users, np.int64), np.zeros(len(visits.time), np.int64)
+    np.maximum.at(last_active, events.user[: event_edges[0]], events.time[: event_edges[0]])
+    ranker, republished = rankers[0], 0
+
+    for tick, time in enumerate(times):
+        as_of = timeline.newest_observed(time)
+        if tick in swaps:
+            ranker = swaps[tick]
+            ranked_at[:], ranked_on[:] = as_of, tick
+        else:
+            users = np.flatnonzero(
+                due(last_active, ranked_at, ranker.model, replace(NO_TREND, as_of=as_of), ranker.settings)
+            )
+            budget = int(ranker.settings.republish_per_second * (time - times[tick - 1]) / SECOND)
+            if len(users) > budget:
+                users = users[np.argsort(-last_active[users], kind="stable")[:budget]]
+            ranked_at[users], ranked_on[users] = as_of, tick
+            republished += len(users)
+
+        waiting = slice(visit_edges[tick], visit_edges[tick + 1])
+        ticks[waiting] = np.where(visits.previous[waiting] >= time, tick, ranked_on[visits.user[waiting]])
+        arrived = events.take(slice(event_edges[tick], event_edges[tick + 1]))
+        np.maximum.at(last_active, arrived.user, arrived.time)
+        ranked_at[arrived.user], ranked_on[arrived.user] = as_of, tick
+    return Publications(ticks, republished)
+
+
+def replay(
+    timeline: Timeline,
+    visits: Visits,
+    times: NDArray[np.int64],
+    contenders: Sequence[Contender],
+    progress: Progress,
+) -> list[NDArray[np.int32]]:
+    """Each contender's list for each visit. One pass serves all, as they share most trends."""
+    lists = [np.full((len(visits.time), c.rankers[0].settings.list_length), -1, np.int32) for c in contenders]
+    queues = [_by_tick(contender.ticks, len(times)) for contender in contenders]
+    rankers = [contender.rankers[0] for contender in contenders]
+    trends = _Trends(timeline)
+    for tick, time in enumerate(times):
+        for at, contender in enumerate(contenders):
+            rankers[at] = next((ranker for ranker in contender.rankers if ranker.since == tick), rankers[at])
+        trends.move_to(time, {ranker.half_lives for ranker in rankers})
+        for contender, ranker, queue, found in zip(contenders, rankers, queues, lists, strict=True):
+            if len(rows := queue[tick]):
+                trend, before = trends.snapshot(ranker.half_lives), contender.known_before[rows]
+                found[rows] = lists_at(timeline, visits.user[rows], before, ranker.model, trend, ranker.settings).items
+        progress("replaying", (tick + 1) / len(times))
+    return lists
+
+
+def _by_tick(ticks: NDArray[np.int64], count: int) -> list[NDArray[np.int64]]:
+    return np.split(np.argsort(ticks, kind="stable"), np.cumsum(np.bincount(ticks, minlength=count))[:-1])
+
+
+class _Trends:
+    """The scheduler's counts, once for each pair of half-lives in use."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline, self._now = timeline, NEVER
+        self._counts: dict[HalfLives, tuple[TrendCounts, int]] = {}
+        self._snapshots: dict[HalfLives, Trend] = {}
+
+    def move_to(self, time: int, in_use: set[HalfLives]) -> None:
+        self._now, self._snapshots = int(time), {}
+        self._counts = {half_lives: counts for half_lives, counts in self._counts.items() if half_lives in in_use}
+
+    def snapshot(self, half_lives: HalfLives) -> Trend:
+        if half_lives not in self._snapshots:
+            counts, until = self._counts.get(half_lives) or (TrendCounts(half_lives, lambda: self._now), NEVER)
+            counts.add(self._timeline.observations(until, self._now))
+            self._counts[half_lives], self._snapshots[half_lives] = (counts, self._now), counts.snapshot()
+        return self._snapshots[half_lives]

@@ -1,0 +1,129 @@
+"""A backtest's scorecard as tables and sentences, for the terminal and for an HTML page."""
+
+from typing import Any, NamedTuple
+
+from streamrec.evaluation.contenders import OURS
+from streamrec.evaluation.html import Bar, Line, Page
+from streamrec.evaluation.scorecard import BATCH
+
+Scorecard = dict[str, Any]
+
+_UNITS = {1: "s", 60: "min", 3_600: "h", 86_400: "d"}
+_FATES = {
+    "no_list": "had no list to judge, being a user's first",
+    "not_a_new_like": "were repeats, skips or dislikes",
+    "not_sampled": "belong to users outside the seeded sample",
+    "from_bots": "came from bots",
+}
+
+
+class Table(NamedTuple):
+    columns: list[str]
+    rows: list[list[object]]
+    title: str
+
+
+def overview(card: Scorecard) -> list[str]:
+    plan, events = card["plan"], card["events"]
+    others = "; ".join(
+        f"{events[fate]:,} {meaning}" for fate, meaning in _FATES.items() if events[fate] or fate == "no_list"
+    )
+    return [
+        f"Judged {events['judged']:,} events of {card['users']:,} users from {plan['start']} on, "
+        "each against the last list published strictly before it.",
+        f"Of the other events from then on, {others}.",
+        f"Models were retrained every {duration(plan['retrain_seconds'])} and the trend was published every "
+        f"{duration(plan['trend_seconds'])}. {card['republished']:,} lists fell due for republishing, "
+        "for streamrec and each baseline alike.",
+    ]
+
+
+def conclusion(card: Scorecard) -> str:
+    if card["over_best_baseline"] is None:
+        return "No baseline's list held a judged event, so there is no ratio to give."
+    best, plain = (_interval(card[name], ".2f") for name in ("over_best_baseline", "over_plain_fold_in"))
+    return (
+        f"streamrec's NDCG is {best} times that of the best baseline, {card['best_baseline']}"
+        + (f", and {plain} times that of plain fold-in" if plain else "")
+        + ". Brackets hold 95% intervals, bootstrapped by user."
+    )
+
+
+def methods(card: Scorecard) -> Table:
+    rows: list[list[object]] = [
+        [name, _interval(scores["ndcg"]), _interval(scores["hit_rate"]), _interval(scores["coverage"], ".3f")]
+        for name, scores in card["methods"].items()
+    ]
+    return Table(["lists", f"NDCG@{card['k']}", "hit rate", "coverage"], rows, "streamrec and the baselines")
+
+
+def intervals(card: Scorecard) -> Table:
+    rows: list[list[object]] = [
+        [_cadence(row), _interval(row["streamed"]), _interval(row["batch"])] for row in card["intervals"]
+    ]
+    return Table(["retrain", OURS, BATCH], rows, f"NDCG@{card['k']} by retrain interval")
+
+
+def page(card: Scorecard, log_name: str) -> Page:
+    report, metric = Page(f"Backtest of {log_name}"), f"NDCG@{card['k']}"
+    scored = card["methods"].items()
+
+    def section(table: Table) -> None:
+        report.heading(table.title)
+        report.table(table.columns, table.rows)
+
+    for sentence in (conclusion(card), " ".join(overview(card))):
+        report.paragraph(sentence)
+    section(methods(card))
+    report.paragraph(f"“{BATCH}” is streamrec's ranking run as a batch job. It is for reference, and not a baseline.")
+    report.bar_plot(metric, [_bar(name, scores["ndcg"], name == OURS) for name, scores in scored])
+    lines = [
+        Line(name, card["period_hours"], scores["ndcg_by_period"], dashed=name == BATCH) for name, scores in scored
+    ]
+    report.line_plot(f"{metric} over time", lines, "hours since the start", metric)
+
+    by_gap = [[name, scores["ndcg_present"], scores["ndcg_away"]] for name, scores in scored]
+    section(Table(["lists", "within 30 minutes", "later"], by_gap, f"{metric} by the time since the user's last event"))
+
+    section(intervals(card))
+    kinds = {"streamed": OURS, "batch": "batch"}
+    bars = [
+        _bar(f"{name}, retrained {_cadence(row)}", row[kind], name == OURS)
+        for kind, name in kinds.items()
+        for row in card["intervals"]
+    ]
+    report.bar_plot(metric, bars)
+    section(_retrains(card))
+    return report
+
+
+def duration(seconds: float) -> str:
+    size = max((size for size in _UNITS if size <= seconds), default=1)
+    return f"{round(seconds / size, 2):,g} {_UNITS[size]}"
+
+
+def _retrains(card: Scorecard) -> Table:
+    rows: list[list[object]] = [
+        [
+            retrain["time"],
+            (ours := retrain["settings"])["alpha"],
+            ours["regularization"],
+            f"{ours['recency_half_life']:g}, {ours['recency_floor']:g}",
+            f"{duration(ours['trend_half_life_seconds'])}, {duration(ours['slow_half_life_seconds'])}",
+            f"refused: {retrain['refusal']}" if retrain["refusal"] else retrain["reason"],
+        ]
+        for retrain in card["retrains"]
+    ]
+    return Table(["time", "α", "λ", "recency, floor", "half-lives", "outcome"], rows, "What each retrain chose")
+
+
+def _cadence(row: dict[str, Any]) -> str:
+    return "never" if row["seconds"] is None else f"every {duration(row['seconds'])}"
+
+
+def _interval(estimate: dict[str, float] | None, style: str = ".4f") -> str | None:
+    return "{:{s}} [{:{s}}, {:{s}}]".format(*estimate.values(), s=style) if estimate else None
+
+
+def _bar(label: str, estimate: dict[str, float], highlight: bool) -> Bar:
+    return Bar(label, estimate["value"], (estimate["low"], estimate["high"]), highlight)
