@@ -72,6 +72,11 @@ class Ratings:
         return float(self.value.mean(dtype=np.float64))
 
     @property
+    def user_means(self) -> NDArray[np.float32]:
+        """The overall mean for a user without ratings."""
+        return self.mean + group_means(self.user, self.value - self.mean, self.shape.users)
+
+    @property
     def matrix(self) -> csr_array:
         """(users, items). A rating of zero stays stored."""
         starts = np.searchsorted(self.user, np.arange(self.shape.users + 1))

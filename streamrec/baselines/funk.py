@@ -12,11 +12,12 @@ from streamrec.model.jit import kernel
 def fit(
     ratings: Ratings, factors: int, regularization: float, rate: float = 0.01, epochs: int = 30, biased: bool = True
 ) -> BiasedLowRank:
-    rng, (users, items, entries) = np.random.default_rng(0), ratings.shape
+    rng, (users, items, _) = np.random.default_rng(0), ratings.shape
     p = starting_factors(rng, ratings.user, users, factors, 0.1)
     q = starting_factors(rng, ratings.item, items, factors, 0.1)
     biases = Biases(ratings.mean * biased, np.zeros(users, np.float32), np.zeros(items, np.float32))
-    order = rng.permutation(entries)
+    # User by user, as in SVD++, so that the two differ by their model and not by their order of visits.
+    order = np.argsort(rng.permutation(users)[ratings.user], kind="stable")
     cells = ratings.user[order], ratings.item[order], ratings.less(biases.mean).value[order]
     steps = np.array([rate, rate * biased, regularization], np.float32)
     for _ in range(epochs):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from streamrec.baselines.data import Interactions, Ratings, group_means
+from streamrec.baselines.data import Interactions, Ratings
 from streamrec.baselines.family import Family
 from streamrec.baselines.fitted import ItemToItem
 from streamrec.baselines.neighbours import Neighbours, Similarity
@@ -36,28 +36,26 @@ def fit_users(data: Interactions, similarity: Similarity, neighbours: int) -> Us
 
 @dataclass(frozen=True, eq=False)
 class WeightedDeviations:
-    """A user's mean, plus how far the nearest users who rated the item went from theirs. By item, roles swap."""
+    """The user's mean, plus the weighted deviations of the nearest raters of the item, or nearest items they rated."""
 
     rows: Neighbours
-    means: NDArray[np.float32]
-    deviations: csr_array  # by column
+    user_means: NDArray[np.float32]
+    deviations: csr_array  # from the rater's mean; a column for each of `rows`
     count: int
     by_item: bool
 
     def predict(self, users: NDArray, items: NDArray, times: NDArray) -> NDArray[np.floating]:
         rows, columns = (items, users) if self.by_item else (users, items)
-        return self.means[rows] + self.rows.average(rows, columns, self.deviations, self.count)
+        return self.user_means[users] + self.rows.average(rows, columns, self.deviations, self.count)
 
 
 def fit_ratings(ratings: Ratings, similarity: Similarity, neighbours: int, by_item: bool) -> WeightedDeviations:
-    if by_item:
-        users, items, _ = ratings.shape
-        ratings = Ratings.of(ratings.item, ratings.user, ratings.value, ratings.time, items, users)
-    means = ratings.mean + group_means(ratings.user, ratings.value - ratings.mean, ratings.shape.users)
+    means = ratings.user_means
     deviations = ratings.less(means[ratings.user]).matrix
-    # Pearson compares ratings with each row's gaps filled by its mean, so a gap is a deviation of zero.
-    rows = Neighbours.of(deviations if similarity == "pearson" else ratings.matrix, similarity)
-    return WeightedDeviations(rows, means, deviations.T.tocsr(), neighbours, by_item)
+    # Pearson compares deviations, so that a gap stands for the user's mean and not for a rating of zero.
+    compared = deviations if similarity == "pearson" else ratings.matrix
+    rows, by_column = (compared.T, deviations) if by_item else (compared, deviations.T)
+    return WeightedDeviations(Neighbours.of(rows.tocsr(), similarity), means, by_column.tocsr(), neighbours, by_item)
 
 
 def _trials(usual: int, other: int) -> list[dict]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.baselines.data import Interactions, Ratings, arrays, group_means
+from streamrec.baselines.data import Interactions, Ratings, arrays
 from streamrec.baselines.family import Family, Shape, factor_tables
 from streamrec.baselines.fitted import LowRank
 from streamrec.model.jit import kernel
@@ -49,8 +49,7 @@ def fit_ratings(ratings: Ratings, factors: int, regularization: float, sweeps: i
     halves = (arrays(by_user), p, q), (arrays(by_user.T.tocsr()), q, p)
     for cells, free, fixed in halves * sweeps:
         _update(cells, free, fixed, np.float32(regularization))
-    user_means = ratings.mean + group_means(ratings.user, ratings.value - ratings.mean, ratings.shape.users)
-    return NonNegative(LowRank(p, q), user_means)
+    return NonNegative(LowRank(p, q), ratings.user_means)
 
 
 @kernel

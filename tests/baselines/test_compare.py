@@ -63,7 +63,7 @@ def test_personal_families_find_planted_genres(results, name):
     assert results["ranking", name].quality["recall"] > 0.9 > 0.15 > results["ranking", "popularity"].quality["recall"]
 
 
-@pytest.mark.parametrize("name", ["user-knn", "svd", "nmf", "funk-svd", "svdpp", "timesvdpp", "als"])
+@pytest.mark.parametrize("name", ["item-knn", "user-knn", "svd", "nmf", "funk-svd", "svdpp", "timesvdpp", "als"])
 def test_personal_families_predict_planted_ratings_better_than_biases(results, name):
     assert results["rating", name].quality["rmse"] < 0.95 * results["rating", "biases"].quality["rmse"]
 
@@ -200,10 +200,19 @@ def test_json_holds_the_figures_and_a_flag_overrides_the_guess_about_ratings(run
     assert "RMSE" in run("--models", "als", "--ratings", change=percent)
 
 
+def test_command_says_what_it_left_out_and_what_it_assumed(run):
+    def spoil(frame):
+        return frame.drop("timestamp").with_columns(value=pl.when(pl.int_range(pl.len()) < 3).then(-1).otherwise(1))
+
+    printed = run("--models", "popularity", change=spoil)
+    assert "Rows left out: 3 (invalid)" in printed and "The file has no times" in printed
+
+
 def test_settings_reach_the_reader_and_the_trainer(run, tmp_path):
     config = tmp_path / "streamrec.toml"
-    config.write_text("[model]\nfactors = 3\nalpha = 7\n[ranking]\nlist_length = 5\n")
-    outcome = json.loads(run("--json", "--models", "ials", "--config", config))
+    config.write_text("[model]\nfactors = 3\nalpha = 7\n[ranking]\nlist_length = 5\n[sources.own]\nuser_id = 'who'\n")
+    options = "--json", "--models", "ials", "--config", config, "--source", "own"
+    outcome = json.loads(run(*options, change=lambda frame: frame.rename({"user_id": "who"})))
     chosen = outcome["standings"][0]["results"][0]["settings"]
     assert (outcome["k"], chosen["factors"], chosen["alpha"]) == (5, 3, 7)
 

@@ -42,16 +42,15 @@ def test_knn_rating_is_the_mean_plus_weighted_deviations_of_rated_neighbours(rng
     values, seen = rng.uniform(1, 5, (30, 20)), rng.random((30, 20)) < 0.5
     means = values.mean(axis=1, where=seen)
     deviations = (values - means[:, None]) * seen
-    similarities = np.corrcoef(deviations).clip(0)
-    rows, columns = np.nonzero(~seen)
-    weights = similarities[rows] * seen.T[columns]
+    users, items = np.nonzero(~seen)
+    if by_item:
+        weights, votes = np.corrcoef(deviations.T).clip(0)[items] * seen[users], deviations[users]
+    else:
+        weights, votes = np.corrcoef(deviations).clip(0)[users] * seen.T[items], deviations.T[items]
     weights *= weights >= np.sort(weights)[:, [-3]]
-    expected = means[rows] + (weights * deviations.T[columns]).sum(axis=1) / weights.sum(axis=1).clip(1e-9)
-
-    ratings, cells = (
-        (ratings_of(values.T, seen.T), (columns, rows)) if by_item else (ratings_of(values, seen), (rows, columns))
-    )
-    assert knn.fit_ratings(ratings, "pearson", 3, by_item).predict(*cells, None) == pytest.approx(expected, abs=1e-4)
+    expected = means[users] + (weights * votes).sum(axis=1) / weights.sum(axis=1).clip(1e-9)
+    model = knn.fit_ratings(ratings_of(values, seen), "pearson", 3, by_item)
+    assert model.predict(users, items, None) == pytest.approx(expected, abs=1e-4)
 
 
 def test_ease_is_a_ridge_regression_of_each_item_on_the_others(liked):
