@@ -86,12 +86,13 @@ class _Layout:
             transform(items, turn.to_basis)
             shared = crew.share(items)
             users = [crew.run(i, shards.solve_users, turn, self.by_user[i], shared, users[i]) for i in self.workers]
-            gram = sum(crew.results([crew.run(i, shards.gram, users[i]) for i in self.workers]))
+            gram = np.sum(crew.results([crew.run(i, shards.gram, users[i]) for i in self.workers]), axis=0)
 
             turn = next_turn(self.hyper, sweep, gram, self.users, turn)
             users = [crew.run(i, shards.in_basis, turn, users[i]) for i in self.workers]
             solved = crew.results([self._solve_items(j, turn, users, shared) for j in self.workers])
-            items, gram = np.concatenate([each.rows for each in solved]), sum(each.gram for each in solved)
+            items = np.concatenate([each.rows for each in solved])
+            gram = np.sum([each.gram for each in solved], axis=0)
             yield Factors(self.hyper, self.keys, items.copy())
 
     def _solve_items(self, j: int, turn: Turn, users: list, items: Future) -> Future:

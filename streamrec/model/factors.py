@@ -141,7 +141,7 @@ class Factors:
 
     def arrays(self) -> dict[str, NDArray]:
         about = json.dumps({"hyper": asdict(self.hyper), "index": self.index_report}).encode()
-        arrays = {"about": np.frombuffer(about, np.uint8), "keys": self.keys, "items": self.items}
+        arrays: dict[str, NDArray] = {"about": np.frombuffer(about, np.uint8), "keys": self.keys, "items": self.items}
         return arrays | ({"index": self.index.to_bytes()} if self.index else {})
 
     @classmethod
@@ -170,16 +170,23 @@ def _finite(items: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def with_index(
-    factors: Factors, sample: Vectors, k: int, retrieval: Literal["auto", "exact", "index"] = "auto"
+    factors: Factors,
+    sample: Vectors,
+    k: int,
+    retrieval: Literal["auto", "exact", "index"] = "auto",
+    weights: NDArray[np.float32] | None = None,
 ) -> Factors:
-    """Build the index, measure it on `sample`'s top k, and keep it if it is to serve. See `index_report`."""
+    """Build the index, measure it on `sample`'s top k, and keep it if it is to serve. See `index_report`.
+
+    `weights` are as for `fold_in`, so that the index is measured on the factors that it will be asked about.
+    """
     exact = factors.served_by(None, {})
     started = perf_counter()
     graph = build_graph(exact.keys, exact.items, exact.scale, exact.hyper.seed)
     build_seconds = perf_counter() - started
 
-    sample = sample.take(np.random.default_rng(exact.hyper.seed).permutation(len(sample))[:_SAMPLE_USERS])
-    users = exact.fold_in(sample)
+    chosen = np.random.default_rng(exact.hyper.seed).permutation(len(sample))[:_SAMPLE_USERS]
+    users, sample = exact.fold_in(sample, weights)[chosen], sample.take(chosen)
     truth, scan_seconds = _timed_top(exact, users, k, sample)
     for ef in sorted({min(2 * k + extra, len(exact.keys)) for extra in _SEARCH_WIDTHS}):
         index = Index(graph, k, ef)

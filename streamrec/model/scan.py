@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numba import config
 from numba.core.codegen import get_host_cpu_features
 from numpy.typing import NDArray
 
@@ -16,8 +17,10 @@ from streamrec.model.jit import in_chunks, kernel
 from streamrec.model.simd import above, as_rows, load, lowest_bit, read_only, store, zero, zero_rows
 from streamrec.model.vectors import Vectors
 
+# What numba compiles for and keys its cache by, so that a cached kernel has the same tile as this process.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES  # type: ignore[attr-defined]
 # Items in a tile: as many as let four users' scores stay in registers.
-_TILE = 64 if "+avx512f" in get_host_cpu_features() else 16
+_TILE = 64 if "+avx512f" in _FEATURES else 16
 _USERS_PER_TASK = 256
 _NOTHING = np.iinfo(np.int64).max
 

@@ -11,10 +11,10 @@ class ModelSettings(Section):
     factors: int = Field(64, ge=1, le=1024)
     """Length of each user's and item's factor."""
 
-    alpha: float | None = Field(None, gt=0)
+    alpha: float | None = Field(None, ge=1e-6, le=1e6)
     """Confidence is 1 + alpha × f(strength). Tuned unless set."""
 
-    regularization: float | None = Field(None, gt=0)
+    regularization: float | None = Field(None, ge=1e-9, le=1e9)
     """λ. Tuned unless set."""
 
     frequency_scaling: float = Field(0.0, ge=0, le=1)
