@@ -5,9 +5,11 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
+from prometheus_client import Gauge
 
 from streamrec.broker.publisher import Publisher
 from streamrec.model.explain import explain
@@ -17,7 +19,10 @@ from streamrec.services.erase import erase
 from streamrec.services.health import Health
 from streamrec.services.serving import Serving, ServingLoader
 from streamrec.services.status import Status, read_status
-from streamrec.store import state
+from streamrec.store import activity, state
+
+# Workers cannot report their own absence, and their lag vanishes with them.
+LIVE_WORKERS = Gauge("streamrec_live_workers", "Workers that have reported to Postgres lately.")
 
 _SHORTEST_REUSE, _LONGEST_REUSE = 1.0, 15.0
 _REUSE_PER_SECOND_READING = 5
@@ -58,7 +63,7 @@ class Backend:
     def __init__(self, deployment: Deployment, services: Callable[[], list[Health]]) -> None:
         self.deployment = deployment
         self.services = services
-        self.status = SharedStatus(lambda: read_status(deployment))
+        self.status = SharedStatus(self._read_status)
         self._loader = ServingLoader(deployment.database)
         self._publisher = Publisher(deployment.settings)
         # The publisher's one thread. While Kafka is down, erasures queue here and leave the others to recommendations.
@@ -77,6 +82,14 @@ class Backend:
     def serving(self) -> Serving:
         return self._loader.current
 
+    def _read_status(self) -> Status:
+        """Only a process that has tried to load the active model knows that it is damaged."""
+        status, serving = read_status(self.deployment), self.serving
+        if serving.state.active_version != status.model_version or serving.is_active(serving.state):
+            return status
+        damage = f"model {status.model_version} is damaged; run `streamrec rollback` or `streamrec retrain`"
+        return replace(status, problems=[damage, *status.problems])
+
     async def erase(self, user_id: str) -> int:
         def work() -> int:
             self.deployment.cluster.require(self.deployment.settings.topics.recommendations)
@@ -84,9 +97,10 @@ class Backend:
 
         return await asyncio.wrap_future(self._eraser.submit(work))
 
-    def require_database(self) -> None:
+    def check_database(self) -> None:
         with self.deployment.database.transaction() as tx:
             state.read(tx)
+            LIVE_WORKERS.set(len(activity.live_workers(tx)))
 
     def warm_up(self) -> None:
         """Rank for made-up users after each swap, so that no request waits for a kernel to compile."""
@@ -94,11 +108,9 @@ class Backend:
         if self._warm == (loaded := (serving.version, serving.trend is not None)):
             return
         keys = np.sort(serving.model.factors.keys[:100]) if serving.model else np.arange(100)
-        serving.rank(Vectors.empty(1), settings)
         for length in (0, 3, len(keys)):
             entries = np.array([(key, STRENGTH_UNIT, serving.ranked_at) for key in keys[:length]], ENTRY)
-            # Read-only, as Postgres's are: kernels are compiled for each kind of array.
-            vector = Vectors.from_lengths([len(entries)], np.frombuffer(entries.tobytes(), ENTRY))
+            vector = Vectors.from_lengths([len(entries)], entries)
             explain(vector, serving.model, serving.trend, settings, serving.unavailable)
         if serving.model:
             serving.model.factors.similar(int(keys[0]), 1, serving.unavailable)

@@ -27,6 +27,10 @@ class RollbackOptions(BaseModel, extra="forbid"):
     version: int | None = Field(None, description="Default: the one that was live before the active one.")
 
 
+class RollbackBody(RollbackOptions, strict=True):
+    """Strict, or `true` would be version 1."""
+
+
 @dataclass(frozen=True)
 class Pinned:
     model_version: int
@@ -78,7 +82,7 @@ def one_retrain(backend: Shared, id: Annotated[int, Path(ge=0, lt=2**31)]) -> Re
 def rollback(
     backend: Shared,
     query: Annotated[RollbackOptions, Query()],
-    body: Annotated[RollbackOptions | None, Body()] = None,
+    body: Annotated[RollbackBody | None, Body()] = None,
 ) -> Pinned:
     """Activate a version, and hold it against retrains until `/unpin`."""
     active = versions.rollback(backend.deployment, _either(query, body).version)

@@ -89,7 +89,7 @@ class WebServer:
     def _outage(self) -> str | None:
         self._asked_at = time.monotonic()
         try:
-            self._backend.require_database()
+            self._backend.check_database()
         except OutageError as error:
             if str(error) != self._not_ready:
                 log.warning("not_ready", cause=str(error))

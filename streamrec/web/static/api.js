@@ -1,0 +1,44 @@
+// Asking the server, once or again and again.
+
+const TIMEOUT_MS = 45_000;
+// Relative, for a proxy that serves this under a prefix; and without a password, which fetch refuses in a URL.
+const base = location.origin + location.pathname;
+
+export async function request(method, path) {
+  let response;
+  try {
+    response = await fetch(new URL(path, base), { method, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  } catch {
+    throw new Error("the server does not answer");
+  }
+  const body = await response.json().catch(() => null);
+  if (!response.ok || body === null) throw new Error(body?.error ?? `the server answered ${response.status}`);
+  return body;
+}
+
+export function userPath(id, rest = "", query = {}) {
+  const dots = id === "." || id === ".."; // a browser would resolve these as folders
+  return `users/${dots ? "-" : encodeURIComponent(id)}${rest}?${new URLSearchParams(dots ? { ...query, dots: id } : query)}`;
+}
+
+/** Call `work` every few seconds while the page is in view. Returns a function that calls it now. */
+export function poll(seconds, work) {
+  let timer;
+  let running = false;
+  let again = false;
+  async function turn() {
+    clearTimeout(timer);
+    again = running;
+    if (running) return;
+    running = true;
+    try {
+      await work();
+    } finally {
+      running = false;
+      timer = setTimeout(() => document.hidden || turn(), again ? 0 : seconds * 1000);
+    }
+  }
+  document.addEventListener("visibilitychange", () => document.hidden || turn());
+  turn();
+  return turn;
+}
