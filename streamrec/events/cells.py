@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from msgspec import UNSET
 
-from streamrec.events.verdicts import Mask, Verdicts
+from streamrec.events.verdicts import Mask, Verdicts, as_text
 
 # Decoded JSON gives a list of values of any types. A file gives a typed column.
 Cells = list[Any] | pl.Series
@@ -60,12 +60,12 @@ def spell_flag(cell: object) -> str | None:
 
 
 def typed(cells: Cells, name: str, verdicts: Verdicts, spelling: Callable[[object], str | None] = spell) -> pl.Series:
-    """A column of text, integers or times. Cells of mixed or other types become text, or reject their rows."""
+    """A column of text or integers. Cells of mixed or other types become text, or reject their rows."""
     if isinstance(cells, pl.Series):
-        if cells.dtype in (pl.String, pl.Datetime, pl.Date) or cells.dtype.is_integer():
+        if cells.dtype == pl.String or cells.dtype.is_integer():
             return cells
-        if cells.dtype in (pl.Categorical, pl.Enum, pl.Null):
-            return cells.cast(pl.String)
+        if cells.dtype in (pl.Categorical, pl.Enum, pl.Null, pl.Datetime, pl.Date):
+            return as_text(cells)
         if (
             cells.dtype.is_float()
             and (cells.cast(pl.Int64, strict=False) == cells).fill_null(False).sum() == cells.count()

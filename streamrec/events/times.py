@@ -36,7 +36,11 @@ def read_times(
     cells: Cells | None, source: Source, order_of: DateOrder, now: int, verdicts: Verdicts
 ) -> NDArray[np.int64]:
     """Each row's own time, or NO_TIME."""
-    column = None if cells is None else typed(cells, "timestamp", verdicts)
+    column: pl.Series | None
+    if isinstance(cells, pl.Series) and cells.dtype in (pl.Datetime, pl.Date):
+        column = cells
+    else:
+        column = None if cells is None else typed(cells, "timestamp", verdicts)
     if column is None or column.null_count() == len(column):
         return np.full(len(verdicts), NO_TIME)
     if column.dtype == pl.String:
@@ -44,7 +48,7 @@ def read_times(
     elif column.dtype.is_integer():
         times = _from_epoch(column, source)
     else:
-        times = _from_datetimes(column.cast(pl.Datetime("us")) if column.dtype == pl.Date else column, source.timezone)
+        times = _from_datetimes(_within_reach(column), source.timezone)
     given = times != NO_TIME
     verdicts.reject(given & (times < 0), "timestamp {} is before 1970", column)
     verdicts.reject(
@@ -95,6 +99,15 @@ def _from_iso(text: pl.Series, zone: str) -> NDArray[np.int64]:
     parsed = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
     times = _from_datetimes(parsed, "UTC" if suffix else zone)
     return np.where(times < 0, NO_TIME, times)  # %Y also takes the day of 01-02-26
+
+
+def _within_reach(column: pl.Series) -> pl.Series:
+    """Dates and times that µs can hold. Databases export "infinity" as the largest one of their own type."""
+    if isinstance(column.dtype, pl.Datetime) and column.dtype.time_unit != "ms":
+        return column
+    limit = _FAR // (DAY if column.dtype == pl.Date else 1000)
+    clipped = column.to_physical().clip(-limit, limit).cast(column.dtype)
+    return clipped.cast(pl.Datetime("us")) if column.dtype == pl.Date else clipped
 
 
 def _from_datetimes(column: pl.Series, zone: str) -> NDArray[np.int64]:

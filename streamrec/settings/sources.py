@@ -2,7 +2,7 @@
 
 import codecs
 from typing import Annotated, Literal, Self
-from zoneinfo import ZoneInfo
+from zoneinfo import available_timezones
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
@@ -101,10 +101,8 @@ class Source(Section):
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, name: str) -> str:
-        try:
-            ZoneInfo(name)
-        except (KeyError, OSError, ValueError):
-            raise ValueError(f"{name} is not a time zone such as Europe/London") from None
+        if name not in available_timezones() - {"Factory", "localtime"}:
+            raise ValueError(f"{name} is not a time zone such as Europe/London")
         return name
 
     @field_validator("encoding")

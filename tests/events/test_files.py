@@ -232,3 +232,31 @@ def test_copies_are_counted_exactly_when_runs_spill_to_disk(monkeypatch):
             expected.append((identity, seen[identity]))
             seen[identity] += 1
         assert sorted(zip(identities.tolist(), counted.tolist(), strict=True)) == sorted(expected)
+
+
+ODD_COLUMNS = {
+    "null": pl.Series([None], dtype=pl.Null),
+    "boolean": pl.Series([True]),
+    "list": pl.Series([[AT]]),
+    "struct": pl.Series([{"a": b"\xff"}]),
+    "binary": pl.Series([b"\xff"]),
+    "clock": pl.Series([AT.time()]),
+    "duration": pl.Series([AT - AT]),
+    "decimal": pl.Series([Decimal("70.00")]),
+    "huge": pl.Series([2**64 - 1], dtype=pl.UInt64),
+    "infinite": pl.Series([float("inf")]),
+    "nan": pl.Series([float("nan")]),
+    "far time": pl.Series([2**62]).cast(pl.Datetime("ms")),
+    "far date": pl.Series([2**31 - 1]).cast(pl.Date),
+    "zoned": pl.Series([AT.replace(tzinfo=UTC)]),
+}
+
+
+@pytest.mark.parametrize("kind", ODD_COLUMNS)
+@pytest.mark.parametrize("field", ["user_id", "timestamp", "value", "flag"])
+def test_parquet_column_of_any_type_is_accounted_for(tmp_path, field, kind):
+    columns = {"user_id": ["u"], "item_id": ["t"], "timestamp": [AT], "flag": ["x"], field: ODD_COLUMNS[kind]}
+    pl.DataFrame(columns).write_parquet(path := tmp_path / "odd.parquet")
+    [chunk] = read_events(path, Source(timezone="Europe/London", ignore={"flag": "y"}), SETTINGS)
+    assert len(chunk.rows) + len(chunk.rejected) + chunk.dropped.total() == 1
+    assert chunk.rows["time"].is_between(NOON - 10**11, NOON + 10**11).all()

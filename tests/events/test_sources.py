@@ -121,6 +121,7 @@ def test_ignore_patterns(pattern, dropped):
     [
         ('user = "x"', "unknown setting sources.s.user"),
         ('timezone = "Mars/Olympus"', "not a time zone"),
+        ('timezone = "localtime"', "not a time zone"),
         ('encoding = "rot13"', "not a text encoding"),
         ("item_id = []", "need a path"),
         ('constants = { value = "two" }', "must be a number"),
