@@ -66,7 +66,7 @@ class Recommender:
         progress: Progress | None = None,
     ) -> Self:
         """Tune and fit on a file or frame. `source` names a table of `settings`; `force` waives the release check."""
-        recommender = cls(settings or Settings())
+        recommender = cls(settings or Settings.model_validate({}))
         if items is not None:
             recommender.update_items(items)
         recommender._append(recommender._read(events, source))
@@ -140,7 +140,7 @@ class Recommender:
             _number(log.user_ids, self._user_rows)[user], _number(log.item_ids, self._item_keys)[item], strength, times
         )
         new = _not_among(given, self._events)
-        self._events = Events(*map(np.concatenate, zip(self._events, new, strict=True)))
+        self._events = Events(*(np.concatenate([held, new[column]]) for column, held in enumerate(self._events)))
 
         newcomers = 0, len(self._user_rows) - len(self._vectors)
         before = Vectors.from_lengths(np.pad(self._vectors.lengths, newcomers), self._vectors.entries)

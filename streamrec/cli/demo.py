@@ -67,7 +67,7 @@ def _perform(
     from streamrec.settings import Settings
 
     # Settings left in the environment are about the user's own data, and would spoil the simulation.
-    wishes = read_settings(config) if events or config else Settings()
+    wishes = read_settings(config) if events or config else Settings.model_validate({})
     if events:
         programme = recorded(events, items, wishes.source(source), wishes.events, seconds, scene.progress)
     else:

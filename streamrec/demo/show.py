@@ -76,7 +76,7 @@ class _Show:
         self._rig.start("worker")
         self._publisher.warm_up(topics.events, topics.items)
         self._wait("the first model", lambda: self._job is None)
-        step = scene.begin(f"The worker publishes a list for each of {counted(scene.users, 'user')}", _COMPILING)
+        step = scene.begin(f"The worker publishes lists for {counted(scene.users, 'user')}", _COMPILING)
 
         def published() -> bool:
             step.fraction = scene.users_on_newest / scene.users
@@ -134,6 +134,7 @@ class _Show:
             self._checked_at = time.monotonic()
             self._rig.require_running()
             self._follow_retrain()
+            self._follow_models()  # second, so that a retrain which has just ended has its model here
         self._audience.read(wait)
 
     def _request_retrain(self, step: Step) -> None:
@@ -153,11 +154,15 @@ class _Show:
         if job.status == "failed":
             raise StreamrecError(f"the demo's retrain failed: {job.message}")
         self._job = scene.retrain = None
+        if job.status != "live":
+            scene.remarks.append(f"Retrain {job.id} was {job.status}: {job.message}.")
+
+    def _follow_models(self) -> None:
+        """After a refusal, the scheduler may make a first model unasked."""
+        scene = self._scene
         for model in versions.list_models(self._deployment)[::-1]:
             if model.outcome == "live" and model.version not in scene.versions:
                 scene.versions.append(model.version)
                 scene.say(f"Model {model.version} is live, trained on {counted(model.events, 'event')}.")
                 if model.reason:
                     scene.remarks.append(f"The demo forced model {model.version} past its check: {model.reason}.")
-        if job.status != "live":
-            scene.remarks.append(f"A retrain was {job.status}: {job.message}.")

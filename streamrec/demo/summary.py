@@ -7,7 +7,8 @@ from streamrec.demo.scene import Scene, counted
 
 
 def measurements(scene: Scene) -> list[tuple[str, str]]:
-    changes = sum(old.items != new.items for old, new in itertools.pairwise(scene.listings))
+    newcomer = not any(play.imported for play in scene.plays)  # whose first list is a change too
+    changes = newcomer + sum(old.items != new.items for old, new in itertools.pairwise(scene.listings))
     plays = sum(not play.imported for play in scene.plays)
     models = " then ".join(f"version {version}" for version in scene.versions) or "none could be trained"
     return [

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 
 import polars as pl
@@ -46,13 +47,15 @@ def read_until(demo, text):
     return transcript, psutil.Process(demo.pid).children(recursive=True)
 
 
+def command_of(process):
+    """Empty once it has ended."""
+    with suppress(psutil.NoSuchProcess):
+        return process.cmdline() if process.is_running() else []
+    return []
+
+
 def survivors(processes):
-    alive = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                alive.append(process.cmdline())
-    return alive
+    return list(filter(None, map(command_of, processes)))
 
 
 def write(folder, events, name="log.csv"):
@@ -104,12 +107,15 @@ def test_a_small_log_plays_on_servers_of_its_own(tmp_path):
 @pytest.mark.parametrize(("end", "code", "words"), [("ctrl-c", 130, "interrupted"), ("crash", 1, "worker stopped")])
 def test_an_early_end_is_one_line_and_leaves_no_process(tmp_path, end, code, words):
     with running_demo("--events", write(tmp_path, logs.clicks(30)), "--seconds", 120) as demo:
-        _, family = read_until(demo, "Streaming")
+        _, family = read_until(demo, "trains the first model")
+        while not (workers := [p for p in family if command_of(p)[1:] == ["-P", "-m", "streamrec", "worker"]]):
+            time.sleep(0.1)
+            assert demo.poll() is None
+            family = psutil.Process(demo.pid).children(recursive=True)
         if end == "ctrl-c":
             os.killpg(demo.pid, signal.SIGINT)
         else:
-            [worker] = [p for p in family if p.cmdline()[1:] == ["-P", "-m", "streamrec", "worker"]]
-            worker.kill()
+            workers[0].kill()
         [line] = demo.communicate()[1].splitlines()
     assert demo.returncode == code and words in line
     assert not survivors(family)
