@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test drill lint bench
 
 demo: .venv/has-base ## Watch lists change on a simulated stream; ARGS="--events FILE" uses your log
 	$(BIN)/streamrec demo $(ARGS)
 
 test: .venv/has-dev ## Run the tests on real Kafka and Postgres; DATA=folder adds those on public data
 	BENCH_DATA=$(DATA) $(BIN)/pytest $(ARGS)
+
+drill: .venv/has-dev ## The long fault drill; ARGS="--faults 100 --events 1000000 --seed 2" changes it
+	$(BIN)/python -m tests.faults.drill $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

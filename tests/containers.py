@@ -1,8 +1,10 @@
 """Kafka and Postgres in containers, shaped like the local ones, for machines that have a Docker engine."""
 
+import os
 import secrets
 import socket
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import docker
 import psycopg
@@ -21,6 +23,8 @@ POSTGRES_IMAGE = "postgres:18"
 
 def docker_available():
     """Whether an engine answers on this machine. A remote one would publish the ports on its own loopback."""
+    if "DOCKER_HOST" not in os.environ and not Path("/var/run/docker.sock").exists():
+        return False
     try:
         with closing(docker.from_env(timeout=5)) as client:
             return client.api.base_url.startswith("http+docker://local") and client.ping()

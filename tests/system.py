@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -34,6 +35,11 @@ QUICK = {
     "ranking": {"trend_interval_seconds": 1},
     "model": {"factors": 8, "sweeps": 5},
 }
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def silently(stage, fraction):
@@ -111,11 +117,13 @@ class System:
         own = {name: json.dumps(value) if isinstance(value, dict) else value for name, value in self._given.items()}
         return outside | {f"STREAMREC_{name.upper()}": value for name, value in own.items()}
 
-    def spawn(self, *arguments, program=("-m", "streamrec")):
+    def spawn(self, *arguments, program=("-m", "streamrec"), **variables):
         log = self.folder / f"{arguments[0]}-{self.settings.namespace}-{len(self._processes)}.log"
         with log.open("w") as output:
             command = [sys.executable, *map(str, program), *map(str, arguments)]
-            process = subprocess.Popen(command, env=self.environment, cwd=self.folder, stdout=output, stderr=output)
+            process = subprocess.Popen(
+                command, env=self.environment | variables, cwd=self.folder, stdout=output, stderr=output
+            )
         process.log = log
         self._processes.append(process)
         return process
@@ -154,12 +162,12 @@ class System:
         import_file(self.deployment, self.write(events), self.settings.source(None), tally, silently)
         return +tally.outcomes
 
-    def train(self):
-        """A forced retrain in this process, for when no scheduler runs. Returns the version."""
+    def train(self, force=True):
+        """A retrain in this process, for when no scheduler runs. Returns the version."""
         retrainer = Retrainer(self.deployment, TrendKeeper(self.deployment), "test", threading.Event())
         retrainer._train = lambda job: trainer.train(self.deployment, silently)
         with self.deployment.database.transaction() as tx:
-            job = retrains.request(tx, "operator", force=True)
+            job = retrains.request(tx, "operator", force)
             assert retrains.renew_lease(tx, "test", 0)
         retrainer.run_next()
         return self.sql("SELECT version FROM retrains WHERE id = %s", job.id)[0][0]

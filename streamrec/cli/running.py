@@ -52,7 +52,7 @@ def run(config: ConfigOption = None) -> None:
 
 def _run(config: Path | None, *kinds: "Callable[[Deployment], Service]") -> None:
     """Run until a signal comes or one service fails. Each then finishes what it is doing."""
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor, wait
 
     from streamrec.web.probes import probes
 
@@ -66,6 +66,9 @@ def _run(config: Path | None, *kinds: "Callable[[Deployment], Service]") -> None
             runs = [pool.submit(service.run, stop) for service in services]
             for running in runs:
                 running.add_done_callback(lambda _: stop.set())
+            # Any thread may receive a signal, and its handler waits until this one wakes.
+            while wait(runs, timeout=0.2).not_done:
+                pass
             for running in runs:
                 running.result()
 

@@ -28,11 +28,17 @@ def _stored_revision(tx: Transaction) -> str | None:
 
 
 def upgrade(database: Database, settings: EventSettings) -> None:
+    # The lock is held beside the work: a transaction that waited for it would not see the schema made meanwhile.
+    with database.long_transaction() as turn:
+        turn.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(f"streamrec {database.schema}"))))
+        _upgrade(database, settings)
+
+
+def _upgrade(database: Database, settings: EventSettings) -> None:
     from alembic import command
     from alembic.config import Config
 
     with database.long_transaction() as tx:
-        tx.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(f"streamrec {database.schema}"))))
         if (encoding := tx.scalar(sa.text("SHOW server_encoding"))) not in ("UTF8", "SQL_ASCII"):
             raise StreamrecError(f"the database's encoding is {encoding}, which cannot hold every id; use UTF8")
         if tx.scalar(sa.text("SELECT current_schema()")) is None:

@@ -1,0 +1,26 @@
+"""Runs `streamrec`, and sends itself a signal the first time that one function returns.
+
+usage: saboteur.py SIGNAL DOTTED.FUNCTION COMMAND...
+"""
+
+import os
+import pkgutil
+import signal
+import sys
+
+from streamrec.cli.main import main
+
+if __name__ == "__main__":
+    name, target, *sys.argv[1:] = sys.argv[1:]
+    path, _, attribute = target.rpartition(".")
+    owner = pkgutil.resolve_name(path)
+    original = getattr(owner, attribute)
+
+    def once(*arguments, **options):
+        result = original(*arguments, **options)
+        setattr(owner, attribute, original)
+        os.kill(os.getpid(), signal.Signals[name])
+        return result
+
+    setattr(owner, attribute, once)
+    main()

@@ -1,0 +1,70 @@
+import json
+
+import polars as pl
+import pytest
+
+from streamrec.services import importer
+from streamrec.services.tally import Tally
+from tests.logs import START, click, clicks, counts
+
+
+def test_a_file_and_the_topic_overlap_without_counting_twice(system):
+    twin = click("twins", "i", timestamp=START)
+    events = [*clicks(300), twin, twin]
+    system.worker()
+    system.send(events[200:300])
+    system.await_lists(counts(events[200:300]))
+    assert system.load(events) == {"logged": 202, "already logged": 100}
+    assert system.load(events) == {"already logged": 302}
+    assert system.cli_json("send", system.write([*events, click("last", "i", timestamp=START)]))["outcomes"] == {
+        "sent": 303
+    }
+    system.eventually(lambda: system.sql("SELECT sum(next_offset) FROM offsets") == [(403,)])
+    system.await_lists(counts(events) | {"last": 1})
+
+
+def test_an_interrupted_import_resumes(system):
+    rows = 210_000
+    path = system.folder / "events.parquet"
+    numbers = pl.int_range(rows, eager=True)
+    pl.DataFrame({"user_id": numbers % 100, "item_id": numbers % 7, "timestamp": START + numbers}).write_parquet(path)
+
+    def die_after_a_chunk(stage, fraction):
+        if fraction:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        importer.import_file(system.deployment, path, system.settings.source(None), Tally(None), die_after_a_chunk)
+    [(first,)] = system.sql("SELECT count(*) FROM events")
+    assert 0 < first < rows
+    assert system.cli_json("import", path)["outcomes"] == {"read before an interruption": first, "logged": rows - first}
+    assert system.sql("SELECT sum(event_count), (SELECT count(*) FROM events) FROM users") == [(rows, rows)]
+
+
+def test_rejected_rows_go_to_a_file_with_their_line_and_cause(system):
+    (system.folder / "clicks.csv").write_text("user_id,item_id,value\nu,a,1\nu,b,-1\nu,c,1\n")
+    assert "clicks.csv.rejected.jsonl" in system.cli("import", "clicks.csv").stdout
+    [rejected] = map(json.loads, (system.folder / "clicks.csv.rejected.jsonl").read_text().splitlines())
+    assert (rejected["line"], rejected["row"]) == (3, "u,b,-1")
+    assert "value" in rejected["cause"]
+    assert system.sql("SELECT count(*) FROM events") == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("source", "fields", "cause"),
+    [({"time_unit": "ms"}, {}, "1970"), ({}, {"type": "scroll"}, "type without a weight")],
+)
+def test_an_import_fails_when_most_rows_are_lost(make_system, source, fields, cause):
+    system = make_system(sources={"mine": source})
+    path = system.write(event | fields for event in clicks(10))
+    assert cause in system.cli("import", path, "--source", "mine", expect=1).stderr.splitlines()[-1]
+
+
+def test_a_dry_run_shows_samples_and_outcomes_and_needs_no_server(make_system):
+    system = make_system(migrate=False, database_url="")
+    path = system.write(
+        [click("007", 7, timestamp=START), click(None, "i"), *clicks(5), click("u", "i", type="scroll")]
+    )
+    report = system.cli_json("import", path, "--dry-run")
+    assert report["outcomes"] == {"valid": 6, "no user": 1, "type without a weight": 1}
+    assert report["samples"][0].items() >= {"user_id": "007", "item_id": "7", "time": "2023-11-14T22:13:20Z"}.items()
