@@ -20,7 +20,8 @@ from streamrec.settings import Settings
 
 HOUR, DAY = 3_600, 86_400
 MOST_RETRAINS = 200
-_USUAL_RETRAINS, _MOST_TICKS, _MOST_VISITS = 24, 2_000, 120_000
+_USUAL_RETRAINS, _MOST_TICKS = 24, 2_000
+_MOST_VISITS, _MOST_HISTORY = 120_000, 50_000_000  # judged, and the events behind them
 _ROUND_INTERVALS = [60, 600, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 14 * DAY, 30 * DAY]
 _SLOWER = 4
 
@@ -31,7 +32,7 @@ class Plan(NamedTuple):
     start: int  # µs; events from here on are judged
     retrain_seconds: float
     trend_seconds: float
-    user_share: float = 1.0  # of users, whose visits are judged; all events are replayed
+    judged_share: float = 1.0  # of the visits; all events are replayed
 
 
 class Cadence(NamedTuple):
@@ -71,8 +72,8 @@ def run_backtest(
     listed = visits.previous != NEVER
     if not listed.any():
         raise StreamrecError("nothing to judge: in the last part of the log, no returning user likes a new item")
-    plan = plan or _plan(timeline, start, int(listed.sum()), settings, retrain_seconds)
-    sampled = (np.random.default_rng(settings.model.seed).random(users) < plan.user_share)[visits.user]
+    plan = plan or _plan(timeline, start, visits.take(np.flatnonzero(listed)), settings, retrain_seconds)
+    sampled = np.random.default_rng(settings.model.seed).random(len(listed)) < plan.judged_share
     counts = _fates(events.time >= start, human, visits.targets.lengths, listed, sampled)
     visits = visits.take(np.flatnonzero(listed & sampled))
 
@@ -99,14 +100,15 @@ def run_backtest(
     return Backtest(plan, visits, baselines, cadences, history, counts, catalogue, published[0].republished)
 
 
-def _plan(timeline: Timeline, start: int, visits: int, settings: Settings, retrain_seconds: float | None) -> Plan:
+def _plan(timeline: Timeline, start: int, visits: Visits, settings: Settings, retrain_seconds: float | None) -> Plan:
     """The settings' own intervals, stretched only as far as it takes to finish in minutes."""
     if retrain_seconds is None:
         own = settings.scheduler.retrain_interval_seconds
         longer = [own, *(seconds for seconds in _ROUND_INTERVALS if seconds > own)]
         retrain_seconds = _shortest(timeline, start, longer, _USUAL_RETRAINS)
     trend_seconds = _shortest(timeline, start, [settings.ranking.trend_interval_seconds], _MOST_TICKS)
-    return Plan(start, retrain_seconds, trend_seconds, min(_MOST_VISITS / visits, 1.0))
+    share = min(_MOST_VISITS / len(visits.time), _MOST_HISTORY / int(timeline.history_lengths(visits).sum()), 1.0)
+    return Plan(start, retrain_seconds, trend_seconds, share)
 
 
 def _shortest(timeline: Timeline, start: int, choices: list[float], most_ticks: int) -> float:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 
 from streamrec.model.blend import SIGNALS, Blend
 from streamrec.model.recipe import Recipe
@@ -59,7 +60,8 @@ def fit_blend(choices: Choices, start: Blend, settings: RankingSettings) -> Blen
     ]
     bounds += [np.log((settings.softness[name],) * 2 if name in settings.softness else _SOFTNESS) for name in SIGNALS]
     options = {"maxiter": _ITERATIONS, "ftol": 1e-5}
-    best = minimize(loss, _parameters(start), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    with threadpool_limits(1, "blas"):
+        best = minimize(loss, _parameters(start), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     weights, log_softness = best.reshape(2, -1)
     return Blend(*(tuple(float(f"{value:.3g}") for value in values) for values in (weights, np.exp(log_softness))))
 

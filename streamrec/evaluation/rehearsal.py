@@ -1,9 +1,10 @@
 """Trying settings on the newest part of a log, with a model and trends that have not seen it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from streamrec.model.decay import SECOND, ItemCounts
 from streamrec.model.factors import ALL_AVAILABLE, Factors
 from streamrec.model.followers import FollowerCounts, Followers
 from streamrec.model.ials import Hyper, train
-from streamrec.model.observations import NEVER
+from streamrec.model.observations import NEVER, latest_likes
 from streamrec.model.rank import Model, rank
 from streamrec.model.recency import Recency
 from streamrec.model.recipe import AWAY_AFTER
@@ -65,10 +66,12 @@ class Rehearsal:
         visits = visits.take(np.flatnonzero(visits.previous != NEVER))
         later = visits.time >= (split_time(visits.time, 0.5) if len(visits.time) else 0)
         self.first, self.second = (self._half(visits.take(np.flatnonzero(side))) for side in (~later, later))
-        self._times = sorted({moment.time for half in (self.first, self.second) for moment in half.moments})
+        self._wanted_rows: dict[int, list[NDArray[np.int32]]] = defaultdict(list)  # of followers, by time
+        for moment in sorted(self.first.moments + self.second.moments, key=lambda moment: moment.time):
+            self._wanted_rows[moment.time].append(latest_likes(moment.vectors).ravel())
 
         self.factors = lru_cache(3)(self._fit)
-        self._heat, self._followers = cache(self._count_items), lru_cache(2)(self._count_followers)
+        self._heat, self._followers = lru_cache(6)(self._count_items), lru_cache(4)(self._count_followers)
 
     @property
     def can_judge(self) -> bool:
@@ -114,7 +117,7 @@ class Rehearsal:
         order = np.argsort(published, kind="stable")
         # Runs of consecutive lists, not a thin sample, so that a few snapshots are as fresh as production's.
         runs = [block[:_VISITS_PER_MOMENT] for block in np.array_split(order, _MOMENTS)]
-        fair = self._fair_share(visits.user, np.concatenate(runs))
+        fair = self._fair_share(visits, np.concatenate(runs))
         runs = [kept for run in runs if len(kept := run[fair[run]])]
 
         chosen = visits.take(np.concatenate([order[:0], *runs]))
@@ -126,11 +129,11 @@ class Rehearsal:
         ]
         return Half(moments, chosen, vectors)
 
-    def _fair_share(self, user: NDArray[np.int32], drawn: NDArray[np.int64]) -> NDArray[np.bool_]:
+    def _fair_share(self, visits: Visits, drawn: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Which of the `drawn` visits to keep, so that no user decides the result and no history the cost."""
-        rng = np.random.default_rng(0)
+        rng, user = np.random.default_rng(0), visits.user
         keep_chance = np.minimum(_VISITS_PER_USER / np.bincount(user[drawn])[user[drawn]], 1)
-        entries = float(keep_chance @ np.bincount(self._timeline.events.user)[user[drawn]])
+        entries = float(keep_chance @ self._timeline.history_lengths(visits)[drawn])
         fair = np.zeros(len(user), np.bool_)
         fair[drawn] = rng.random(len(drawn)) < keep_chance * min(_MOST_ENTRIES / max(entries, 1), 1)
         return fair
@@ -140,16 +143,18 @@ class Rehearsal:
 
     def _count_items(self, half_life: float) -> dict[int, NDArray[np.float32]]:
         counts, heats = ItemCounts([half_life]), {}
-        for start, stop in pairwise([NEVER, *self._times]):
+        for start, stop in pairwise([NEVER, *self._wanted_rows]):
             counts.add(self._timeline.observations(start, stop))
             heats[stop] = counts.heat()
         return heats
 
     def _count_followers(self, half_life: float) -> dict[int, Followers]:
         counts, tables = FollowerCounts(half_life), {}
-        for start, stop in pairwise([NEVER, *self._times]):
-            counts.add(self._timeline.observations(start, stop))
-            tables[stop] = counts.snapshot(stop)
+        for start, stop in pairwise([NEVER, *self._wanted_rows]):
+            counts.add(self._timeline.observations(start, stop), stop)
+            table = counts.snapshot(stop)
+            wanted = np.isin(np.arange(len(table.support)), np.concatenate(self._wanted_rows[stop]))
+            tables[stop] = table.only(np.flatnonzero(np.repeat(wanted, np.diff(table.starts))))
         return tables
 
 

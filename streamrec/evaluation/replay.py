@@ -17,6 +17,8 @@ from streamrec.model.republish import due
 from streamrec.model.trend import NO_TREND, HalfLives, Trend, TrendCounts
 from streamrec.settings.ranking import RankingSettings
 
+_BATCH_EVENTS = 1_000_000
+
 
 class Ranker(NamedTuple):
     """What ranks lists from one retrain to the next."""
@@ -94,7 +96,8 @@ def replay(
 ) -> list[NDArray[np.int32]]:
     """Each contender's list for each visit. One pass serves all, as they share most trends."""
     lists = [np.full((len(visits.time), c.rankers[0].settings.list_length), -1, np.int32) for c in contenders]
-    queues = [_by_tick(contender.ticks, len(times)) for contender in contenders]
+    costs = timeline.history_lengths(visits)
+    queues = [_by_tick(contender.ticks, len(times), costs) for contender in contenders]
     rankers = [contender.rankers[0] for contender in contenders]
     trends = _Trends(timeline)
     for tick, time in enumerate(times):
@@ -102,15 +105,17 @@ def replay(
             rankers[at] = next((ranker for ranker in contender.rankers if ranker.since == tick), rankers[at])
         trends.move_to(time, {ranker.half_lives for ranker in rankers})
         for contender, ranker, queue, found in zip(contenders, rankers, queues, lists, strict=True):
-            if len(rows := queue[tick]):
+            for rows in queue[tick]:
                 trend, before = trends.snapshot(ranker.half_lives), contender.known_before[rows]
                 found[rows] = lists_at(timeline, visits.user[rows], before, ranker.model, trend, ranker.settings).items
         progress("replaying", (tick + 1) / len(times))
     return lists
 
 
-def _by_tick(ticks: NDArray[np.int64], count: int) -> list[NDArray[np.int64]]:
-    return np.split(np.argsort(ticks, kind="stable"), np.cumsum(np.bincount(ticks, minlength=count))[:-1])
+def _by_tick(ticks: NDArray[np.int64], count: int, costs: NDArray[np.int64]) -> list[list[NDArray[np.int64]]]:
+    """For each tick, its visits in batches of bounded memory."""
+    queues = np.split(np.argsort(ticks, kind="stable"), np.cumsum(np.bincount(ticks, minlength=count))[:-1])
+    return [np.array_split(rows, 1 + costs[rows].sum() // _BATCH_EVENTS) if len(rows) else [] for rows in queues]
 
 
 class _Trends:

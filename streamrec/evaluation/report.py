@@ -12,7 +12,7 @@ _UNITS = {1: "s", 60: "min", 3_600: "h", 86_400: "d"}
 _FATES = {
     "no_list": "had no list to judge, being a user's first",
     "not_a_new_like": "were repeats, skips or dislikes",
-    "not_sampled": "belong to users outside the seeded sample",
+    "not_sampled": "fell outside the seeded sample",
     "from_bots": "came from bots",
 }
 

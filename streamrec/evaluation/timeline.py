@@ -37,12 +37,19 @@ class Timeline:
 
     def vectors(self, users: NDArray[np.int32], before: NDArray[np.int64]) -> Vectors:
         """Each of `users` as they stood strictly before the matching time."""
-        owners = users.astype(np.int64) << 32
-        first = np.searchsorted(self._user_and_place, owners)
-        counts = np.searchsorted(self._user_and_place, owners | np.searchsorted(self.events.time, before)) - first
+        first, counts = self._spans(users, before)
         rows = np.repeat(np.arange(len(users), dtype=np.int32), counts)
         places = self._user_and_place[np.arange(len(rows)) + (first - np.cumsum(counts) + counts)[rows]] & 0xFFFFFFFF
         return Vectors.of(self.events.take(places)._replace(user=rows), len(users))
+
+    def history_lengths(self, visits: Visits) -> NDArray[np.int64]:
+        """The events behind each visit's vector, which decide its cost."""
+        return self._spans(visits.user, visits.time)[1]
+
+    def _spans(self, users: NDArray[np.int32], before: NDArray[np.int64]) -> tuple[NDArray, NDArray]:
+        owners = users.astype(np.int64) << 32
+        first = np.searchsorted(self._user_and_place, owners)
+        return first, np.searchsorted(self._user_and_place, owners | np.searchsorted(self.events.time, before)) - first
 
     def observations(self, start: int, stop: int) -> NDArray[np.void]:
         """Those of the events from the time `start` to just before `stop`."""

@@ -11,9 +11,10 @@ from streamrec.model.observations import LOOKBACK
 from streamrec.model.trend import Trend
 from streamrec.model.vectors import Vectors
 
-STEP_WEIGHTS = np.exp2(-np.arange(1, LOOKBACK + 1), dtype=np.float32)  # of the user's latest likes
-STEP_FOLLOWERS = np.full(LOOKBACK, KEPT)
-_SPARE_TRENDING = 40
+# For each of a user's latest likes: its weight, and how many of its followers count.
+STEP_WEIGHTS = (0.5 * np.arange(1, LOOKBACK + 1) ** -1.5).astype(np.float32)
+STEP_FOLLOWERS = np.array([KEPT, 30, 20, 15, 10, 10, 5, 5, 5, 5])
+_SPARE_TRENDING = 20
 
 
 def gather(
@@ -31,7 +32,7 @@ def gather(
     Leaders come first, so the trend breaks ties. Without `tastes`, the users' factors, fold-in's signal is 0.
     """
     trending = k + _SPARE_TRENDING
-    room = len(barred) * (trending + suggested.shape[1]) + KEPT * np.count_nonzero(latest >= 0)
+    room = len(barred) * (trending + suggested.shape[1] + STEP_FOLLOWERS.sum())
     starts, items = np.zeros(len(barred) + 1, np.int64), np.empty(room, np.int32)
     found = Candidates(starts, items, np.empty((PERSONAL, room), np.float32))
     slots = np.zeros(max(trend.heat.shape[1], len(factors.row_of_key)), np.int32)

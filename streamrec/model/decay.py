@@ -14,6 +14,8 @@ SECOND = 1_000_000
 # An event dated ahead of the rest would outweigh them all. So the newest few, and any ahead of the clock, count as if
 # they had happened at the `horizon`, until time catches up with them.
 _DOUBTED = 32
+_DOUBTED_AFTER_A_GAP = 5
+_MOST_AHEAD = 3_600 * SECOND  # the decoders reject more, so a longer gap is real
 _MOST_DOUBTED = 100_000
 _LEAST_COUNT = 1e-9
 _CHANGE = np.dtype([("item", "<i4"), ("time", "<i8"), ("sign", "i1")])
@@ -39,9 +41,9 @@ class ItemCounts:
         changes = np.concatenate([self._doubted, _changes(observations)])
         times = changes["time"][changes["sign"] > 0]
         if len(times):
-            trusted = min(_newest(times, _DOUBTED), self._clock())
+            after_gap = _newest(times, _DOUBTED_AFTER_A_GAP) - _MOST_AHEAD
+            trusted = min(max(_newest(times, _DOUBTED), after_gap), self._clock())
             crowded = _newest(times, _MOST_DOUBTED) if len(times) > _MOST_DOUBTED else NEVER
-            # Until there are enough to doubt, the horizon is the oldest of them, and may move back.
             self.horizon = max(trusted, crowded, self._times.max(initial=NEVER))
         missing = changes["item"].max(initial=-1) + 1 - len(self._times)
         if missing > 0:

@@ -61,10 +61,13 @@ def explain(
     followers = _shared_out(lifts[FOLLOWERS], _follower_terms(vector, trend, items))
 
     for place, parts in enumerate(lifts.T.tolist()):
-        causes = map(Cause, entries["item"].tolist(), fold_in[place].tolist(), followers[place].tolist())
+        counting = np.flatnonzero(fold_in[place] + followers[place])
+        causes = map(
+            Cause, *(column[counting].tolist() for column in (entries["item"], fold_in[place], followers[place]))
+        )
         explanations[place] = explanations[place]._replace(
             signals={name: part for name, part in zip(SIGNALS, parts, strict=True) if part},
-            because=sorted((cause for cause in causes if cause.contribution), key=lambda cause: -cause.contribution),
+            because=sorted(causes, key=lambda cause: -cause.contribution),
         )
     return explanations
 

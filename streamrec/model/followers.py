@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from streamrec.model.decay import SECOND
 from streamrec.model.jit import kernel
 from streamrec.model.observations import LOOKBACK, NEVER
+from streamrec.model.simd import read_only
 
 KEPT = 50  # for each item, in a snapshot
 MOST_KEPT = 1_800_000  # for all items together
@@ -15,8 +16,8 @@ MOST_KEPT = 1_800_000  # for all items together
 # An item's row counts its followers in buckets of one cache line. A full bucket keeps the strongest.
 _BUCKETS, _WAYS = 16, 8
 _MOST_ROWS = 1 << 18
-_BY_DISTANCE = 1 / np.arange(1, LOOKBACK + 1)
 _RESCALE_AFTER = 16  # half-lives
+# A row's counts stand at its `time`. `lost` is the weight of other items that wanted the row.
 _ROW = np.dtype([("item", "<i4"), ("changed", "?"), ("time", "<i8"), ("total", "<f8"), ("lost", "<f8")], align=True)
 
 
@@ -27,6 +28,10 @@ class Followers(NamedTuple):
     items: NDArray[np.int32]
     shares: NDArray[np.float32]  # c(a, b) / Σc(a, ·)
     support: NDArray[np.float32]  # for each a, Σc / (Σc + 1), which holds back an item that few have followed
+
+    def only(self, kept: NDArray[np.integer]) -> "Followers":
+        """The same table with just the pairs at these places, which rise."""
+        return Followers(np.searchsorted(kept, self.starts), self.items[kept], self.shares[kept], self.support)
 
 
 class FollowerCounts:
@@ -39,26 +44,27 @@ class FollowerCounts:
         self._keys = 0
         self._strongest = np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32)
 
-    def add(self, observations: NDArray[np.void]) -> None:
+    def add(self, observations: NDArray[np.void], now: int) -> None:
+        """An observation dated after `now` counts as of now."""
         newest_key = max(observations["item"].max(initial=-1), observations["follows"].max(initial=-1))
         self._keys = max(self._keys, int(newest_key) + 1)
         if len(self._rows) < min(self._keys, _MOST_ROWS):
             size = min(self._keys + self._keys // 4, _MOST_ROWS)
             self._rows, self._slots = _grown(self._rows, size), _grown(self._slots, size)
-        _count(self._rows, self._slots, self._slots.view(np.float32), observations, _BY_DISTANCE, self._rate)
+        _count(self._rows, self._slots, self._slots.view(np.float32), read_only(observations), now, self._rate)
 
     def snapshot(self, now: int) -> Followers:
         tables = self._rows, self._slots, self._slots.view(np.float32)
         self._strongest = starts, items, shares = _strongest(*tables, *self._strongest, self._keys)
         used = self._rows[self._rows["total"] > 0]
         totals = np.zeros(self._keys)
-        # Capped, so that a long silence leaves followers faint but in order.
-        totals[used["item"]] = used["total"] * np.exp2(np.maximum((used["time"] - now) * self._rate, -60).clip(max=0))
-        if len(items) > MOST_KEPT:
-            counts = shares * np.repeat(totals.astype(np.float32), np.diff(starts))
-            kept = np.sort(np.argpartition(counts, -MOST_KEPT)[-MOST_KEPT:])
-            starts, items, shares = np.searchsorted(kept, starts), items[kept], shares[kept]
-        return Followers(starts, items, shares, (totals / (totals + 1)).astype(np.float32))
+        # The lower bound keeps the numbers in float32's range.
+        totals[used["item"]] = used["total"] * np.exp2(np.clip((used["time"] - now) * self._rate, -60, 0))
+        table = Followers(starts, items, shares, (totals / (totals + 1)).astype(np.float32))
+        if len(items) <= MOST_KEPT:
+            return table
+        counts = shares * np.repeat(totals.astype(np.float32), np.diff(starts))
+        return table.only(np.sort(np.argpartition(counts, -MOST_KEPT)[-MOST_KEPT:]))
 
 
 def _grown(table: NDArray, rows: int) -> NDArray:
@@ -68,12 +74,11 @@ def _grown(table: NDArray, rows: int) -> NDArray:
 
 
 @kernel
-def _count(
-    rows: NDArray, items: NDArray, counts: NDArray, observations: NDArray, by_distance: NDArray, rate: float
-) -> None:
+def _count(rows: NDArray, items: NDArray, counts: NDArray, observations: NDArray, now: int, rate: float) -> None:
     for seen in observations:
         # A repeat only makes up for what the user's last one has lost to decay.
         change = 1.0 if seen["old_time"] == NEVER else 1 - np.exp2((seen["old_time"] - seen["time"]) * rate)
+        time = min(seen["time"], now)
         bucket = (seen["item"] * 0x9E3779B1 >> 28) % _BUCKETS
         for step in range(LOOKBACK):
             earlier = seen["follows"][step]
@@ -81,11 +86,13 @@ def _count(
                 break
             at = earlier % _MOST_ROWS
             row = rows[at]
-            ahead = (seen["time"] - row["time"]) * rate
-            if row["total"] <= 0 or ahead > _RESCALE_AFTER:
-                _rescale(row, counts[at], np.exp2(-ahead) if row["total"] > 0 else 0.0)
-                row["item"], row["time"], ahead = row["item"] if row["total"] > 0 else earlier, seen["time"], 0.0
-            weight = change * by_distance[step] * np.exp2(ahead)
+            ahead = (time - row["time"]) * rate
+            if row["total"] == 0:
+                row["item"], row["time"], ahead = earlier, time, 0.0
+            elif ahead > _RESCALE_AFTER:
+                _rescale(row, counts[at], np.exp2(-ahead))
+                row["time"], ahead = time, 0.0
+            weight = change / (step + 1) * np.exp2(ahead)
             if row["item"] != earlier:  # more items than rows: the more followed one holds the row
                 row["lost"] += weight
                 if row["lost"] <= row["total"]:

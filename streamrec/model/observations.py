@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.model.jit import kernel
+from streamrec.model.simd import read_only
 from streamrec.model.vectors import Events, Vectors
 
 LOOKBACK = 10
@@ -33,15 +34,15 @@ def observe(before: Vectors, events: Events) -> NDArray[np.void]:
     if not 0 <= events.user.min() <= events.user.max() < len(before):
         raise IndexError("an event's user is not a row of these vectors")
     order = np.lexsort((events.time, events.user.astype(np.int64) << 32 | events.item))
-    by_item = events.take(order)
-    strength, last_seen = _states_before(before.starts, before.entries, *by_item)
+    by_item, rows = events.take(order), (read_only(before.starts), read_only(before.entries))
+    strength, last_seen = _states_before(*rows, *by_item)
     order = np.lexsort((by_item.time, by_item.user))
-    return _observe(before.starts, before.entries, *by_item.take(order), strength[order], last_seen[order])
+    return _observe(*rows, *by_item.take(order), strength[order], last_seen[order])
 
 
 def latest_likes(vectors: Vectors) -> NDArray[np.int32]:
     """(users, LOOKBACK): each user's liked items, latest first, padded with -1."""
-    return _latest_likes(vectors.starts, vectors.entries)
+    return _latest_likes(read_only(vectors.starts), read_only(vectors.entries))
 
 
 @kernel

@@ -17,6 +17,7 @@ from streamrec.model.observations import NEVER, latest_likes
 from streamrec.model.packing import pack, unpack
 from streamrec.model.recipe import AWAY_AFTER, Recipe
 from streamrec.model.reference import fold_in_reference
+from streamrec.model.simd import read_only
 from streamrec.model.trend import DEFAULT_HALF_LIVES, NO_TREND, HalfLives, Trend
 from streamrec.model.vectors import Vectors
 from streamrec.settings.ranking import RankingSettings
@@ -104,6 +105,7 @@ def rank(
 ) -> Lists:
     """Pure and thread-safe. A user's list does not depend on who else is in the batch."""
     trend, shape = trend or NO_TREND, (len(vectors), settings.list_length)
+    vectors, unavailable = _read_only(vectors), read_only(unavailable, np.bool_)
     if model is None:
         barred, factors = _barred(vectors, settings), np.empty((len(vectors), 0), np.float32)
         items, scores = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
@@ -132,9 +134,9 @@ class Ranking:
     def __init__(
         self, vectors: Vectors, model: Model, trend: Trend, settings: RankingSettings, unavailable: NDArray[np.bool_]
     ) -> None:
-        self._vectors, self._model, self._trend = vectors, model, trend
-        self._settings, self._unavailable = settings, unavailable
-        self.barred = _barred(vectors, settings)
+        self._vectors, self._model, self._trend = _read_only(vectors), model, trend
+        self._settings, self._unavailable = settings, read_only(unavailable, np.bool_)
+        self.barred = _barred(self._vectors, settings)
         self.tastes = model.fold_in(vectors)
 
     @cached_property
@@ -162,9 +164,9 @@ class Ranking:
         return items, scores
 
     def suggested(self) -> NDArray[np.int32]:
-        """Fold-in's own best items for each user, where the recipe wants them."""
+        """Fold-in's own best items for each user, where the recipe wants them or no trend offers any."""
         recipe = self._model.recipe
-        if not recipe.uses(FOLD_IN) or not recipe.fold_in_candidates:
+        if not recipe.uses(FOLD_IN) or (not recipe.fold_in_candidates and self._trend.heat.size):
             return np.empty((len(self.barred), 0), np.int32)
         count = max(recipe.fold_in_candidates, self._settings.list_length)
         return self._model.factors.top(self.tastes, count, self.barred, self._unavailable)[0]
@@ -191,7 +193,11 @@ def _barred(vectors: Vectors, settings: RankingSettings) -> Vectors:
     if not settings.allow_repeats:
         return vectors
     disliked = np.flatnonzero(vectors.entries["strength"] < 0)
-    return Vectors(np.searchsorted(disliked, vectors.starts), vectors.entries[disliked])
+    return _read_only(Vectors(np.searchsorted(disliked, vectors.starts), vectors.entries[disliked]))
+
+
+def _read_only(vectors: Vectors) -> Vectors:
+    return Vectors(read_only(vectors.starts), read_only(vectors.entries))
 
 
 @kernel

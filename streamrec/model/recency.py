@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.model.jit import kernel
+from streamrec.model.simd import read_only
 from streamrec.model.vectors import Vectors
 
 _HALVINGS = 12
@@ -23,7 +24,8 @@ class Recency(NamedTuple):
         if self.floor == 1:
             return None
         reach = min(self._reach, int(vectors.lengths.max(initial=0)))
-        return _weights(vectors.starts, vectors.entries, self._weight(np.arange(reach + 1)).astype(np.float32))
+        by_later = self._weight(np.arange(reach + 1)).astype(np.float32)
+        return _weights(read_only(vectors.starts), read_only(vectors.entries), by_later)
 
     def reference_weights(self, entries: NDArray[np.void]) -> NDArray[np.float64]:
         """The readable twin of `weights`, for one user."""

@@ -7,6 +7,7 @@ from streamrec.model.decay import SECOND
 from streamrec.model.jit import kernel
 from streamrec.model.rank import Model
 from streamrec.model.recipe import AWAY_AFTER
+from streamrec.model.simd import read_only
 from streamrec.model.trend import DEFAULT_HALF_LIVES, Trend
 from streamrec.settings.ranking import RankingSettings
 
@@ -26,7 +27,8 @@ def due(
     half_life = (model.half_lives if model else DEFAULT_HALF_LIVES).fast
     two_blends = model is not None and model.recipe.present != model.recipe.away
     window = int(settings.republish_window_seconds * SECOND)
-    return _due(last_active, ranked_at, trend.as_of, window, int(half_life * SECOND), two_blends)
+    times = read_only(last_active, np.int64), read_only(ranked_at, np.int64)
+    return _due(*times, trend.as_of, window, int(half_life * SECOND), two_blends)
 
 
 @kernel

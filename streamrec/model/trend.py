@@ -67,13 +67,13 @@ class TrendCounts:
     """Takes observations in any order. Memory grows with the catalogue, to at most 256 MB for followers."""
 
     def __init__(self, half_lives: HalfLives, clock: Callable[[], int] = wall_clock) -> None:
-        self.half_lives = half_lives
+        self.half_lives, self._clock = half_lives, clock
         self._items = ItemCounts((*half_lives, math.inf), clock)
         self._followers = FollowerCounts(half_lives.slow)
 
     def add(self, observations: NDArray[np.void]) -> None:
         self._items.add(observations)
-        self._followers.add(observations)
+        self._followers.add(observations, self._clock())
 
     def snapshot(self) -> Trend:
         return Trend(self._items.as_of, self._items.heat(), self._followers.snapshot(self._items.horizon))

@@ -89,7 +89,7 @@ def test_every_event_is_accounted_for():
     log, users = planted.noise(users=900, count=1500, strengths=(LIKE, LIKE, SKIP))
     log = planted.joined(log, events(0, 200 + np.arange(80), START + 9 * DAY + np.arange(80)))
     settings = Settings(model=SMALL.model, events={"max_items_per_user": 50})
-    fates = run_backtest(log, users, settings, plan=PLAN._replace(user_share=0.5)).events
+    fates = run_backtest(log, users, settings, plan=PLAN._replace(judged_share=0.5)).events
     assert sum(fates.values()) == np.count_nonzero(log.time >= PLAN.start) and all(fates.values())
 
 
@@ -131,6 +131,12 @@ def test_the_command_copes_with_a_tiny_log(tmp_path, log):
 def test_the_command_names_what_is_wrong(tmp_path, options, columns, message):
     with pytest.raises(StreamrecError, match=message):
         invoke(tmp_path, planted.noise()[0], *options, columns=columns)
+
+
+def test_a_replay_can_start_with_the_first_event():
+    backtest = run_backtest(*planted.noise(count=300), SMALL, plan=Plan(START, 5 * 86_400, 86_400))
+    assert [retrain.rankers["streamrec"].model is None for retrain in backtest.retrains] == [True, False]
+    assert scorecard(backtest)["methods"]["streamrec"]["coverage"]["value"] > 0
 
 
 def test_a_log_where_nobody_returns_is_an_error():

@@ -76,6 +76,11 @@ def test_a_user_whom_nothing_places_gets_the_trending_list(genres, settings, vec
     assert not lists.personal[0] and not lists.factors.any()
 
 
+def test_fold_in_finds_its_own_candidates_while_there_is_no_trend(genres):
+    model = replace(genres[0], recipe=Recipe(fold_in_candidates=0))
+    assert set(rank(history([61, 65]), model, None, DEFAULT, ALL).items[0] // GENRE) == {2}
+
+
 def test_before_a_first_model_lists_are_trending(genres):
     trend = genres[1]
     lists = rank(history(trend.order[:2]), None, trend, DEFAULT, ALL)

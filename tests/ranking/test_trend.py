@@ -110,12 +110,24 @@ def test_many_events_ahead_of_the_clock_count_as_now():
     assert trend.strength[0, [0, 10]] == pytest.approx([1, 1 / 40])
 
 
+def test_a_follower_ahead_of_the_clock_counts_as_now():
+    log = events([[0], [1], [2]], [[0, 1], [0, 1], [0, 2]], [[START - SECOND, START]] * 2 + [[START, START + HOUR]])
+    assert followers_of(trend_of(log, 3, QUICK, clock=lambda: START), 0) == pytest.approx({1: 2 / 4, 2: 1 / 4})
+
+
 def test_items_keep_their_order_across_a_gap_of_years():
     counts = planted.counts_of(crowd([5, 4, 3], START, each=3), 40, QUICK)
-    counts.add(observe(Vectors.empty(40), crowd([0], START + 1500 * DAY)))
+    counts.add(observe(Vectors.empty(40), crowd([0], START + 1500 * DAY, each=5)))
     trend = counts.snapshot()
     assert trend.order.tolist() == [0, 5, 4, 3]
     assert np.isfinite(trend.strength).all()
+
+
+def test_a_few_likes_after_a_long_gap_lead_the_trend_but_one_does_not():
+    def leader(likes):
+        return trend_of(joined(crowd([0], START), crowd([1], START + 30 * DAY, each=likes)), 40).order[0]
+
+    assert (leader(1), leader(5)) == (0, 1)
 
 
 def test_a_crowded_row_keeps_its_strong_followers_and_admits_a_new_one():
