@@ -17,6 +17,7 @@ from streamrec.model.vectors import ENTRY, STRENGTH_UNIT, Vectors
 from streamrec.services.deployment import Deployment
 from streamrec.services.erase import erase
 from streamrec.services.health import Health
+from streamrec.services.queries import recommend
 from streamrec.services.serving import Serving, ServingLoader
 from streamrec.services.status import Status, read_status
 from streamrec.store import activity, state
@@ -114,4 +115,5 @@ class Backend:
             explain(vector, serving.model, serving.trend, settings, serving.unavailable)
         if serving.model:
             serving.model.factors.similar(int(keys[0]), 1, serving.unavailable)
+        recommend(self.deployment, serving, "anyone")  # reading a user has a kernel too
         self._warm = loaded

@@ -79,7 +79,6 @@ class WebServer:
         """On its own thread, so that neither a frozen database nor a compiling kernel holds up the health checks."""
         try:
             while not stop.is_set():
-                self._backend.warm_up()
                 self._not_ready = self._outage()
                 stop.wait(_WATCH_SECONDS)
         except Exception as error:
@@ -90,6 +89,8 @@ class WebServer:
         self._asked_at = time.monotonic()
         try:
             self._backend.check_database()
+            self._asked_at = None
+            self._backend.warm_up()
         except OutageError as error:
             if str(error) != self._not_ready:
                 log.warning("not_ready", cause=str(error))

@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import json
+import re
 import signal
 import socket
 import threading
@@ -16,6 +17,7 @@ from streamrec.services import queries
 from streamrec.services.health import Health
 from streamrec.web import backend, server
 from streamrec.web.server import WebServer
+from tests.logs import START, click, clicks
 from tests.web.serving import TOKEN, served, user
 
 
@@ -41,22 +43,28 @@ def test_a_busy_port_is_one_line(make_system):
             WebServer(make_system(migrate=False, http={"port": port}).deployment)
 
 
-def test_serve_logs_its_address_but_no_id_or_token_and_stops_on_a_signal(system):
+def test_serve_is_warm_when_ready_logs_no_secret_and_stops_on_a_signal(system, monkeypatch):
+    system.load([*clicks(400), click("private-id", "i1", timestamp=START)])
+    system.train()
     system.configure(http={"port": 0, "token": TOKEN})
+    monkeypatch.setenv("NUMBA_DEBUG_CACHE", "1")  # a line for each kernel that is loaded or compiled
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
     process = system.spawn("serve")
+    log = process.log.read_text
 
-    def logged():
-        return [json.loads(line) for line in process.log.read_text().split("\n")[:-1]]
-
-    [url] = system.eventually(lambda: [line["url"] for line in logged() if "url" in line])
+    url = system.eventually(lambda: re.search(r'"url": "(.+?)"', log()))[1]
     with httpx.Client(base_url=url, trust_env=False, auth=("", TOKEN), timeout=60) as api:
         system.eventually(lambda: api.get("/readyz").is_success, 400)
-        assert api.get(user("private-id")).is_success
+        warmed = log()
+        for path in (user("u1"), user("private-id", "/recommendations?explain=true"), "/trending", "/items/i1/similar"):
+            assert api.get(path).is_success
+        assert "[cache]" in warmed
+        assert log() == warmed
         assert api.delete(user("private-id", "")).is_success
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0
-    assert logged()[-1]["event"] == "server_stopped"
-    assert not any(secret in process.log.read_text() for secret in ("private-id", TOKEN))
+    assert json.loads(log().splitlines()[-1])["event"] == "server_stopped"
+    assert not any(secret in log() for secret in ("private-id", TOKEN))
 
 
 @contextmanager

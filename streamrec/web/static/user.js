@@ -4,7 +4,7 @@ import { request, userPath } from "./api.js";
 import { act, byId, confirmed, foreign, html, show, table, tag } from "./dom.js";
 import { brief, moment, percent, plural, score } from "./format.js";
 
-const SIGNALS = { fold_in: "fold-in", fast: "fast trend", slow: "slow trend" };
+const SIGNALS = { fold_in: "fold-in", fast: "fast trend", slow: "slow trend", new: "new item" };
 
 const name = (item) => foreign(item.title || item.item_id);
 const described = (item) => [name(item), Boolean(item.title) && html("small", {}, foreign(item.item_id))];
