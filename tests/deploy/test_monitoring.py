@@ -1,0 +1,146 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+from streamrec.cli import main
+
+ROOT = Path(__file__).parents[2]
+ALERTS = ROOT / "deploy/prometheus/alerts.yml"
+RULES = {rule["alert"]: rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]}
+PANELS = json.loads((ROOT / "deploy/grafana/streamrec.json").read_text())["panels"]
+QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
+RUNBOOK = (ROOT / "docs/runbook.md").read_text()
+
+RECOMMEND = 'route="/users/{id}/recommendations"'
+
+# An hour of a healthy installation, in promtool's notation: first value, step each minute, number of steps.
+HEALTHY = {
+    'up{instance="worker"}': "1+0x60",
+    'up{instance="another-program"}': "0+0x60",
+    'streamrec_model_version{instance="worker"}': "3+0x60",
+    'streamrec_live_workers{instance="serve"}': "1+0x60",
+    'streamrec_scheduler_leader{instance="worker"}': "0+0x60",
+    'streamrec_scheduler_leader{instance="leader"}': "1+0x60",
+    'streamrec_scheduler_leader{instance="deposed"}': "0+0x60",
+    'streamrec_model_age_seconds{instance="leader"}': "3600+60x60",
+    'streamrec_model_age_seconds{instance="deposed"}': "900000+0x60",
+    'streamrec_trend_age_seconds{instance="leader"}': "30+0x60",
+    'streamrec_trend_age_seconds{instance="deposed"}': "9000+0x60",
+    'streamrec_outages_total{service="worker"}': "0+0x36 20+0x23",  # a short outage, ridden out
+    "streamrec_halted_partitions": "0+0x60",
+    "streamrec_lag_records": "9000000-100000x60",  # a backlog that is being worked off
+    'streamrec_delay_seconds_bucket{le="1"}': "0+99x60",
+    'streamrec_delay_seconds_bucket{le="15"}': "0+100x60",
+    'streamrec_delay_seconds_bucket{le="+Inf"}': "0+100x60",
+    "streamrec_lock_wait_seconds_sum": "0+6x60",
+    'streamrec_events_total{outcome="logged"}': "0+1000x60",
+    'streamrec_events_total{outcome="dead letters"}': "0+1x60",
+    "streamrec_repairs_total": "0+0x34 500+0x25",  # once, after a crash
+    "streamrec_damaged_models_total": "0+0x60",
+    'streamrec_retrains_total{outcome="live"}': "0+0x20 1+0x39",
+    'streamrec_retrains_total{outcome="failed"}': "2+0x60",
+    'streamrec_retrains_total{outcome="refused"}': "2+0x60",
+    'streamrec_http_requests_total{route="/trending", status="200"}': "0+100x60",
+    'streamrec_http_requests_total{route="/trending", status="503"}': "0+1x60",
+    'streamrec_http_requests_total{route="/readyz", status="503"}': "0+100x60",
+    f'streamrec_http_request_seconds_bucket{{{RECOMMEND}, le="0.005"}}': "0+99x60",
+    f'streamrec_http_request_seconds_bucket{{{RECOMMEND}, le="1"}}': "0+100x60",
+    f'streamrec_http_request_seconds_bucket{{{RECOMMEND}, le="+Inf"}}': "0+100x60",
+}
+
+# For each alert: the series that differ, and the labels that the alert takes from them.
+FAULTS = {
+    "StreamrecSilent": ({'streamrec_model_version{instance="worker"}': "3 stale"}, {}),
+    "StreamrecProcessDown": ({'up{instance="worker"}': "1+0x9 0+0x50"}, {"instance": "worker"}),
+    "StreamrecNoWorker": ({'streamrec_live_workers{instance="serve"}': "1+0x9 0+0x50"}, {}),
+    "StreamrecNoScheduler": ({'streamrec_scheduler_leader{instance="leader"}': "1 stale"}, {}),
+    "StreamrecOutage": ({'streamrec_outages_total{service="worker"}': "0+12x60"}, {"service": "worker"}),
+    "StreamrecInputHalted": ({"streamrec_halted_partitions": "0+0x9 2+0x50"}, {}),
+    "StreamrecFallingBehind": ({"streamrec_lag_records": "0+1000x60"}, {}),
+    "StreamrecListsLate": ({'streamrec_delay_seconds_bucket{le="1"}': "0+50x60"}, {}),
+    "StreamrecLockContention": ({"streamrec_lock_wait_seconds_sum": "0+45x60"}, {}),
+    "StreamrecDeadLetters": ({'streamrec_events_total{outcome="dead letters"}': "0+50x60"}, {}),
+    "StreamrecRepairsContinue": ({"streamrec_repairs_total": "0+3x60"}, {}),
+    "StreamrecModelDamaged": ({"streamrec_damaged_models_total": "0+2x60"}, {}),
+    "StreamrecRetrainFailed": ({'streamrec_retrains_total{outcome="failed"}': "0+0x20 1+0x39"}, {}),
+    "StreamrecRetrainRefused": ({'streamrec_retrains_total{outcome="refused"}': "0+0x20 1+0x39"}, {}),
+    "StreamrecModelOld": ({'streamrec_model_age_seconds{instance="leader"}': "260000+60x60"}, {}),
+    "StreamrecTrendStale": ({'streamrec_trend_age_seconds{instance="leader"}': "0+60x60"}, {}),
+    "StreamrecHttpErrors": ({'streamrec_http_requests_total{route="/trending", status="503"}': "0+20x60"}, {}),
+    "StreamrecHttpSlow": ({f'streamrec_http_request_seconds_bucket{{{RECOMMEND}, le="0.005"}}': "0+50x60"}, {}),
+}
+
+
+def promtool(*arguments):
+    if not shutil.which("promtool"):
+        pytest.skip("promtool is not on PATH")
+    done = subprocess.run(["promtool", *map(str, arguments)], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_example_configuration_and_its_rules_are_valid():
+    assert f"{len(RULES)} rules found" in promtool("check", "config", ALERTS.with_name("prometheus.yml"))
+
+
+def test_each_fault_raises_its_alert_and_no_other(tmp_path):
+    def scenario(fault, changes, labels):
+        def expected(alert):
+            rule = RULES[alert]
+            return [{"exp_labels": rule["labels"] | labels, "exp_annotations": rule["annotations"]}] * (alert == fault)
+
+        return {
+            "name": fault,
+            "interval": "1m",
+            "input_series": [{"series": name, "values": values} for name, values in (HEALTHY | changes).items()],
+            "alert_rule_test": [
+                {"eval_time": "40m", "alertname": name, "exp_alerts": expected(name)} for name in RULES
+            ],
+        }
+
+    assert FAULTS.keys() == RULES.keys()
+    scenarios = [scenario("healthy", {}, {}), *(scenario(name, *fault) for name, fault in FAULTS.items())]
+    (tmp_path / "tests.yml").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": scenarios}))
+    assert "SUCCESS" in promtool("test", "rules", tmp_path / "tests.yml")
+
+
+def test_grafanas_queries_are_valid(tmp_path):
+    rules = [
+        {"record": f"panel:{number}", "expr": query.replace("$__rate_interval", "1m").replace("$job", ".*")}
+        for number, query in enumerate(QUERIES)
+    ]
+    (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "panels", "rules": rules}]}))
+    assert f"{len(QUERIES)} rules found" in promtool("check", "rules", tmp_path / "rules.yml")
+
+
+def test_every_metric_that_is_named_exists_and_every_metric_is_plotted():
+    program = "import streamrec.web.app, prometheus_client as p; print(p.generate_latest().decode())"
+    exposition = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    suffixes = {"counter": [""], "gauge": [""], "histogram": ["_bucket", "_sum", "_count"]}
+    families = {
+        name: {name + suffix for suffix in suffixes[kind]}
+        for name, kind in re.findall(r"# TYPE (streamrec_\w+) (\w+)", exposition)
+        if not name.endswith("_created")
+    }
+    plotted = set(re.findall(r"streamrec_\w+", " ".join(QUERIES)))
+    watched = set(re.findall(r"streamrec_\w+", " ".join(rule["expr"] for rule in RULES.values())))
+    assert plotted | watched <= set().union(*families.values())
+    assert [name for name, series in families.items() if not series & plotted] == []
+    for series in re.findall(r'streamrec_\w+\{outcome="[^"]+"\}', ALERTS.read_text()):
+        assert series in exposition
+
+
+def test_the_runbook_has_one_entry_for_each_alert():
+    assert re.findall(r"^### (Streamrec\w+)$", RUNBOOK, re.MULTILINE) == list(RULES)
+
+
+def test_the_runbook_names_only_real_commands():
+    named = set(re.findall(r"(?:`|^ *)streamrec ([a-z][a-z-]*)", RUNBOOK, re.MULTILINE))
+    assert {"accept-gap", "rollback"} <= named <= set(typer.main.get_command(main.app).commands)
