@@ -32,7 +32,9 @@ def eigenbasis(gram: NDArray[np.float64], factors: int) -> tuple[NDArray[np.floa
     """Eigenvalues, greatest first, and the rotation. Columns past `factors` are padding, and are left alone."""
     values, vectors = np.linalg.eigh(gram[:factors, :factors])
     spectrum, rotation = np.zeros(len(gram), np.float32), np.eye(len(gram))
-    spectrum[:factors], rotation[:factors, :factors] = np.maximum(values[::-1], 0), vectors[:, ::-1]
+    # Smaller eigenvalues are lost in float32's rounding, and one guessed too low makes training diverge at a tiny λ.
+    spectrum[:factors] = np.maximum(values[::-1], 2e-6 * values[-1])
+    rotation[:factors, :factors] = vectors[:, ::-1]
     return spectrum, rotation
 
 

@@ -105,3 +105,9 @@ def test_progress_is_reported_after_each_sweep():
     reports = []
     train(random_log(), Hyper(4, sweeps=2), lambda *report: reports.append(report))
     assert reports == [("fitting", 0.5), ("fitting", 1.0)]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_more_factors_than_items_and_almost_no_penalty_fit_perfectly(seed):
+    vectors = vectors_of(*np.random.default_rng(seed).integers(10, size=(2, 30)))
+    assert loss(train(vectors, Hyper(64, alpha=0.1, regularization=1e-9)), vectors) < 0.01
