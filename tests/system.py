@@ -15,6 +15,7 @@ import psycopg
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from streamrec.progress import no_progress
 from streamrec.services import trainer
 from streamrec.services.deployment import Deployment
 from streamrec.services.importer import import_file
@@ -40,10 +41,6 @@ QUICK = {
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
-
-
-def silently(stage, fraction):
-    pass
 
 
 class System:
@@ -159,13 +156,13 @@ class System:
     def load(self, events):
         """Import events or items, and return the outcomes."""
         tally = Tally(None)
-        import_file(self.deployment, self.write(events), self.settings.source(None), tally, silently)
+        import_file(self.deployment, self.write(events), self.settings.source(None), tally, no_progress)
         return +tally.outcomes
 
     def train(self, force=True):
         """A retrain in this process, for when no scheduler runs. Returns the version."""
         retrainer = Retrainer(self.deployment, TrendKeeper(self.deployment), "test", threading.Event())
-        retrainer._train = lambda job: trainer.train(self.deployment, silently)
+        retrainer._train = lambda job: trainer.train(self.deployment, no_progress)
         with self.deployment.database.transaction() as tx:
             job = retrains.request(tx, "operator", force)
             assert retrains.renew_lease(tx, "test", 0)
@@ -173,7 +170,7 @@ class System:
         return self.sql("SELECT version FROM retrains WHERE id = %s", job.id)[0][0]
 
     def differences(self):
-        return verify(self.deployment, silently).differences
+        return verify(self.deployment, no_progress).differences
 
     # The servers, seen without streamrec's code.
 

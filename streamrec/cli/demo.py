@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from streamrec.cli.local import _interrupt_once
-from streamrec.cli.terminal import ConfigOption, SourceOption, printable, read_settings
+from streamrec.cli.terminal import ConfigOption, SourceOption, interrupt_once, printable, read_settings
 from streamrec.errors import StreamrecError
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ def demo(
     from streamrec.demo.scene import Scene
     from streamrec.demo.view import View
 
-    _interrupt_once()
+    interrupt_once()
     console = Console()
     live = console.is_interactive and sys.stdout.isatty()
     scene = Scene() if live else Scene(say=lambda line: print(printable(line), flush=True))

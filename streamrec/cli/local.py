@@ -1,7 +1,6 @@
 """`streamrec local`."""
 
 import shlex
-import signal
 import sys
 import time
 from contextlib import ExitStack, suppress
@@ -10,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from streamrec.cli.terminal import JsonOption, print_json, progress_bar
+from streamrec.cli.terminal import JsonOption, interrupt_once, print_json, progress_bar
 from streamrec.errors import StreamrecError
 
 DataOption = Annotated[
@@ -25,7 +24,7 @@ def local(data: DataOption = None, as_json: JsonOption = False) -> None:
     from streamrec.local.process import complaint
     from streamrec.local.servers import local_servers
 
-    _interrupt_once()
+    interrupt_once()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         with progress_bar() as progress:
             servers = stack.enter_context(local_servers(data, progress))
@@ -40,18 +39,3 @@ def local(data: DataOption = None, as_json: JsonOption = False) -> None:
         ended = next(server for server in servers if not server.running)
         last_words = ended.log.read_text(errors="replace").splitlines()[-20:]
         raise StreamrecError(f"{ended.name} stopped by itself; its log ends: {complaint(last_words)}")
-
-
-def _interrupt_once() -> None:
-    """Every request to stop unwinds as Ctrl-C does, and a repeated one does not cut the clean-up short."""
-    requests = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
-        requests.append(signal.SIGHUP)
-
-    def interrupt(*_: object) -> None:
-        for request in requests:
-            signal.signal(request, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    for request in requests:
-        signal.signal(request, interrupt)

@@ -1,25 +1,21 @@
 """The `streamrec` command. Each command imports what it needs when it runs, which keeps `--help` quick."""
 
-import importlib.util
 import sys
 from collections.abc import Callable
 
 import typer
 
-from streamrec.cli import data, looking, models, running, setup, upkeep
+from streamrec.cli import backtest, compare, data, demo, local, looking, models, running, setup, upkeep
 from streamrec.cli.terminal import printable
 from streamrec.errors import StreamrecError
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Try it": [
-        getattr(importlib.import_module(f"streamrec.cli.{n}"), n)
-        for n in ["demo", "local", "backtest", "compare"]
-        if importlib.util.find_spec(f"streamrec.cli.{n}")
-    ],
+    "Try it": [demo.demo, local.local],
     "Set up and run": [setup.migrate, setup.check, running.worker, running.scheduler, running.serve, running.run],
     "Data": [data.import_, data.send, data.tail],
     "Look": [looking.status, looking.recommend, looking.similar],
     "Models": [models.retrain, models.models, models.rollback, models.unpin],
+    "Judge a log, with no servers": [backtest.backtest, compare.compare],
     "Upkeep": [upkeep.verify, upkeep.erase, upkeep.rebuild, upkeep.accept_gap],
 }
 

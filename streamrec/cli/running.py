@@ -12,6 +12,7 @@ from streamrec.cli.terminal import ConfigOption, connect
 if TYPE_CHECKING:
     from streamrec.services.deployment import Deployment
     from streamrec.services.health import Health
+    from streamrec.web.server import WebServer
 
 
 class Service(Protocol):
@@ -24,21 +25,21 @@ def worker(config: ConfigOption = None) -> None:
     """Turn events into lists. Start as many as the events topic has partitions."""
     from streamrec.services.worker import Worker
 
-    _run(config, Worker)
+    _run(config, lambda deployment: [Worker(deployment)])
 
 
 def scheduler(config: ConfigOption = None) -> None:
     """Retrain, keep the trend current and repair the output topic. Replicas stand by."""
     from streamrec.services.scheduler import Scheduler
 
-    _run(config, Scheduler)
+    _run(config, lambda deployment: [Scheduler(deployment)])
 
 
 def serve(config: ConfigOption = None) -> None:
     """Serve the HTTP API and the dashboard."""
     from streamrec.web.server import WebServer
 
-    _run(config, WebServer)
+    _run(config, lambda deployment: [WebServer(deployment)])
 
 
 def run(config: ConfigOption = None) -> None:
@@ -47,10 +48,15 @@ def run(config: ConfigOption = None) -> None:
     from streamrec.services.worker import Worker
     from streamrec.web.server import WebServer
 
-    _run(config, WebServer, Worker, Scheduler)
+    _run(config, lambda deployment: _together(WebServer(deployment), Worker(deployment), Scheduler(deployment)))
 
 
-def _run(config: Path | None, *kinds: "Callable[[Deployment], Service]") -> None:
+def _together(server: "WebServer", *others: Service) -> list[Service]:
+    server.others = [service.health for service in others]
+    return [server, *others]
+
+
+def _run(config: Path | None, build: "Callable[[Deployment], list[Service]]") -> None:
     """Run until a signal comes or one service fails. Each then finishes what it is doing."""
     from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -61,7 +67,7 @@ def _run(config: Path | None, *kinds: "Callable[[Deployment], Service]") -> None
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     with connect(config) as deployment:
-        services = [kind(deployment) for kind in kinds]
+        services = build(deployment)
         with probes(deployment.settings.http, [service.health for service in services]), ThreadPoolExecutor() as pool:
             runs = [pool.submit(service.run, stop) for service in services]
             for running in runs:

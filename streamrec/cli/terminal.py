@@ -1,5 +1,6 @@
 """What commands share: options, settings, and output for people and for programs."""
 
+import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -96,3 +97,18 @@ def progress_bar() -> Iterator[Progress]:
             bar.update(task, description=stage, completed=fraction)
 
         yield report
+
+
+def interrupt_once() -> None:
+    """Every request to stop unwinds as Ctrl-C does, and a repeated one does not cut the clean-up short."""
+    requests = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        requests.append(signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        for request in requests:
+            signal.signal(request, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for request in requests:
+        signal.signal(request, interrupt)

@@ -9,12 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from streamrec.errors import StreamrecError
-
-Progress = Callable[[str, float], None]
-
-
-def no_progress(stage: str, fraction: float) -> None:
-    pass
+from streamrec.progress import Progress
 
 
 def cache_folder() -> Path:

@@ -4,8 +4,9 @@ import shutil
 from pathlib import Path
 from typing import IO
 
-from streamrec.local.cache import Progress, cached, no_progress
+from streamrec.local.cache import cached
 from streamrec.local.process import Command, run_to_end, script
+from streamrec.progress import Progress, no_progress
 
 
 def conda_environment(name: str, *specs: str, progress: Progress = no_progress) -> Path:

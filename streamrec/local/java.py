@@ -10,9 +10,10 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies
 from xml.sax.saxutils import escape
 
-from streamrec.local.cache import Progress, cached, no_progress
+from streamrec.local.cache import cached
 from streamrec.local.conda import conda_environment
 from streamrec.local.process import run_to_end
+from streamrec.progress import Progress, no_progress
 
 LIGHT_JVM = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Xms64m", "-Xmx1g"]
 _COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"

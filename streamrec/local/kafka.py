@@ -9,10 +9,10 @@ from typing import IO, NamedTuple
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from streamrec.local.cache import Progress, no_progress
 from streamrec.local.java import java_command
 from streamrec.local.process import Guarded, run_to_end
 from streamrec.local.server import HOST, LocalServer
+from streamrec.progress import Progress, no_progress
 
 KAFKA_VERSION = "4.3.1"
 SCRAM = "SCRAM-SHA-512"

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import quote
 
-from streamrec.local.cache import Progress, no_progress
 from streamrec.local.conda import conda_environment
 from streamrec.local.process import Guarded, run_to_end
 from streamrec.local.server import HOST, LocalServer
+from streamrec.progress import Progress, no_progress
 
 _DEFAULTS = {"listen_addresses": HOST, "unix_socket_directories": "", "shared_buffers": "256MB", "max_wal_size": "4GB"}
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import IO, Self
 
 from streamrec.errors import StreamrecError
-from streamrec.local.cache import Progress, try_lock
+from streamrec.local.cache import try_lock
 from streamrec.local.process import Guarded, complaint
+from streamrec.progress import Progress
 
 HOST = "127.0.0.1"
 # Below the range that outgoing connections draw on, so that none takes the port of a server that is down.

@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from streamrec.local.cache import Progress, no_progress
 from streamrec.local.kafka import LocalKafka
 from streamrec.local.postgres import LocalPostgres
+from streamrec.progress import Progress, no_progress
 
 
 class Servers(NamedTuple):

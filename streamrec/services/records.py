@@ -67,8 +67,8 @@ def mark_of(record: Record) -> Mark | None:
     """None for a record that streamrec cannot have written."""
     headers, key = dict(record.headers() or ()), record.key()
     try:
-        user_id, revision = key.decode(), int(headers[REVISION])  # type: ignore[union-attr,arg-type]
-        erased_until = int(headers[ERASED_UNTIL]) if ERASED_UNTIL in headers else None  # type: ignore[arg-type]
+        user_id, revision = key.decode(), int(headers[REVISION])
+        erased_until = int(headers[ERASED_UNTIL]) if ERASED_UNTIL in headers else None
     except (AttributeError, KeyError, TypeError, ValueError):
         return None
     if "\0" in user_id or len(user_id) > 256 or not 0 <= revision < 2**62:

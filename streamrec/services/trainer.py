@@ -114,8 +114,8 @@ def _read_log(tx: Transaction, now: state.State, logged: int, every: int, progre
     events = Events(*(np.empty(logged, kind) for kind in ("i4", "i4", "i8", "i8")))
     filled = users = 0
     for part, part_users in log.read_in_parts(tx, now, every):
-        for column, values in zip(events, part._replace(user=part.user + users), strict=True):
-            column[filled : filled + len(values)] = values
+        place = events.take(slice(filled, filled + len(part.user)))
+        place.user[:], place.item[:], place.strength[:], place.time[:] = part._replace(user=part.user + users)
         filled, users = filled + len(part.user), users + part_users
         progress("reading the log", min(1, filled * every / logged))
     return events.take(slice(filled)), users

@@ -61,7 +61,8 @@ class _Auditor:
     def run(self, progress: Progress) -> Audit:
         progress("reading the topic", 0)
         self._catch_up()
-        unmatched, suspects, after = set(self._last), set(), 0
+        unmatched, after = set(self._last), 0
+        suspects: set[str] = set()
         while True:
             with self._database.long_transaction(snapshot=True) as tx:
                 now, last_key = self._ledger.state(tx), users.last_key(tx)

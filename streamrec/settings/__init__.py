@@ -33,7 +33,7 @@ class Settings(Section):
     kafka_brokers: str | None = None
     """`host:port,…`"""
 
-    namespace: str = Field("streamrec", pattern=r"^[A-Za-z0-9._-]{1,63}$")
+    namespace: str = Field(default="streamrec", pattern=r"^[A-Za-z0-9._-]{1,63}$")
     """Names the Postgres schema, the default topics and the consumer group."""
 
     events: EventSettings = EventSettings()
@@ -108,7 +108,7 @@ def load_settings(path: Path | None = None) -> Settings:
 
 
 def _from_environment() -> dict[str, Any]:
-    class Fields(BaseSettings, Settings):
+    class Fields(BaseSettings, Settings):  # type: ignore[misc]
         pass
 
     # Kubernetes adds NAME_PORT and NAME_SERVICE_HOST for each Service; links are off in the shipped manifests.

@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 CLOCK = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
-_CONNECTION_DEFAULTS = {
+_CONNECTION_DEFAULTS: dict[str, Any] = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
     "keepalives_interval": 5,

@@ -55,8 +55,8 @@ def claim(tx: Transaction, runner: str) -> Retrain | None:
     tx.execute(retrains.update().filter_by(status="running").values(interrupted))
     oldest = sa.select(sa.func.min(retrains.c.id)).filter_by(status="queued").scalar_subquery()
     start = retrains.update().filter_by(id=oldest).values(status="running", runner=runner, message="starting")
-    row = tx.execute(start.returning(retrains)).first()
-    return Retrain(*row) if row else None
+    row = tx.execute(start.returning(*retrains.c)).first()
+    return Retrain(**row._mapping) if row else None
 
 
 def update(

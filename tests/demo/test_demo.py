@@ -19,9 +19,9 @@ from streamrec.demo import recording
 from streamrec.demo.rig import demo_tables
 from streamrec.demo.scene import Listing, Play, Scene
 from streamrec.demo.view import View
+from streamrec.progress import no_progress
 from streamrec.settings import Settings
 from tests import logs
-from tests.system import silently
 
 HOSTILE = "[/bold][red]x\x1b[2J"
 
@@ -65,7 +65,7 @@ def write(folder, events, name="log.csv"):
 
 def recorded(path, seconds=30):
     settings = Settings()
-    return recording.recorded(path, None, settings.source(None), settings.events, seconds, silently)
+    return recording.recorded(path, None, settings.source(None), settings.events, seconds, no_progress)
 
 
 def test_the_list_follows_the_listener_and_a_new_model_swaps_in():

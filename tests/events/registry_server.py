@@ -3,10 +3,11 @@
 import tarfile
 from urllib.request import ProxyHandler, build_opener
 
-from streamrec.local.cache import cached, no_progress
+from streamrec.local.cache import cached
 from streamrec.local.java import LIGHT_JVM, java_program, maven_artifacts
 from streamrec.local.process import Guarded
 from streamrec.local.server import HOST, LocalServer
+from streamrec.progress import no_progress
 
 ARTIFACT = "io.apicurio:apicurio-registry-app:2.3.1.Final:tar.gz:all"
 

@@ -7,9 +7,10 @@ import pytest
 
 from streamrec.errors import StreamrecError
 from streamrec.local import cache, java
-from streamrec.local.cache import cached, no_progress
+from streamrec.local.cache import cached
 from streamrec.local.conda import conda_environment
 from streamrec.local.server import HOST
+from streamrec.progress import no_progress
 
 
 @pytest.fixture

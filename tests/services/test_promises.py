@@ -71,7 +71,7 @@ def test_a_stored_factor_solves_least_squares(make_system):
     @given(histories)
     def holds(history):
         user = f"new{next(names)}"
-        system.send(event | {"user_id": user} for event in history)
+        system.send(event | {"user_id": user, "event_id": number} for number, event in enumerate(history))
         query = "SELECT vector, factor FROM users WHERE id = %s AND event_count > 0"
         system.eventually(
             lambda: system.sql("SELECT 1 FROM users WHERE id = %s AND event_count = %s", user, len(history))

@@ -7,11 +7,11 @@ import pytest
 
 from streamrec.errors import StreamrecError
 from streamrec.model.packing import pack, unpack
+from streamrec.progress import no_progress
 from streamrec.services import trainer, versions
 from streamrec.services.serving import ServingLoader
 from streamrec.store import models
 from tests.logs import START, click, clicks, counts, item_ids
-from tests.system import silently
 
 
 def active(system):
@@ -71,7 +71,7 @@ def test_a_failed_retrain_changes_nothing_and_a_standby_takes_over_from_a_killed
     job = versions.request_retrain(system.deployment)
     [orphan] = system.eventually(lambda: trainers(leader))
     leader.kill()
-    assert versions.await_retrain(system.deployment, job, silently).status == "failed"
+    assert versions.await_retrain(system.deployment, job, no_progress).status == "failed"
     system.eventually(lambda: not orphan.is_running() or orphan.status() == psutil.STATUS_ZOMBIE)
     assert active(system) == version
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from streamrec.model.vectors import ENTRY
+from streamrec.progress import no_progress
 from streamrec.services import rebuild as rebuilding
 from streamrec.services.status import read_status
 from tests.logs import START, click, clicks, counts, item_ids
-from tests.system import silently
 
 
 def strengths(system):
@@ -65,7 +65,7 @@ def test_weights_change_only_by_rebuild_which_resumes_and_never_mixes(system, mo
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(rebuilding, "_recompute", two_and_die)
-        rebuilding.rebuild(system.deployment, silently)
+        rebuilding.rebuild(system.deployment, no_progress)
     system.load([click("u5", "i2", type="share")])
     assert (strengths(system)["u4"], strengths(system)["u5"]) == ([1000], [2000, 7000])
     assert system.cli_json("rebuild") == {"recomputed": 3}
@@ -84,7 +84,7 @@ def test_rebuild_and_verify_are_safe_beside_live_workers(make_system):
         sending = pool.submit(system.send, live, keyed=False)
         for weight in (2, 3, 4):
             system.configure(events={"weights": {"click": weight}})
-            rebuilding.rebuild(system.deployment, silently)
+            rebuilding.rebuild(system.deployment, no_progress)
             assert system.differences() == []
         sending.result()
     system.await_lists(counts(history, live), version)
@@ -108,7 +108,7 @@ def test_verify_names_the_users_that_differ_and_rebuild_mends_them(system):
     system.send([b"{}"], system.topics.recommendations, key="u4")
     found = {(each["user_id"], each["check"]) for each in system.cli_json("verify", expect=1)["differences"]}
     assert found - {("u2", "factor")} == {("u1", "vector"), ("u2", "vector"), ("u3", "factor"), ("u4", "topic")}
-    rebuilding.rebuild(system.deployment, silently)
+    rebuilding.rebuild(system.deployment, no_progress)
     system.worker()
     system.eventually(lambda: read_status(system.deployment).stale_lists == 0)
     assert system.differences() == []
