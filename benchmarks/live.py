@@ -55,6 +55,23 @@ def records(events: pl.DataFrame) -> list[tuple[str, str]]:
     return list(zip(events["user_id"], events.with_columns(iso).write_ndjson().splitlines(), strict=True))
 
 
+def reveal(system: System, backlog: list[tuple[str, str]]) -> float:
+    """Make all the records readable at one moment, and return it."""
+    producer = system.producer(**{"transactional.id": system.settings.namespace, "queue.buffering.max.messages": 0})
+    producer.init_transactions()
+    producer.begin_transaction()
+    for key, value in backlog:
+        producer.produce(system.topics.events, value, key)
+    producer.flush()
+    started = time.time()
+    producer.commit_transaction()
+    return started
+
+
+def logged(system: System) -> int:
+    return int(system.sql("SELECT sum(count) FROM counts WHERE name = 'logged'")[0][0])
+
+
 def output_size(system: System) -> int:
     cluster, topic = system.deployment.cluster, system.topics.recommendations
     return sum(cluster.end_offsets(cluster.require(topic)[topic].partitions).values())

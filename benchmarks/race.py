@@ -6,7 +6,6 @@ final list. The peer gets the batch size at which it publishes no more lists tha
 
 import argparse
 import json
-import time
 from pathlib import Path
 
 import polars as pl
@@ -29,14 +28,7 @@ def drain(system: System, log: pl.DataFrame, start: int, ready=lambda: None) -> 
     system.lists()
     system.records.clear()
 
-    producer = system.producer(**{"transactional.id": system.settings.namespace, "queue.buffering.max.messages": 0})
-    producer.init_transactions()
-    producer.begin_transaction()
-    for key, value in live.records(log[start:]):
-        producer.produce(system.topics.events, value, key)
-    producer.flush()
-    started = time.time()
-    producer.commit_transaction()
+    started = live.reveal(system, live.records(log[start:]))
     live.await_quiet(system, 5)
 
     touched = log.filter(pl.col("user_id").is_in(log[start:]["user_id"].implode()))

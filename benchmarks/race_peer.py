@@ -22,7 +22,8 @@ from threadpoolctl import threadpool_limits
 NAMESPACE, BROKERS = os.environ["STREAMREC_NAMESPACE"], os.environ["STREAMREC_KAFKA_BROKERS"]
 
 TABLES = """
-CREATE TABLE log (who text COLLATE "C", id text COLLATE "C", item int, kind text, at timestamptz, liked bool, UNIQUE (who, id));
+CREATE TABLE log (who text COLLATE "C", id text COLLATE "C", item int, kind text, at timestamptz, liked bool,
+                  UNIQUE (who, id));
 CREATE TABLE taste (who text COLLATE "C", item int, likes int, times int, PRIMARY KEY (who, item));
 CREATE TABLE place (next bigint);
 INSERT INTO place VALUES (0);

@@ -52,6 +52,7 @@ class System:
         self._given = {"database_url": self.url, "kafka_brokers": self.brokers, "namespace": f"t{uuid.uuid4().hex[:8]}"}
         self._given |= base
         self._threads, self._processes, self._last = [], [], {}
+        self._connection = None
         self._pool = ThreadPoolExecutor(16)
         self.records = []  # of the output topic, as read so far
         self.configure(**overrides)
@@ -79,6 +80,8 @@ class System:
             self.stop_threads()
         finally:
             self.deployment.__exit__()
+            if self._connection:
+                self._connection.close()
             if "_output" in vars(self):
                 self._output.close()
 
@@ -178,9 +181,16 @@ class System:
         return psycopg.connect(self.url, options=f"-c search_path={self.settings.namespace}", **options)
 
     def sql(self, query, *parameters):
-        with self.connect() as connection:
-            found = connection.execute(query, parameters or None)
-            return found.fetchall() if found.description else None
+        """On a connection that is kept, since logging in costs more than most queries."""
+        for last_try in (False, True):
+            try:
+                self._connection = self._connection or self.connect(autocommit=True, prepare_threshold=None)
+                found = self._connection.execute(query, parameters or None)
+                return found.fetchall() if found.description else None
+            except psycopg.OperationalError:
+                self._connection = None
+                if last_try:
+                    raise
 
     @cached_property
     def admin(self):

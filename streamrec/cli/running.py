@@ -1,7 +1,6 @@
 """The long-running commands."""
 
 import signal
-import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -60,9 +59,10 @@ def _run(config: Path | None, build: "Callable[[Deployment], list[Service]]") ->
     """Run until a signal comes or one service fails. Each then finishes what it is doing."""
     from concurrent.futures import ThreadPoolExecutor, wait
 
+    from streamrec.services.logs import log_to_standard_error
     from streamrec.web.probes import probes
 
-    _set_up_logging()
+    log_to_standard_error()
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
@@ -77,20 +77,3 @@ def _run(config: Path | None, build: "Callable[[Deployment], list[Service]]") ->
                 pass
             for running in runs:
                 running.result()
-
-
-def _set_up_logging() -> None:
-    import logging
-
-    import structlog
-
-    logging.getLogger("apscheduler").setLevel(logging.ERROR)  # it warns whenever a job outlasts its interval
-    stamped = [structlog.stdlib.add_log_level, structlog.processors.TimeStamper("iso")]
-    renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
-    formatter = structlog.stdlib.ProcessorFormatter
-    handler = logging.StreamHandler()
-    steps = [formatter.remove_processors_meta, structlog.processors.format_exc_info, renderer]
-    handler.setFormatter(formatter(foreign_pre_chain=stamped, processors=steps))  # type: ignore[arg-type]
-    logging.basicConfig(handlers=[handler], level=logging.WARNING)
-    logging.getLogger("streamrec").setLevel(logging.DEBUG)
-    structlog.configure([*stamped, formatter.wrap_for_formatter], logger_factory=structlog.stdlib.LoggerFactory())  # type: ignore[list-item]

@@ -2,17 +2,14 @@
 
 from collections.abc import Sequence
 
-import structlog
-
 from streamrec.broker.consumer import LostPlaceError
 from streamrec.broker.topics import Topic
 from streamrec.errors import StreamrecError
 from streamrec.positions import Partition, Position
 from streamrec.services import metrics
 from streamrec.services.deployment import Deployment
+from streamrec.services.logs import logger
 from streamrec.store import offsets
-
-log = structlog.get_logger()
 
 
 def stored_positions(deployment: Deployment) -> dict[Partition, Position]:
@@ -61,7 +58,7 @@ class Inputs:
     def _report(self, reasons: list[str]) -> None:
         metrics.HALTED.set(len(reasons))
         for reason in set(reasons) - self._reported:
-            log.error("input_halted", cause=reason)
+            logger.error("input_halted", cause=reason)
         self._reported = set(reasons)
 
 

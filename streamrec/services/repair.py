@@ -6,7 +6,6 @@ A worker can lose its lock, deliver late and die, or be acknowledged and never c
 from typing import NamedTuple
 
 import numpy as np
-import structlog
 
 from streamrec.broker.publisher import Publisher
 from streamrec.broker.reader import TopicReader
@@ -17,10 +16,9 @@ from streamrec.services.delivery import Delivery, next_revisions
 from streamrec.services.deployment import Deployment
 from streamrec.services.erase import erase
 from streamrec.services.ledger import Ledger
+from streamrec.services.logs import logger
 from streamrec.services.records import Mark, mark_of, tombstone
 from streamrec.store import erasures, offsets, state, users
-
-log = structlog.get_logger()
 
 _RECORDS_PER_STEP = 100_000
 _USERS_PER_REPAIR = 1_000
@@ -78,7 +76,7 @@ class OutputRepair:
                 at.topic_id == self._topic.id and firsts[p] <= at.next_offset <= ends[p] for p, at in stored.items()
             ):
                 return firsts | {p: at.next_offset for p, at in stored.items()}
-            log.warning("output_lost", cause=f"{self._name} was recreated or cut; workers will republish every list")
+            logger.warning("output_lost", cause=f"{self._name} was recreated or cut; workers will republish every list")
             offsets.remove(tx, stored)
             offsets.add(tx, {p: Position(self._topic.id, first) for p, first in firsts.items()})
             state.mark(tx, "output_lost")
@@ -114,7 +112,7 @@ class OutputRepair:
             recorded = erasures.find(tx, [user_id]).get(user_id, -1)
         if recorded < until:
             erase(self._deployment, self._publisher, user_id, until)
-            log.warning("erasure_repeated")
+            logger.warning("erasure_repeated")
 
     def _repair(self, stored: dict[str, int]) -> None:
         """Look again under the lock. A row that has changed since has a newer record, which the next step will see."""
@@ -133,7 +131,7 @@ class OutputRepair:
             del self._unconfirmed[user]
         if repaired := len(listed) + len(gone):
             metrics.REPAIRS.inc(repaired)
-            log.info("output_repaired", users=repaired)
+            logger.info("output_repaired", users=repaired)
 
     def _checkpoint(self) -> None:
         checked = {partition.partition: offset for partition, offset in self._reader.positions.items()}

@@ -5,19 +5,16 @@ import threading
 import time
 from contextlib import suppress
 
-import structlog
-
 from streamrec.errors import OutageError
 from streamrec.services import metrics, trainer
 from streamrec.services.deployment import Deployment
+from streamrec.services.logs import logger
 from streamrec.services.trainer import NotTrained, Trained
 from streamrec.services.trend_keeper import TrendKeeper
 from streamrec.store import models, retrains, state
 from streamrec.store.database import retrying
 from streamrec.store.retrains import Retrain, Status
 from streamrec.store.state import State
-
-log = structlog.get_logger()
 
 _REPORT_SECONDS = 0.5
 
@@ -32,7 +29,7 @@ class Retrainer:
             job, before = retrains.claim(tx, self._name), state.read(tx)
         if job is None:
             return
-        log.info("retrain_started", retrain=job.id, cause=job.cause)
+        logger.info("retrain_started", retrain=job.id, cause=job.cause)
         match self._train(job):
             case Trained() as trained:
                 self._release(job, trained, before)
@@ -114,4 +111,6 @@ class Retrainer:
 
 def _announce(job: Retrain, status: Status, message: str) -> None:
     metrics.RETRAINS.labels(status).inc()
-    (log.error if status == "failed" else log.info)("retrain_ended", retrain=job.id, status=status, result=message)
+    (logger.error if status == "failed" else logger.info)(
+        "retrain_ended", retrain=job.id, status=status, result=message
+    )

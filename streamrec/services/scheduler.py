@@ -8,20 +8,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-import structlog
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from streamrec.errors import OutageError
 from streamrec.services import metrics
 from streamrec.services.deployment import Deployment
 from streamrec.services.health import Health
+from streamrec.services.logs import logger
 from streamrec.services.repair import OutputRepair
 from streamrec.services.retrain import Retrainer
 from streamrec.services.schedule import cause_to_retrain, trigger_for
 from streamrec.services.trend_keeper import TrendKeeper
 from streamrec.store import activity, models, retrains, state
-
-log = structlog.get_logger()
 
 _RETRAINS_KEPT = 200
 
@@ -53,7 +51,7 @@ class Scheduler:
         for job, seconds in every.items():
             jobs.add_job(self._as_leader, "interval", [job, stop], seconds=seconds)
         jobs.start()
-        log.info("scheduler_started", name=self._name)
+        logger.info("scheduler_started", scheduler=self._name)
         try:
             while not stop.is_set():
                 self._attempt(self._renew_lease, stop)
@@ -67,7 +65,7 @@ class Scheduler:
                 retrains.release_lease(tx, self._name)
         if self._failure:
             raise self._failure
-        log.info("scheduler_stopped")
+        logger.info("scheduler_stopped")
 
     def _as_leader(self, job: Callable[[], None], stop: threading.Event) -> None:
         if self._leading and not stop.is_set():
@@ -83,7 +81,7 @@ class Scheduler:
         except OutageError as error:
             metrics.OUTAGES.labels("scheduler").inc()
             if self._outages.get(job.__name__) != str(error):
-                log.warning("retrying", job=job.__qualname__, cause=str(error))
+                logger.warning("retrying", job=job.__qualname__, cause=str(error))
             self._outages[job.__name__] = str(error)
         except Exception as error:
             self._failure = error
@@ -93,7 +91,7 @@ class Scheduler:
         with self._database.transaction() as tx:
             leading = retrains.renew_lease(tx, self._name, self._settings.lease_seconds)
         if leading != self._leading:
-            log.info("leading" if leading else "standing_by")
+            logger.info("leading" if leading else "standing_by")
         self._leading = leading
         metrics.LEADER.set(leading)
 

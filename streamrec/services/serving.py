@@ -5,7 +5,6 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
-import structlog
 from numpy.typing import NDArray
 
 from streamrec.errors import OutageError, StreamrecError
@@ -13,12 +12,11 @@ from streamrec.model.rank import Lists, Model, rank
 from streamrec.model.trend import Trend
 from streamrec.model.vectors import Vectors
 from streamrec.services import metrics
+from streamrec.services.logs import logger
 from streamrec.settings.ranking import RankingSettings
 from streamrec.store import items, models, state, trend
 from streamrec.store.database import Database, Transaction
 from streamrec.store.state import State
-
-log = structlog.get_logger()
 
 _POLL_SECONDS = 0.25
 _DAMAGED_RETRY_SECONDS = 30
@@ -120,12 +118,12 @@ class ServingLoader:
             try:
                 model = load_model(tx, version)
             except models.DamagedModelError as error:
-                log.error("model_damaged", cause=str(error), remedy="streamrec rollback, or streamrec retrain")
+                logger.error("model_damaged", cause=str(error), remedy="streamrec rollback, or streamrec retrain")
                 metrics.DAMAGED_MODELS.inc()
                 self._retry_at = time.monotonic() + _DAMAGED_RETRY_SECONDS
                 if old and old.model:
                     return old.version, old.model
             else:
-                log.info("model_loaded", version=version)
+                logger.info("model_loaded", version=version)
                 return version, model
         return 0, None

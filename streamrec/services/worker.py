@@ -5,8 +5,6 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 
-import structlog
-
 from streamrec.broker.consumer import GroupConsumer, LostPlaceError
 from streamrec.broker.publisher import Publisher
 from streamrec.errors import OutageError
@@ -17,12 +15,11 @@ from streamrec.services.health import Health
 from streamrec.services.ingest import Batch, BatchDecoder, Ingest
 from streamrec.services.inputs import Inputs
 from streamrec.services.ledger import Ledger
+from streamrec.services.logs import logger
 from streamrec.services.meter import Meter
 from streamrec.services.refresh import Refresher
 from streamrec.services.serving import ServingLoader
 from streamrec.store import activity
-
-log = structlog.get_logger()
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
 
@@ -51,16 +48,16 @@ class Worker:
     def run(self, stop: threading.Event) -> None:
         settings = self._deployment.settings
         if not self._loader.current.state.counts_as(settings.events):
-            log.warning("weights_not_adopted", remedy="the stored weights stay in force until `streamrec rebuild`")
+            logger.warning("weights_not_adopted", remedy="the stored weights stay in force until `streamrec rebuild`")
         with self._loader, closing(GroupConsumer(settings, settings.input_topics)) as consumer, self._applier:
-            log.info("worker_started", group=settings.group, topics=settings.input_topics)
+            logger.info("worker_started", group=settings.group, topics=settings.input_topics)
             while not stop.is_set():
                 try:
                     self._turn(consumer)
                     self.health.beat(None if consumer.joined else "joining the consumer group")
                 except OutageError as error:
                     self._recover(consumer, error, stop)
-        log.info("worker_stopped")
+        logger.info("worker_stopped")
 
     def _turn(self, consumer: GroupConsumer) -> None:
         if consumer.must_seek or time.monotonic() > self._checked_at + (
@@ -106,7 +103,7 @@ class Worker:
         self._checked_at = time.monotonic()
 
     def _recover(self, consumer: GroupConsumer, error: OutageError, stop: threading.Event) -> None:
-        log.warning("retrying", cause=str(error), after_seconds=self._backoff)
+        logger.warning("retrying", cause=str(error), after_seconds=self._backoff)
         metrics.OUTAGES.labels("worker").inc()
         self.health.beat(str(error))
         with suppress(OutageError):

@@ -28,6 +28,7 @@ from tests.system import System
 WEIGHTS = {"click": 1, "like": 3, "purchase": 5, "dislike": -5}
 ENTRY = np.dtype([("item", "<i4"), ("strength", "<i8"), ("last_seen", "<i8")])
 FREEZE_SECONDS = 9  # past the session timeout, and past the age at which a transaction is ended
+UNTUNED = {"recency_half_life": 4, "recency_floor": 0.1, "trend_half_life_seconds": 600, "slow_half_life_seconds": 9600}
 FAULTS = {
     "kill_worker": 8,
     "freeze_worker": 3,
@@ -261,7 +262,7 @@ def run(folder, seed, faults, events, report=lambda line: None):
     """Returns the faults injected by kind, the number of distinct events sent, and counts of what went wrong."""
     settings = {
         "worker": {"batch_size": 1000, "delivery_timeout_seconds": 3},
-        "ranking": {"list_length": 5, "trend_interval_seconds": 5},
+        "ranking": {"list_length": 5, "trend_interval_seconds": 5} | UNTUNED,
         "model": {"alpha": 10, "regularization": 10, "sweeps": 2},
         "sources": {"second": {"topic": "second"}},
         "kafka": {"partitions": 3},
