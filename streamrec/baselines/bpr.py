@@ -28,7 +28,7 @@ def _epoch(
 ) -> None:
     rate, penalty = steps
     one, keep = np.float32(1), np.float32(1 - rate * penalty)
-    liked_by = np.full(len(q), -1, np.int32)
+    liked_by, pull = np.full(len(q), -1, np.int32), np.empty(p.shape[1], np.float32)
     for u in order:
         for cell in range(starts[u], starts[u + 1]):
             liked_by[liked[cell]] = u
@@ -40,13 +40,15 @@ def _epoch(
             for f in range(p.shape[1]):
                 margin += p[u, f] * (q[i, f] - q[j, f])
             step = rate / (one + np.exp(margin))
-            # One row is written in each loop: a loop that wrote both qᵢ and qⱼ would not be vectorised.
+            # Items move by the user's factor from before this step, or a hit item would feed its own growth.
+            # A loop that wrote both qᵢ and qⱼ would not be vectorised.
             for f in range(p.shape[1]):
+                pull[f] = step * p[u, f]
                 p[u, f] = keep * p[u, f] + step * (q[i, f] - q[j, f])
             for f in range(p.shape[1]):
-                q[i, f] = keep * q[i, f] + step * p[u, f]
+                q[i, f] = keep * q[i, f] + pull[f]
             for f in range(p.shape[1]):
-                q[j, f] = keep * q[j, f] - step * p[u, f]
+                q[j, f] = keep * q[j, f] - pull[f]
 
 
 RANKING = Family(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import ArpackError
+from threadpoolctl import threadpool_limits
 
 from streamrec.baselines.family import Family, Shape, Task, Trial, size_of
 from streamrec.baselines.judges import SCORES_PER_BLOCK, Cut, Judge, Part, RankingJudge, RatingJudge, Verdict
@@ -15,6 +16,7 @@ from streamrec.baselines.memory import available_bytes
 from streamrec.errors import StreamrecError
 from streamrec.evaluation.metrics import bootstrap
 from streamrec.model.ials import Progress
+from streamrec.model.jit import allowed_cores
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.125  # of what precedes the test part: a tenth of the log
@@ -88,7 +90,8 @@ def compare(
                 f"nothing to judge by: no returning user {wanted} in the last {TEST_SHARE:.0%} of the log"
             )
         entrants = [family for family in families if family.task == task]
-        standings.append(_contest(entrants, validation, test, progress, CURVES * curves))
+        with threadpool_limits(allowed_cores(), "blas"):  # BLAS does not see a container's quota
+            standings.append(_contest(entrants, validation, test, progress, CURVES * curves))
     return Comparison(len(log.value), len(past.value), test_cut.users, test_cut.items, k, standings)
 
 

@@ -63,11 +63,11 @@ def _plot(report: Page, standings: Standings, k: int) -> None:
     quality = f"NDCG@{k}: higher is better" if ranking else "RMSE: lower is better"
     report.bar_plot(quality, [Bar(r.name, _headline(r), r.interval, r.name == "ials") for r in results])
     curves = []
-    for result in results:
+    for colour, result in enumerate(result for result in results if result.curve):
         ranks = [point.factors for point in result.curve]
-        curves.append(Line(result.name, ranks, [point.held_out_error for point in result.curve]))
+        curves.append(Line(result.name, ranks, [point.held_out_error for point in result.curve], colour=colour))
         if training := [point.training_error for point in result.curve if point.training_error is not None]:
-            curves.append(Line(f"{result.name}, training", ranks, training, dashed=True))
+            curves.append(Line(f"{result.name}, training", ranks, training, dashed=True, colour=colour))
     report.line_plot("Held-out error against rank", curves, "factors", f"1 − NDCG@{k}" if ranking else "RMSE", True)
     report.bar_plot("Seconds to fit", [Bar(r.name, round(r.fit_seconds, 2), None, r.name == "ials") for r in results])
     report.bar_plot("Size in MB", [Bar(r.name, round(r.size_bytes / 1e6, 2), None, r.name == "ials") for r in results])

@@ -12,6 +12,7 @@ from streamrec.cli.terminal import (
     SourceOption,
     print_json,
     print_table,
+    printable,
     progress_bar,
     read_settings,
 )
@@ -27,7 +28,7 @@ def compare(
         bool | None,
         typer.Option("--ratings/--no-ratings", help="Whether `value` holds ratings. Default: if it looks like it."),
     ] = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report with plots.")] = None,
+    html: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the report.")] = Path("compare.html"),
     source: SourceOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -36,15 +37,13 @@ def compare(
     from streamrec.baselines import catalogue, comparison, report
     from streamrec.baselines.data import look_like_ratings
     from streamrec.baselines.judges import Part
+    from streamrec.evaluation.html import check_destination
     from streamrec.evaluation.log import load_log
 
     settings = read_settings(config)
     names = [name.strip().lower() for listed in models or [] for name in listed.split(",")]
     families = catalogue.families(settings.model, names)
-    if html and (html.is_dir() or not html.parent.is_dir() or html.resolve() == file.resolve()):
-        raise StreamrecError(
-            f"cannot write the report to {html}: name a file in an existing folder, other than the log"
-        )
+    check_destination(html, file)
 
     with progress_bar() as progress:
         progress("reading the log", 0)
@@ -55,9 +54,7 @@ def compare(
         if unfit := [name for name in names if all(family.name != name for family in families)]:
             raise StreamrecError(f"{unfit[0]} predicts ratings; pass --ratings if `value` holds them")
         humans = Part(log.events, log.value).without_bots(settings.events.max_items_per_user)
-        outcome = comparison.compare(
-            humans, families, settings.ranking.list_length, progress, curves=bool(html or as_json)
-        )
+        outcome = comparison.compare(humans, families, settings.ranking.list_length, progress)
 
     bots = len(log.value) - len(humans.value)
     outcome.left_out, outcome.timed = dict(log.dropped + Counter(invalid=log.rejected, bots=bots)), log.timed
@@ -69,8 +66,9 @@ def compare(
             print()
             print_table(*report.table(standings, outcome.k), title=report.TITLES[standings.task])
             print(*report.notes(standings), sep="\n")
-    if html:
-        report.page(outcome, file.name).write(html)
+    report.page(outcome, file.name).write(html)
+    if not as_json:
+        print(f"\nThe report is in {printable(html)}.")
     if not any(standings.results for standings in outcome.standings):
         name, reason = next(iter(outcome.standings[0].skipped.items()))
         raise StreamrecError(f"no family could be fitted; {name}: {reason}")

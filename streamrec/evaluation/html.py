@@ -1,6 +1,7 @@
 """A report as one HTML file: text, tables and SVG plots. All text is escaped, and the page fetches nothing."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from pathlib import Path
@@ -40,6 +41,7 @@ class Line(NamedTuple):
     y: Sequence[float]
     intervals: Sequence[Interval] | None = None  # one for each point, drawn as a band
     dashed: bool = False
+    colour: int | None = None  # lines with one number share a colour; by default each has its own
 
 
 class Page:
@@ -114,7 +116,7 @@ class Page:
         shapes.append(f'<g transform="rotate(-90)">{_label(-(top + bottom) / 2, 12, y_label, "middle", "axis")}</g>')
         legend = []
         for index, (line, points) in enumerate(drawn):
-            colour = _COLOURS[index % len(_COLOURS)]
+            colour = _COLOURS[(index if line.colour is None else line.colour) % len(_COLOURS)]
             shapes += _curve(line, points, colour, x, y)
             mark = "╍" if line.dashed else "━"
             legend.append(f'<span><b style="color:{colour}">{mark}</b> {escape(line.label)}</span>')
@@ -139,6 +141,13 @@ class Page:
     def _figure(self, title: str, height: int, shapes: list[str], below: str = "") -> None:
         svg = f'<svg role="img" aria-label="{escape(title)}" viewBox="0 0 {_WIDTH} {height}">{"".join(shapes)}</svg>'
         self._parts.append(f"<figure><figcaption>{escape(title)}</figcaption>{svg}{below}</figure>")
+
+
+def check_destination(report: Path, log: Path) -> None:
+    """Refuse, before any long work, a path that cannot take the report or that would overwrite the log."""
+    writable = os.access(report if report.exists() else report.parent, os.W_OK)
+    if report.is_dir() or not report.parent.is_dir() or not writable or report.resolve() == log.resolve():
+        raise StreamrecError(f"cannot write the report to {report}: give --html a writable file other than the log")
 
 
 def _text(value: object) -> str:

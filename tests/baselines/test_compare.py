@@ -45,7 +45,8 @@ def results():
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     events, value = planted_log(60)
     columns = {"user_id": events.user, "item_id": events.item, "value": value, "timestamp": 1_700_000_000 + events.time}
     app = typer.Typer()
@@ -222,6 +223,7 @@ def test_settings_reach_the_reader_and_the_trainer(run, tmp_path):
     [
         (["--models", "magic"], pl.DataFrame.clone, "no model family is called 'magic'; choose from popularity"),
         (["--html", "no/such/folder.html"], pl.DataFrame.clone, "cannot write the report"),
+        (["--html", "log.csv"], pl.DataFrame.clone, "other than the log"),
         ([], pl.DataFrame.clear, "no events"),
         ([], lambda frame: frame.with_columns(timestamp=1_700_000_000), "cannot be split in time"),
         ([], lambda frame: frame.with_columns(user_id="timestamp"), "no returning user"),

@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import nnls
 from scipy.sparse import csr_array
 
-from streamrec.baselines import als, ease, funk, gram, knn, nmf, popularity, slim, svdpp, timesvdpp
+from streamrec.baselines import als, bpr, ease, funk, gram, knn, nmf, popularity, slim, svdpp, timesvdpp
 from streamrec.baselines.data import Interactions, Ratings
 from streamrec.baselines.fitted import starting_factors
 from streamrec.baselines.neighbours import Neighbours
@@ -125,6 +125,14 @@ def test_funk_svd_without_biases_reaches_the_map_estimate_of_pmf(rng):
     expected = left * np.maximum(spectrum - 0.1 * np.sqrt(40 * 30), 0) @ right
     model = funk.fit(ratings_of(values), 5, 0.1, rate=0.002, epochs=1000, biased=False)
     assert model.predict(*np.indices(values.shape).reshape(2, -1), None) == pytest.approx(expected.ravel(), abs=0.03)
+
+
+def test_bpr_stays_bounded_when_a_crowd_likes_one_item():
+    liked = np.zeros((60_000, 30), bool)
+    liked[:, 0] = liked[0] = True
+    model = bpr.fit(interactions_of(liked), 4, 0.001, epochs=4)
+    assert np.abs(model.item_factors).max() < 100
+    assert np.all(model.scores(np.arange(1, 1000)).argmax(axis=1) == 0)
 
 
 def test_nmf_stays_non_negative_and_never_raises_its_error(rng, liked):
