@@ -210,9 +210,9 @@ class System:
         safe = {"partitioner": "murmur2_random", "enable.idempotence": True, "log_level": 0}
         return Producer({"bootstrap.servers": self.brokers} | safe | properties)
 
-    def send(self, events, topic=None, keyed=True, **fields):
+    def send(self, events, topic=None, keyed=True, producer=None, **fields):
         """Each event is a dict, or bytes to send as they are."""
-        topic, producer, failures = topic or self.topics.events, self.producer(), []
+        topic, producer, failures = topic or self.topics.events, self.producer() if producer is None else producer, []
         producer.list_topics(topic, timeout=30)
         for event in events:
             key = str(event.get("user_id", event.get("item_id"))) if keyed and isinstance(event, dict) else None

@@ -1,0 +1,80 @@
+"""The backtest's replay against the real thing."""
+
+from itertools import groupby
+
+import numpy as np
+import polars as pl
+import pytest
+
+from streamrec.evaluation.replay import Contender, Ranker, last_publications, replay
+from streamrec.evaluation.timeline import Timeline
+from streamrec.model.republish import due
+from streamrec.model.vectors import Events
+from streamrec.progress import no_progress
+from streamrec.services.serving import ServingLoader
+from streamrec.services.trend_keeper import TrendKeeper
+from tests.logs import clicks, counts, item_ids
+
+TICKS = 4
+
+
+@pytest.fixture(params=["planted", "listens"])
+def log(request, public_data):
+    """Events in time order, in whole seconds, and how many of the last to stream."""
+    if request.param == "planted":
+        return [event | {"timestamp": 1_700_000_000 + 600 * n} for n, event in enumerate(clicks(1000))], 80
+    frame = pl.read_parquet(public_data("listens")).head(20_000).with_row_index("event_id")
+    return frame.with_columns(pl.col("timestamp").dt.epoch("s")).to_dicts(), 400
+
+
+def test_a_slice_through_kafka_and_postgres_gives_the_backtests_lists(make_system, log):
+    events, streamed = log
+    system = make_system(ranking={"trend_interval_seconds": 1e-3, "republish_per_second": 1e6})
+    seconds = np.array([event["timestamp"] for event in events])
+    ticks = seconds[-streamed :: streamed // TICKS]
+    history = [event for event in events if event["timestamp"] < ticks[0]]
+    system.load(history)
+    version, keeper = system.train(), TrendKeeper(system.deployment)
+    keeper.step()
+    worker = system.worker()
+    system.await_lists(counts(history), version)
+
+    def settled():
+        serving = worker._loader.current
+        active, ranked = np.array(system.sql("SELECT last_active, ranked_at FROM users")).T.copy()
+        loaded = [(serving.state.trend_changed,)] == system.sql("SELECT trend_changed FROM state")
+        return loaded and not due(active, ranked, serving.model, serving.trend, system.settings.ranking).any()
+
+    found, so_far, producer = {}, history, system.producer()
+    for second, group in groupby(events[len(history) :], lambda event: event["timestamp"]):
+        if second in ticks[1:]:
+            keeper.step()
+            system.eventually(settled)
+        lists, arriving = system.lists(), list(group)
+        found |= {(e["user_id"], second): item_ids(lists[e["user_id"]]) for e in arriving if e["user_id"] in lists}
+        system.send(arriving, producer=producer)
+        system.await_lists(counts(so_far := so_far + arriving))
+        system.eventually(lambda sent=so_far: system.sql("SELECT count(*) FROM events") == [(len(sent),)])
+
+    keys, (names, users) = (
+        dict(system.sql("SELECT id, key FROM items")),
+        np.unique([e["user_id"] for e in events], return_inverse=True),
+    )
+    items = np.array([keys[event["item_id"]] for event in events], np.int32)
+    strengths = np.array([1000 * (event.get("played_ms", 30_000) >= 30_000) for event in events])
+    timeline, times = (
+        Timeline(Events(users.astype(np.int32), items, strengths, seconds * 10**6), len(names)),
+        ticks * 10**6 - 1,
+    )
+    model = ServingLoader(system.deployment.database).current.model
+    visits, rankers = (
+        timeline.visits(times[0] + 1, False),
+        [Ranker(0, model, model.half_lives, system.settings.ranking)],
+    )
+    publications = last_publications(timeline, visits, times, rankers)
+    [replayed] = replay(timeline, visits, times, [Contender(rankers, publications.ticks, visits.time)], no_progress)
+    expected = {(names[u], t // 10**6): list(row) for u, t, row in zip(visits.user, visits.time, replayed, strict=True)}
+    compared = expected.keys() & found.keys()
+    assert len(compared) > streamed / 4
+    assert publications.republished
+    assert {visit: [keys[item] for item in found[visit]] for visit in compared} == {v: expected[v] for v in compared}
