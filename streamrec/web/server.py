@@ -5,18 +5,16 @@ import socket
 import threading
 import time
 
-import structlog
 import uvicorn
 
 from streamrec.errors import OutageError, StreamrecError
 from streamrec.services.deployment import Deployment
 from streamrec.services.health import Health
+from streamrec.services.logs import logger
 from streamrec.settings.services import HttpSettings
 from streamrec.web.app import create_app
 from streamrec.web.backend import Backend
 from streamrec.web.guard import is_loopback, token_of
-
-log = structlog.get_logger()
 
 _WATCH_SECONDS = 0.5
 _SILENCE_SECONDS = 5
@@ -56,7 +54,7 @@ class WebServer:
         watcher = threading.Thread(target=self._watch, args=[stop], name="readiness", daemon=True)
         with self._listener, self._backend:
             watcher.start()
-            log.info("server_started", url=self.url)
+            logger.info("server_started", url=self.url)
             try:
                 asyncio.run(self._serve(uvicorn.Server(config), stop))
             finally:
@@ -64,7 +62,7 @@ class WebServer:
                 watcher.join(_SILENCE_SECONDS)
         if self._failure:
             raise self._failure
-        log.info("server_stopped")
+        logger.info("server_stopped")
 
     async def _serve(self, server: uvicorn.Server, stop: threading.Event) -> None:
         serving = asyncio.create_task(server.serve([self._listener]))
@@ -93,7 +91,7 @@ class WebServer:
             self._backend.warm_up()
         except OutageError as error:
             if str(error) != self._not_ready:
-                log.warning("not_ready", cause=str(error))
+                logger.warning("not_ready", cause=str(error))
             return str(error)
         finally:
             self._asked_at = None
