@@ -81,9 +81,8 @@ class Rehearsal:
         )
 
     def forget(self) -> None:
-        """Free the trends, which take most of the memory."""
-        self._heat.cache_clear()
-        self._followers.cache_clear()
+        """Free the log, the trends and the models. Only `fold_in_gains` works afterwards."""
+        del self._timeline, self._training, self._heat, self._followers, self.factors
 
     def trends(self, half: Half, half_lives: HalfLives) -> Iterator[tuple[Moment, Trend]]:
         followers, heats = self._followers(half_lives.slow), [self._heat(life) for life in (*half_lives, math.inf)]

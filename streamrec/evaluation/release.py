@@ -65,6 +65,7 @@ def build_candidate(
     progress("tuning", 0)
     rehearsal = Rehearsal(events, users, ranking_settings, model_settings.seed)
     verdict = choose_settings(rehearsal, len(events.user), previous, model_settings)
+    failure_of = _fit_check(rehearsal, verdict)
     rehearsal.forget()
     times.append(perf_counter())
 
@@ -93,7 +94,7 @@ def build_candidate(
         "index": factors.index_report,
         "seconds": dict(zip(("tune", "fit", "index"), np.diff(times).round(2).tolist(), strict=True)),
     }
-    return Candidate(model, report, verdict.refusal or _failed_fit(rehearsal, verdict, factors))
+    return Candidate(model, report, verdict.refusal or failure_of(factors))
 
 
 def choose_settings(rehearsal: Rehearsal, events: int, previous: Model | None, settings: ModelSettings) -> Verdict:
@@ -152,14 +153,17 @@ def _clearly_worse(ours: NDArray[np.float64], theirs: NDArray[np.float64], user:
     return bootstrap(ours - theirs * (1 - _TOLERATED_LOSS), user).high < 0
 
 
-def _failed_fit(rehearsal: Rehearsal, verdict: Verdict, factors: Factors) -> str | None:
-    """The full fit has seen the answers, so it can fall far behind the rehearsal's only if it went wrong."""
+def _fit_check(rehearsal: Rehearsal, verdict: Verdict) -> Callable[[Factors], str | None]:
+    """The full fit will have seen the answers, so it can fall far behind the rehearsal's only by going wrong."""
     if not verdict.judged_events:
-        return None
+        return lambda factors: None
     half, recency = rehearsal.second, verdict.recipe.recency
-    full, rehearsed = (
-        rehearsal.fold_in_gains(half, fit, recency) for fit in (factors, rehearsal.factors(verdict.hyper))
-    )
-    if not _clearly_worse(full, rehearsed / 2, half.visits.user_of_target):
-        return None
-    return f"the fit of the full log failed: NDCG {full.mean():.4f} against {rehearsed.mean():.4f} on part of it"
+    rehearsed = rehearsal.fold_in_gains(half, rehearsal.factors(verdict.hyper), recency)
+
+    def failure_of(factors: Factors) -> str | None:
+        full = rehearsal.fold_in_gains(half, factors, recency)
+        if not _clearly_worse(full, rehearsed / 2, half.visits.user_of_target):
+            return None
+        return f"the fit of the full log failed: NDCG {full.mean():.4f} against {rehearsed.mean():.4f} on part of it"
+
+    return failure_of

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from streamrec.evaluation.contenders import OURS
+from streamrec.evaluation.contenders import OURS, PLAIN
 from streamrec.evaluation.html import Bar, Line, Page
 from streamrec.evaluation.scorecard import BATCH
 
@@ -44,7 +44,7 @@ def conclusion(card: Scorecard) -> str:
     best, plain = (_interval(card[name], ".2f") for name in ("over_best_baseline", "over_plain_fold_in"))
     return (
         f"streamrec's NDCG is {best} times that of the best baseline, {card['best_baseline']}"
-        + (f", and {plain} times that of plain fold-in" if plain else "")
+        + (f", and {plain} times that of plain fold-in" if plain and card["best_baseline"] != PLAIN else "")
         + ". Brackets hold 95% intervals, bootstrapped by user."
     )
 
