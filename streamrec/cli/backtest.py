@@ -11,6 +11,7 @@ from streamrec.cli.terminal import (
     SourceOption,
     print_json,
     print_table,
+    printable,
     progress_bar,
     read_settings,
 )
@@ -32,6 +33,7 @@ def backtest(
     """Replay a log, and judge streamrec's lists beside the baselines'. Needs no servers."""
     from streamrec.evaluation import report
     from streamrec.evaluation.backtest import run_backtest
+    from streamrec.evaluation.html import check_destination
     from streamrec.evaluation.log import load_log
     from streamrec.evaluation.scorecard import scorecard
 
@@ -40,10 +42,7 @@ def backtest(
         raise StreamrecError(f"--last is a share between 0 and 1, not {last}")
     if retrain_hours is not None and not 0 < retrain_hours <= 1e6:
         raise StreamrecError(f"--retrain-hours must be above 0 and at most a million, not {retrain_hours}")
-    if html.is_dir() or not html.parent.is_dir() or html.resolve() == file.resolve():
-        raise StreamrecError(
-            f"cannot write the report to {html}: name a file in an existing folder, other than the log"
-        )
+    check_destination(html, file)
 
     with progress_bar() as progress:
         progress("reading the log", 0)
@@ -63,5 +62,7 @@ def backtest(
             print(f"{left_out:,} rows of the file were invalid or dropped; --json counts them by cause.\n")
         for table in report.methods(card), report.intervals(card):
             print_table(*table)
-        print(report.conclusion(card), f"The report is in {html}.", sep="\n")
+        print(report.conclusion(card))
     report.page(card, file.name).write(html)
+    if not as_json:
+        print(f"The report is in {printable(html)}.")

@@ -101,6 +101,7 @@ class Scheduler:
             clock = datetime.fromtimestamp(state.clock(tx) / 1e6, UTC)
             ages = [(clock - v.created_at).total_seconds() for v in versions if v.version == now.active_version]
             metrics.MODEL_AGE.set(max(ages, default=0))
+            metrics.LIVE_WORKERS.set(len(activity.live_workers(tx)))
             recent, newest, logged = retrains.recent(tx, 10), next(iter(versions), None), activity.logged_events(tx)
             if not now.pinned and (
                 cause := cause_to_retrain(self._trigger, self._settings, recent, newest, logged, clock)

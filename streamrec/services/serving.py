@@ -49,7 +49,7 @@ def load_model(tx: Transaction, version: int) -> Model:
     data = models.load(tx, version)
     try:
         return Model.from_bytes(data)
-    except (StreamrecError, ValueError) as error:
+    except (StreamrecError, LookupError, ValueError) as error:
         raise models.DamagedModelError(f"model {version} cannot serve: {error}") from error
 
 

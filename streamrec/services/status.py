@@ -54,6 +54,8 @@ def read_status(deployment: Deployment) -> Status:
         kafka_problem,
         *dict.fromkeys(each.halted for each in inputs),
         not workers and "no worker is running",
+        any(worker["model_version"] != now.active_version for worker in workers)
+        and "a worker is not on the active model; if that lasts, look for model_damaged in its log",
         not leader and "no scheduler is running",
         recent and recent[0].status == "failed" and f"the last retrain failed: {recent[0].message}",
         now.rebuilding and "a rebuild is under way; if it was interrupted, run `streamrec rebuild` again",

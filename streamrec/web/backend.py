@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-from prometheus_client import Gauge
 
 from streamrec.broker.publisher import Publisher
 from streamrec.model.explain import explain
 from streamrec.model.vectors import ENTRY, STRENGTH_UNIT, Vectors
+from streamrec.services import metrics
 from streamrec.services.deployment import Deployment
 from streamrec.services.erase import erase
 from streamrec.services.health import Health
@@ -21,9 +21,6 @@ from streamrec.services.queries import recommend
 from streamrec.services.serving import Serving, ServingLoader
 from streamrec.services.status import Status, read_status
 from streamrec.store import activity, state
-
-# Workers cannot report their own absence, and their lag vanishes with them.
-LIVE_WORKERS = Gauge("streamrec_live_workers", "Workers that have reported to Postgres lately.")
 
 _SHORTEST_REUSE, _LONGEST_REUSE = 1.0, 15.0
 _REUSE_PER_SECOND_READING = 5
@@ -101,7 +98,7 @@ class Backend:
     def check_database(self) -> None:
         with self.deployment.database.transaction() as tx:
             state.read(tx)
-            LIVE_WORKERS.set(len(activity.live_workers(tx)))
+            metrics.LIVE_WORKERS.set(len(activity.live_workers(tx)))
 
     def warm_up(self) -> None:
         """Rank for made-up users after each swap, so that no request waits for a kernel to compile."""
