@@ -1,5 +1,7 @@
 """Factors and scores from their definitions in float64, using a model's and a trend's numbers but not their code."""
 
+from functools import lru_cache
+
 import numpy as np
 
 
@@ -11,12 +13,50 @@ def solve(model, entries):
     later = (liked_at > entries["last_seen"][:, None]).sum(axis=1)
     weight = floor + (1 - floor) * 0.5 ** (later / half_life) * (later < 12 * half_life)
     confidence = 1 + hyper.alpha * np.log1p(np.abs(entries["strength"]) / 1000)
-    every = factors.items.astype(np.float64)
+    every, gram = widened(model)
     had = every[[np.flatnonzero(factors.keys == key)[0] for key in entries["item"]]]
-    lhs = gram(model) + hyper.regularization * np.eye(every.shape[1]) + had.T * (weight * (confidence - 1)) @ had
+    lhs = gram + hyper.regularization * np.eye(len(gram)) + had.T * (weight * (confidence - 1)) @ had
     return np.linalg.solve(lhs, weight * confidence * (entries["strength"] > 0) @ had)
 
 
-def gram(model):
+@lru_cache(1)
+def widened(model):
     every = model.factors.items.astype(np.float64)
-    return every.T @ every
+    return every, every.T @ every
+
+
+def plain_scores(model, entries):
+    """By item key; -inf for an item that the model lacks."""
+    scores = np.full(model.factors.keys.max() + 1, -np.inf)
+    scores[model.factors.keys] = widened(model)[0] @ solve(model, entries)
+    return scores
+
+
+def blended_scores(model, trend, entries, suggested):
+    """By item key, as docs/ranking.md defines them; -inf for an item that is no candidate.
+
+    `suggested` holds fold-in's own candidates.
+    """
+    size = trend.heat.shape[1]
+    fold_in, followers, new = np.zeros(size), np.zeros(size), np.ones(size)
+    fold_in[model.factors.keys] = plain_scores(model, entries)[model.factors.keys].clip(0)
+    new[model.factors.keys] = 0
+    by_trend = np.argsort(-trend.heat[0], kind="stable")
+    candidates = [*by_trend[~np.isin(by_trend, entries["item"])][:40], *suggested]
+
+    table, liked = trend.followers, np.sort(entries[entries["strength"] > 0], order=["last_seen", "item"])
+    for step, (item, most) in enumerate(
+        zip(liked["item"][::-1], [50, 30, 20, 15, 10, 10, 5, 5, 5, 5], strict=False), 1
+    ):
+        pairs = np.arange(*table.starts[item : item + 2])[:most]
+        followers[table.items[pairs]] += 0.5 * step**-1.5 * table.shares[pairs] * table.support[item]
+        candidates += list(table.items[pairs])
+
+    candidates = np.setdiff1d(candidates, entries["item"])
+    counts = 2 ** (trend.heat.astype(np.float64) - trend.heat.max(axis=1, keepdims=True))
+    signals = np.vstack([fold_in / (fold_in[candidates].max() or 1), followers, counts, new])[:, candidates]
+    away = entries["last_seen"].max() <= trend.as_of - 30 * 60e6
+    weights, softness = np.array(model.recipe.away if away else model.recipe.present)
+    scores = np.full(size, -np.inf)
+    scores[candidates] = weights @ np.log1p(signals / softness[:, None])
+    return scores

@@ -1,0 +1,67 @@
+"""Import, retrain, stream to two workers and retrain meanwhile, on real listens."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from streamrec.model.blend import FOLD_IN
+from streamrec.model.vectors import ENTRY
+from streamrec.services.serving import ServingLoader
+from tests import float64
+from tests.logs import item_ids
+
+
+def vectors(log, keys):
+    """Each user's entries, from the events alone."""
+    entries = log.group_by("user_id", item=pl.col("item_id").replace_strict(keys)).agg(
+        strength=1000 * (pl.col("played_ms") >= 30_000).sum(), last_seen=pl.col("timestamp").dt.epoch("us").max()
+    )
+    by_user = entries.sort("item").partition_by("user_id", as_dict=True, include_key=False)
+    return {user: np.array(rows.rows(), ENTRY) for (user,), rows in by_user.items()}
+
+
+def expected_scores(serving, entries, plain):
+    model, recipe = serving.model, serving.model.recipe
+    scores = float64.plain_scores(model, entries)
+    scores[entries["item"][entries["item"] < len(scores)]] = -np.inf
+    if plain:
+        return scores
+    own = max(20, recipe.fold_in_candidates) if recipe.uses(FOLD_IN) and recipe.fold_in_candidates else 0
+    return float64.blended_scores(model, serving.trend, entries, np.argsort(-scores)[:own])
+
+
+@pytest.mark.parametrize("plain", [False, True], ids=["blend", "plain fold-in"])
+def test_every_last_list_agrees_with_float64(make_system, public_data, plain):
+    log = pl.read_parquet(public_data("listens")).with_row_index("event_id")
+    history, live = log[: len(log) * 9 // 10], log[len(log) * 9 // 10 :]
+    system = make_system(base={}, ranking={"plain_fold_in": plain}, model={"retrieval": "exact"})
+    history.write_parquet(system.folder / "history.parquet")
+    live.write_parquet(system.folder / "live.parquet")
+    system.cli("import", "history.parquet")
+    first, scheduler = system.spawn("retrain", "--wait"), system.spawn("scheduler")
+    assert first.wait(300) == 0
+    system.spawn("worker")
+    system.spawn("worker")
+    system.eventually(lambda: system.sql("SELECT count(DISTINCT worker) FROM samples") == [(2,)])
+
+    sending = system.spawn("send", "live.parquet", "--rate", 5000)
+    system.cli("retrain", "--wait")
+    assert sending.wait(120) == 0
+    scheduler.terminate()  # so that the trend stands still
+    scheduler.wait(60)
+    serving = ServingLoader(system.deployment.database).current
+    lists = system.await_lists(dict(log["user_id"].value_counts().rows()), serving.version)
+    assert serving.version > 1
+
+    keys, compared = dict(system.sql("SELECT id, key FROM items")), 0
+    for user, entries in vectors(log, keys).items():
+        listed = [keys[item] for item in item_ids(lists[user])]
+        assert len(set(listed) - set(entries["item"])) == 20
+        if lists[user]["source"] == "personal":
+            expected = expected_scores(serving, entries, plain)
+            tolerance = 2e-3 * np.abs(expected[listed]).max()
+            assert [item["score"] for item in lists[user]["items"]] == pytest.approx(expected[listed], abs=tolerance)
+            assert expected[listed].min() >= np.sort(expected)[-20] - tolerance
+            compared += 1
+    assert compared > 0.95 * len(lists)
+    assert system.differences() == []
