@@ -20,7 +20,7 @@ from streamrec.model.explain import explain
 from streamrec.model.rank import Model, rank
 from streamrec.model.trend import Trend, TrendCounts, observe
 from streamrec.model.vectors import STRENGTH_UNIT, Events, Vectors
-from streamrec.progress import Progress
+from streamrec.progress import Progress, no_progress
 from streamrec.settings import Settings, load_settings
 from streamrec.settings.ranking import RankingSettings
 
@@ -63,7 +63,7 @@ class Recommender:
         source: str | None = None,
         settings: Settings | None = None,
         force: bool = False,
-        progress: Progress | None = None,
+        progress: Progress = no_progress,
     ) -> Self:
         """Tune and fit on a file or frame. `source` names a table of `settings`; `force` waives the release check."""
         recommender = cls(settings or Settings.model_validate({}))
@@ -73,7 +73,7 @@ class Recommender:
         recommender._fit(None, force, progress)
         return recommender
 
-    def retrain(self, *, force: bool = False, progress: Progress | None = None) -> None:
+    def retrain(self, *, force: bool = False, progress: Progress = no_progress) -> None:
         """Fit again on every event so far. If that fails or is refused, the model stays as it was."""
         self._fit(self._model, force, progress)
 
@@ -150,7 +150,7 @@ class Recommender:
         self._forget("_item_ids", "_unavailable")
         return before, new
 
-    def _fit(self, previous: Model | None, force: bool, progress: Progress | None) -> None:
+    def _fit(self, previous: Model | None, force: bool, progress: Progress) -> None:
         events, users = self._events.take(~self._bots[self._events.user]), len(self._vectors)
         candidate = build_candidate(events, users, previous, self.settings.model, self.settings.ranking, progress)
         if candidate.refusal and not force:

@@ -15,8 +15,8 @@ from streamrec.baselines.judges import SCORES_PER_BLOCK, Cut, Judge, Part, Ranki
 from streamrec.baselines.memory import available_bytes
 from streamrec.errors import StreamrecError
 from streamrec.evaluation.metrics import bootstrap
-from streamrec.model.ials import Progress
 from streamrec.model.jit import allowed_cores
+from streamrec.progress import Progress, no_progress
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.125  # of what precedes the test part: a tenth of the log
@@ -71,7 +71,7 @@ class Comparison:
 
 
 def compare(
-    log: Part, families: Sequence[Family], k: int, progress: Progress = lambda stage, done: None, curves: bool = True
+    log: Part, families: Sequence[Family], k: int, progress: Progress = no_progress, curves: bool = True
 ) -> Comparison:
     if not len(log.value):
         raise StreamrecError("the log holds no events to learn from")

@@ -15,13 +15,14 @@ from streamrec.errors import OutageError
 from streamrec.model.basis import gram_of, serial_blas, transform
 from streamrec.model.factors import Factors
 from streamrec.model.hyper import Hyper
-from streamrec.model.ials import Progress, Turn, even_edges, initial_items, next_turn
+from streamrec.model.ials import Turn, even_edges, initial_items, next_turn
+from streamrec.progress import Progress, no_progress
 
 CONNECT_SECONDS = 10
 _ATTEMPTS = 6
 
 
-def train(address: str, read_shard: ShardReader, hyper: Hyper, progress: Progress | None = None) -> Factors:
+def train(address: str, read_shard: ShardReader, hyper: Hyper, progress: Progress = no_progress) -> Factors:
     """Fit on the cluster whose scheduler is at `address`.
 
     `read_shard(i, n)` runs on a worker, and returns the i-th of n disjoint sets of users. When a worker is lost, the
@@ -38,8 +39,7 @@ def train(address: str, read_shard: ShardReader, hyper: Hyper, progress: Progres
                 with serial_blas():
                     for factors in _Layout(Crew(client), read_shard, hyper).sweeps(latest, done):
                         latest, done = factors, done + 1
-                        if progress:
-                            progress("fitting", done / hyper.sweeps)
+                        progress("fitting", done / hyper.sweeps)
                 return Factors.of(hyper, factors.keys, factors.items)
             except Exception as error:
                 # Dask reports a lost scheduler in many ways, a bare Exception among them.

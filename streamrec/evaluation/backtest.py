@@ -13,9 +13,9 @@ from streamrec.evaluation.replay import Contender, Ranker, last_publications, re
 from streamrec.evaluation.split import split_time
 from streamrec.evaluation.timeline import Timeline, Visits
 from streamrec.model.decay import SECOND
-from streamrec.model.ials import Progress
 from streamrec.model.observations import NEVER
 from streamrec.model.vectors import Events, Vectors
+from streamrec.progress import Progress, no_progress
 from streamrec.settings import Settings
 
 HOUR, DAY = 3_600, 86_400
@@ -59,7 +59,7 @@ def run_backtest(
     events: Events,
     users: int,
     settings: Settings,
-    progress: Progress = lambda stage, fraction: None,
+    progress: Progress = no_progress,
     last: float = 0.2,
     retrain_seconds: float | None = None,
     plan: Plan | None = None,

@@ -14,10 +14,11 @@ from streamrec.evaluation.rehearsal import Rehearsal
 from streamrec.evaluation.tuning import tune
 from streamrec.model import ials
 from streamrec.model.factors import Factors, with_index
-from streamrec.model.ials import Hyper, Progress
+from streamrec.model.ials import Hyper
 from streamrec.model.rank import Model, Search
 from streamrec.model.recipe import Recipe
 from streamrec.model.vectors import Events, Vectors
+from streamrec.progress import Progress, no_progress
 from streamrec.settings.model import ModelSettings
 from streamrec.settings.ranking import RankingSettings
 
@@ -53,13 +54,12 @@ def build_candidate(
     previous: Model | None,
     model_settings: ModelSettings,
     ranking_settings: RankingSettings,
-    progress: Progress | None = None,
+    progress: Progress = no_progress,
     train: Callable[..., Factors] = ials.train,
 ) -> Candidate:
     """`events` are in any order. `train(vectors, hyper, progress)` makes the one fit of the full log."""
     if not (events.strength > 0).any():
         raise TooLittleData("there is too little data to train on: no user has liked an item")
-    progress = progress or (lambda stage, fraction: None)
     times = [perf_counter()]
 
     progress("tuning", 0)
@@ -78,7 +78,8 @@ def build_candidate(
     progress("indexing", 0)
     active = np.random.default_rng(model_settings.seed).permutation(np.flatnonzero(vectors.lengths))
     sample, k = vectors.take(active[:_SAMPLE_USERS]), ranking_settings.list_length
-    factors = with_index(factors, sample, max(k, verdict.recipe.fold_in_candidates), model_settings.retrieval)
+    most, weights = max(k, verdict.recipe.fold_in_candidates), verdict.recipe.recency.weights(sample)
+    factors = with_index(factors, sample, most, model_settings.retrieval, weights)
     model = Model(factors, verdict.recipe, verdict.search)
     times.append(perf_counter())
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from streamrec.evaluation.timeline import Timeline, Visits
 from streamrec.model.decay import SECOND
 from streamrec.model.factors import ALL_AVAILABLE
-from streamrec.model.ials import Progress
 from streamrec.model.observations import NEVER
 from streamrec.model.rank import Lists, Model, rank
 from streamrec.model.republish import due
 from streamrec.model.trend import NO_TREND, HalfLives, Trend, TrendCounts
+from streamrec.progress import Progress
 from streamrec.settings.ranking import RankingSettings
 
 _BATCH_EVENTS = 1_000_000

@@ -1,6 +1,5 @@
 """Implicit alternating least squares (Hu, Koren and Volinsky 2008)."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +14,8 @@ from streamrec.model.interactions import Interactions, positions_of, rated_keys
 from streamrec.model.jit import in_chunks
 from streamrec.model.simd import zero_rows
 from streamrec.model.vectors import Vectors
+from streamrec.progress import Progress, no_progress
 
-Progress = Callable[[str, float], None]
 _STEPS = 3  # of conjugate gradient, for each row in each sweep
 _RELAXATION = 1.6  # any value below 2 still lowers the loss; this one about halves the sweeps needed
 _ROW_COST = 16  # in entries
@@ -33,7 +32,7 @@ class Turn(NamedTuple):
 
 
 def train(
-    vectors: Vectors, hyper: Hyper, progress: Progress | None = None, warm: Factors | None = None, exact: bool = False
+    vectors: Vectors, hyper: Hyper, progress: Progress = no_progress, warm: Factors | None = None, exact: bool = False
 ) -> Factors:
     """Fit item factors. `warm` gives the starting point. `exact` is the textbook method: full solves, no shortcuts."""
     keys = rated_keys(vectors)
@@ -48,8 +47,7 @@ def train(
                 turn = next_turn(hyper, sweep, gram, len(fixed), turn, exact)
                 transform(fixed, turn.to_basis)
                 gram = take_turn(turn, rows, fixed, solved)
-            if progress:
-                progress("fitting", (sweep + 1) / hyper.sweeps)
+            progress("fitting", (sweep + 1) / hyper.sweeps)
     return Factors.of(hyper, keys, items[:, : hyper.factors])
 
 

@@ -10,6 +10,7 @@ from streamrec.model.packing import pack, unpack
 from streamrec.progress import no_progress
 from streamrec.services import trainer, versions
 from streamrec.services.serving import ServingLoader
+from streamrec.services.status import read_status
 from streamrec.store import models
 from tests.logs import START, click, clicks, counts, item_ids
 
@@ -148,15 +149,23 @@ def flip_a_byte(system, version):
 
 
 def store_a_nan(system, version):
+    rewrite(system, version, lambda arrays: arrays["items"].put(0, np.nan))
+
+
+def drop_an_array(system, version):
+    rewrite(system, version, lambda arrays: arrays.pop("keys"))
+
+
+def rewrite(system, version, change):
     with system.deployment.database.transaction() as tx:
         arrays = {name: np.array(array) for name, array in unpack(models.load(tx, version), "model").items()}
-    arrays["items"][0, 0] = np.nan
+    change(arrays)
     data = pack(arrays)
     system.sql("UPDATE model_chunks SET data = %s WHERE version = %s", data, version)
     system.sql("UPDATE models SET checksum = %s WHERE version = %s", hashlib.sha256(data).hexdigest(), version)
 
 
-@pytest.mark.parametrize("damage", [flip_a_byte, store_a_nan])
+@pytest.mark.parametrize("damage", [flip_a_byte, store_a_nan, drop_an_array])
 def test_a_damaged_model_never_serves(system, damage):
     events = clicks(100)
     system.load(events)
@@ -165,6 +174,7 @@ def test_a_damaged_model_never_serves(system, damage):
     system.worker()
     system.await_lists(counts(events), sound)
     assert [difference.check for difference in system.differences()] == ["model"]
+    system.eventually(lambda: "not on the active model" in str(read_status(system.deployment).problems))
     with pytest.raises(StreamrecError, match=f"model {damaged}"):
         versions.rollback(system.deployment, damaged)
     replacement = system.train()
