@@ -13,6 +13,8 @@ from streamrec.errors import OutageError, StreamrecError
 from streamrec.positions import Advance, Partition, Position
 from streamrec.settings import Settings
 
+_LARGE = 1_000
+
 
 class LostPlaceError(OutageError):
     """Kafka does not have the offset that was asked for."""
@@ -26,7 +28,7 @@ class LostPlaceError(OutageError):
 class Fetched:
     records: dict[str, list[Message]]  # by topic
     advances: list[Advance]
-    full: bool  # more is probably waiting
+    large: bool  # so more is probably waiting
 
 
 class GroupConsumer:
@@ -84,7 +86,7 @@ class GroupConsumer:
             for partition, at in self.positions.items()
             if at != before[partition]
         ]
-        return Fetched(records, moved, len(messages) == self._batch_size) if moved else None
+        return Fetched(records, moved, len(messages) >= min(self._batch_size, _LARGE)) if moved else None
 
     def _move_past(self, message: Message) -> None:
         """The end of a partition counts too: it lies past transaction markers, which are never delivered."""

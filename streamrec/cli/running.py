@@ -1,6 +1,8 @@
 """The long-running commands."""
 
+import gc
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -55,6 +57,12 @@ def _together(server: "WebServer", *others: Service) -> list[Service]:
     return [server, *others]
 
 
+def _tune_interpreter() -> None:
+    sys.setswitchinterval(0.0005)  # a thread back from Postgres would otherwise wait 5 ms for a busy one
+    gc.freeze()
+    gc.set_threshold(25_000)  # a batch's records come and go without a collection
+
+
 def _run(config: Path | None, build: "Callable[[Deployment], list[Service]]") -> None:
     """Run until a signal comes or one service fails. Each then finishes what it is doing."""
     from concurrent.futures import ThreadPoolExecutor, wait
@@ -68,6 +76,7 @@ def _run(config: Path | None, build: "Callable[[Deployment], list[Service]]") ->
         signal.signal(number, lambda *_: stop.set())
     with connect(config) as deployment:
         services = build(deployment)
+        _tune_interpreter()
         with probes(deployment.settings.http, [service.health for service in services]), ThreadPoolExecutor() as pool:
             runs = [pool.submit(service.run, stop) for service in services]
             for running in runs:

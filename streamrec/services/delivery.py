@@ -4,6 +4,7 @@ import numpy as np
 
 from streamrec.broker.publisher import Publisher
 from streamrec.services.ledger import Ledger
+from streamrec.services.meanwhile import meanwhile
 from streamrec.services.records import list_records
 from streamrec.services.serving import Serving
 from streamrec.settings import Settings
@@ -42,8 +43,8 @@ class Delivery:
             return
         rows.revision = next_revisions(tx, rows)
         records = list_records(tx, rows, self._ledger.catalog)
-        users.save(tx, rows, columns)
-        self._publisher.deliver(self._settings.topics.recommendations, records)
+        with meanwhile(self._publisher.deliver, self._settings.topics.recommendations, records):
+            users.save(tx, rows, columns)
 
 
 def next_revisions(tx: Transaction, rows: Users) -> np.ndarray:

@@ -20,7 +20,7 @@ from streamrec.positions import Advance
 from streamrec.services import metrics
 from streamrec.services.delivery import Delivery
 from streamrec.services.deployment import Deployment
-from streamrec.services.ledger import Ledger
+from streamrec.services.ledger import Entries, Ledger
 from streamrec.services.serving import Serving
 from streamrec.settings import Settings
 from streamrec.store import activity, offsets, users
@@ -36,6 +36,7 @@ class Batch:
     dead_letters: list[DeadLetter] = field(default_factory=list)
     outcomes: Counter[str] = field(default_factory=Counter)
     oldest: float | None = None  # when its first record reached Kafka
+    entries: Entries = field(init=False)  # events, once prepared
 
     def add(self, advances: list[Advance], records: Sequence[Record], decoded: Decoded) -> None:
         self.advances += advances
@@ -74,19 +75,23 @@ class Ingest:
         self._delivery = delivery
         self._publisher = publisher
 
+    def prepare(self, items: Batch, events: Batch) -> None:
+        """May run while the batch before is being applied. If that one fails, drop these too."""
+        if items.advances:
+            self._ledger.prepare_items(items.rows)
+        if events.advances:
+            events.entries = self._ledger.prepare(events.rows, time.time_ns() // 1000)
+
     def apply_events(self, batch: Batch, serving: Serving) -> int:
         """Returns the number of lists published."""
-        entries = self._ledger.prepare(batch.rows, time.time_ns() // 1000)
         with metrics.BATCH_SECONDS.time(), self._exactly_once(batch) as tx:
-            touched, outcomes = self._ledger.record(tx, entries)
+            touched, outcomes = self._ledger.record(tx, batch.entries, lambda rows: self._delivery.rank(rows, serving))
             batch.outcomes += outcomes
-            self._delivery.rank(touched, serving)
             self._delivery.publish(tx, touched, users.HISTORY + users.RANKING)
         metrics.LISTS.labels("events").inc(len(touched))
         return len(touched)
 
     def apply_items(self, batch: Batch) -> None:
-        self._ledger.prepare_items(batch.rows)
         with self._exactly_once(batch) as tx:
             self._ledger.record_items(tx, batch.rows)
 

@@ -1,6 +1,8 @@
 """Adding events to the log and to their users' vectors. Workers and imports both come through here."""
 
 from collections import Counter
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +14,7 @@ from streamrec.model.trend import OBSERVATION, observe
 from streamrec.model.vectors import Events
 from streamrec.services import metrics
 from streamrec.services.catalog import Catalog
+from streamrec.services.meanwhile import meanwhile
 from streamrec.store import erasures, items, log, state, trend, users
 from streamrec.store.activity import LOGGED
 from streamrec.store.database import ContentionError, Database, Transaction
@@ -29,11 +32,11 @@ class Entries:
     user_ids: list[str]  # distinct, in byte order
     rows: LogRows  # `user_key` is a position in `user_ids`
     untimed: NDArray[np.bool_]
-    unweighted: int
+    dropped: Counter[str]
 
 
 class Ledger:
-    """For one thread at a time."""
+    """One thread may prepare while another records."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -63,45 +66,57 @@ class Ledger:
         return self._assumed
 
     def prepare(self, events: pl.DataFrame, now: int) -> Entries:
-        """What comes before the transaction: drop types without a weight, and give new items their keys."""
+        """What comes before the transaction: drop repeats and types without a weight, and give new items their keys."""
         assumed = self.assume()
         codes = {kind: code for code, kind in enumerate(assumed.event_types) if kind in assumed.weights}
         code = pl.col("type").replace_strict(codes, default=None, return_dtype=pl.Int16)
         counted = events.with_columns(code).drop_nulls("type")
+        user_ids, item_ids = counted["user_id"].unique().sort(), counted["item_id"].unique()
         rows = LogRows(
-            user_key=counted["user_id"].rank("dense").to_numpy().astype(np.int64) - 1,
+            user_key=_places(counted["user_id"], user_ids),
             identity=counted["identity"].to_numpy(),
             at=counted["time"].fill_null(now).to_numpy(),
             value=counted["value"].to_numpy(),
-            item_key=self.catalog.keys(counted["item_id"].to_list()),
+            item_key=self.catalog.keys(item_ids.to_list())[_places(counted["item_id"], item_ids)],
             type=counted["type"].to_numpy(),
             skipped=counted["skipped"].to_numpy(),
         )
-        user_ids = counted["user_id"].unique().sort().to_list()
-        return Entries(user_ids, rows, counted["time"].is_null().to_numpy(), len(events) - len(counted))
+        kept, untimed = rows.distinct(), counted["time"].is_null().to_numpy()
+        dropped = Counter({NO_WEIGHT: len(events) - len(counted), DUPLICATE: len(counted) - len(kept)})
+        return Entries(user_ids.to_list(), rows.take(kept), untimed[kept], dropped)
 
-    def record(self, tx: Transaction, entries: Entries) -> tuple[Users, Counter[str]]:
-        """Lock, append, merge. Returns the users with something new, not yet saved, and what became of the events."""
+    def record(
+        self, tx: Transaction, entries: Entries, rank: Callable[[Users], None] | None = None
+    ) -> tuple[Users, Counter[str]]:
+        """Lock, append, merge. Returns the users with something new, not yet saved, and what became of the events.
+
+        `rank` works on those users while Postgres appends. It must change nothing else, as it may be called again.
+        """
         # Lock first. Appending first deadlocks on resent events, and lets an erasure miss one.
         with metrics.LOCK_WAIT_SECONDS.time():
             locked = users.lock(tx, entries.user_ids, (*users.HISTORY, "revision"))
         now = self.state(tx)
         recompute_outdated(tx, locked, now)
         allowed = _not_erased(tx, entries)
-        new = log.append(tx, allowed._replace(user_key=locked.key[allowed.user_key]), self._expect_resends)
-        self._expect_resends = len(new.at) < len(allowed.at)
-        events = new.as_events(locked.key, now)
-        observations = observe(locked.vector, _without_bots(events, locked))
+        rows = allowed._replace(user_key=locked.key[allowed.user_key])
+        # Resends are rare and come in runs, so look for them only after meeting one.
+        for look_first in (self._expect_resends, True):
+            new = log.not_logged(tx, rows) if look_first else rows
+            with meanwhile(log.append, tx, new) as appended:
+                events, merged = new.as_events(locked.key, now), copy(locked)
+                observations = observe(locked.vector, _without_bots(events, locked))
+                touched = merged.where(add_events(merged, events, now))
+                if rank:
+                    rank(touched)
+            if appended.result():
+                break
+        else:
+            raise RuntimeError("an event was logged by someone who did not hold its user's lock")
+        self._expect_resends = len(new.at) < len(rows.at)
         trend.enqueue(tx, observations.tobytes(), OBSERVATION.itemsize)
-        touched = add_events(locked, events, now)
-        users.delete(tx, locked.key[locked.event_count == 0])
-        outcomes = {
-            LOGGED: len(new.at),
-            DUPLICATE: len(allowed.at) - len(new.at),
-            ERASED: len(entries.rows.at) - len(allowed.at),
-            NO_WEIGHT: entries.unweighted,
-        }
-        return locked.where(touched), Counter(outcomes)
+        users.delete(tx, merged.key[merged.event_count == 0])
+        logged, resent, erased = len(new.at), len(rows.at) - len(new.at), len(entries.rows.at) - len(rows.at)
+        return touched, entries.dropped + Counter({LOGGED: logged, DUPLICATE: resent, ERASED: erased})
 
     def prepare_items(self, rows: pl.DataFrame) -> None:
         self.assume()
@@ -117,12 +132,12 @@ class Ledger:
 
 
 def add_events(rows: Users, events: Events, now: State) -> NDArray[np.bool_]:
-    """Merge events into these rows, in memory, and say which changed. A bot keeps a count but no vector."""
+    """Give these rows new columns with the events merged in, and say which changed. A bot keeps only a count."""
     added = np.bincount(events.user, minlength=len(rows))
-    rows.event_count += added
+    rows.event_count, rows.last_active = rows.event_count + added, rows.last_active.copy()
     np.maximum.at(rows.last_active, events.user, events.time)
     merged = rows.vector.merge(_without_bots(events, rows))
-    rows.bot |= merged.lengths > now.max_items_per_user
+    rows.bot = rows.bot | (merged.lengths > now.max_items_per_user)
     rows.vector = merged.cleared(rows.bot)
     return added > 0
 
@@ -152,6 +167,10 @@ def save_unranked(tx: Transaction, rows: Users, *also: str) -> None:
         rows.stale = np.ones(len(rows), bool)
         users.save(tx, rows, (*users.HISTORY, "stale", *also))
         state.mark(tx, "vectors_changed")
+
+
+def _places(ids: pl.Series, distinct: pl.Series) -> NDArray[np.int64]:
+    return ids.replace_strict(distinct, np.arange(len(distinct))).cast(pl.Int64).to_numpy()  # none would stay text
 
 
 def _without_bots(events: Events, rows: Users) -> Events:

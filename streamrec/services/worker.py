@@ -72,9 +72,12 @@ class Worker:
             self._inputs.halt(lost)
             consumer.must_seek = True
             return
-        items, events = self._decoder.decode(fetched) if fetched else (None, None)
+        items = events = None
+        if fetched:
+            items, events = self._decoder.decode(fetched)
+            self._ingest.prepare(items, events)
         self._finish()
-        if fetched and fetched.full:  # a backlog: decode the next batch while this one is applied
+        if fetched and fetched.large:  # a backlog: prepare the next batch while this one is applied
             self._in_flight = self._applier.submit(self._apply, items, events)
         else:
             self._apply(items, events)

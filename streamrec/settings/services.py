@@ -76,7 +76,7 @@ def _flatten(table: dict[str, object], prefix: str = "") -> dict[str, str]:
 
 
 class WorkerSettings(Section):
-    batch_size: int = Field(10_000, ge=1, le=100_000)
+    batch_size: int = Field(20_000, ge=1, le=100_000)
     """Most events in one transaction. A worker never waits to fill a batch."""
 
     delivery_timeout_seconds: float = Field(15, ge=1, le=60)

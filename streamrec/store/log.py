@@ -35,6 +35,14 @@ class LogRows(NamedTuple):
     def take(self, which: NDArray) -> "LogRows":
         return LogRows(*(column[which] for column in self))
 
+    def distinct(self) -> NDArray[np.intp]:
+        """Positions by user and identity, which fills the index fastest. Of two with one identity, the earlier's."""
+        order = np.lexsort((self.identity, self.user_key))
+        user, identity = self.user_key[order], self.identity[order]
+        first = np.ones(len(order), bool)
+        first[1:] = (user[1:] != user[:-1]) | (identity[1:] != identity[:-1])
+        return order[first]
+
     def as_events(self, keys: NDArray[np.int64], state: State) -> Events:
         """Weighted as `state` says, with each user named by their position in `keys`."""
         order = np.argsort(keys)
@@ -43,25 +51,17 @@ class LogRows(NamedTuple):
         return Events(user, self.item_key, strengths(weights[self.type], self.value, self.skipped), self.at)
 
 
-def append(tx: Transaction, rows: LogRows, expect_resends: bool) -> LogRows:
-    """Log the rows that are new, and return them. Of two with one identity, the earlier stays."""
-    order = np.lexsort((rows.identity, rows.user_key))  # also the index's order, which it fills fastest
-    user, identity = rows.user_key[order], rows.identity[order]
-    first = np.ones(len(order), bool)
-    first[1:] = (user[1:] != user[:-1]) | (identity[1:] != identity[:-1])
-    rows = rows.take(order[first])
-    if not expect_resends:
-        with suppress(psycopg.errors.UniqueViolation), cursor(tx).connection.transaction():  # a savepoint
-            _copy(tx, rows)
-            return rows
+def append(tx: Transaction, rows: LogRows) -> bool:
+    """Log all of these rows or, if any is there already, none."""
+    with suppress(psycopg.errors.UniqueViolation), cursor(tx).connection.transaction():  # a savepoint
+        copy_in(tx, "events", rows._replace(at=rows.at - _POSTGRES_EPOCH)._asdict())
+        return True
+    return False
+
+
+def not_logged(tx: Transaction, rows: LogRows) -> LogRows:
     logged = fetch_columns(tx, _ALREADY_LOGGED, [Array(rows.user_key), Array(rows.identity)], {"place": "i8"})
-    rows = rows.take(np.delete(np.arange(len(rows.at)), logged["place"]))
-    _copy(tx, rows)
-    return rows
-
-
-def _copy(tx: Transaction, rows: LogRows) -> None:
-    copy_in(tx, "events", rows._replace(at=rows.at - _POSTGRES_EPOCH)._asdict())
+    return rows.take(np.delete(np.arange(len(rows.at)), logged["place"]))
 
 
 def read(tx: Transaction, keys: NDArray[np.int64], state: State) -> Events:

@@ -3,7 +3,6 @@
 usage: saboteur.py SIGNAL DOTTED.FUNCTION COMMAND...
 """
 
-import os
 import pkgutil
 import signal
 import sys
@@ -19,7 +18,7 @@ if __name__ == "__main__":
     def once(*arguments, **options):
         result = original(*arguments, **options)
         setattr(owner, attribute, original)
-        os.kill(os.getpid(), signal.Signals[name])
+        signal.raise_signal(signal.Signals[name])  # at this thread, which would otherwise run on a little
         return result
 
     setattr(owner, attribute, once)

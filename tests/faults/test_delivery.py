@@ -24,6 +24,7 @@ STEPS = {
     "offsets advanced": "store.offsets.advance",
     "users locked": "store.users.lock",
     "log appended": "store.log.append",
+    "ranked": "services.delivery.Delivery.rank",
     "rows written": "store.users.save",
     "lists acknowledged": "services.delivery.Delivery.publish",
     "about to commit": "services.ingest.Ingest._require_same_topics",
@@ -89,7 +90,7 @@ def test_a_worker_that_wakes_after_a_rebalance_is_fenced_by_the_offsets(system):
 def test_a_record_delivered_late_by_a_frozen_worker_is_repaired(make_system):
     system = make_system(worker={"delivery_timeout_seconds": 2})
     system.send([click("u", "i1")])
-    frozen = sabotaged_worker(system, signal.SIGSTOP, "store.users.save")
+    frozen = sabotaged_worker(system, signal.SIGSTOP, "services.delivery.list_records")
     await_frozen(system, frozen)
     system.send([click("u", "i2")])
     system.worker()
