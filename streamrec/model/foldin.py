@@ -42,7 +42,7 @@ def solve(
 ) -> None:
     """Improve `solved` in place: exactly, or by `steps` steps whose sum is stretched by `relaxation`."""
     ridges = basis.hyper.ridge(rows.starts[1:] - rows.starts[:-1], basis.size).astype(np.float64, copy=False)
-    problem = *map(read_only, rows), ridges
+    problem = *(read_only(part) for part in rows), ridges
     fixed, spectrum, failed = read_only(fixed), read_only(basis.spectrum), np.zeros(rows.rows, np.bool_)
     diagonal = as_rows(spectrum[None]), float(spectrum[: basis.hyper.factors].min())
     if _iterate(*problem, as_rows(fixed), *diagonal, steps, relaxation, as_rows(solved), failed):
@@ -50,7 +50,7 @@ def solve(
 
 
 @kernel
-def _coefficients(boosts: NDArray, weights: NDArray, at: int) -> tuple[float, float]:
+def _coefficients(boosts: NDArray, weights: NDArray, at: int) -> tuple[np.floating, np.floating]:
     """One entry's a and b."""
     weight = weights[at] if len(weights) else np.float32(1)
     a = weight * abs(boosts[at])

@@ -44,7 +44,7 @@ class Interactions(NamedTuple):
         return self._replace(starts=self.starts[np.diff(self.starts, prepend=-1) > 0])
 
     def transposed(self, columns: int) -> "Interactions":
-        return Interactions(*_transpose(*map(read_only, self[:3]), columns))
+        return Interactions(*_transpose(*(read_only(part) for part in self[:3]), columns))
 
 
 def rated_keys(vectors: Vectors) -> NDArray[np.int32]:

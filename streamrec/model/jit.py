@@ -16,7 +16,7 @@ _REORDER = {"reassoc", "contract", "nsz", "arcp"}
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a serial loop that releases the GIL. The cache misses edits to a callee in another file."""
-    options = {"nogil": True, "fastmath": _REORDER, "error_model": "numpy"}
+    options: dict[str, Any] = {"nogil": True, "fastmath": _REORDER, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no cache folder is writable

@@ -13,6 +13,8 @@ from streamrec.model.vectors import STRENGTH_UNIT, Vectors
 if TYPE_CHECKING:
     from streamrec.model.factors import Factors
 
+_WELL_CONDITIONED = 1e8
+
 
 def terms(
     entries: NDArray[np.void], rows: NDArray[np.int32], hyper: Hyper
@@ -39,19 +41,31 @@ def influence(seen: NDArray, a: NDArray, b: NDArray, gram: NDArray, ridge: float
 
 def influence_reference(factors: "Factors", entries: NDArray[np.void], weights: NDArray | None = None) -> NDArray:
     """Each entry's part of the user's factor: (entries, d)."""
-    rows = factors.rows_of(entries["item"])
-    usable, boost, liked = terms(entries, rows, factors.hyper)
-    w = 1.0 if weights is None else weights[usable].astype(np.float64)
-    ridge = factors.hyper.ridge(len(boost), len(factors.keys))
+    usable, seen, a, b, ridge = _problem(factors, entries, weights)
     parts = np.zeros((len(entries), factors.hyper.factors))
     with serial_blas():
-        parts[usable] = influence(factors.items[rows[usable]], w * boost, w * (1 + boost) * liked, factors.gram, ridge)
+        parts[usable] = influence(seen, a, b, factors.gram, ridge)
     return parts
 
 
 def fold_in_reference(factors: "Factors", entries: NDArray[np.void], weights: NDArray | None = None) -> NDArray:
     """One user's factor, by a direct solve in float64."""
+    _, seen, a, b, ridge = _problem(factors, entries, weights)
+    matrix = factors.gram + ridge * np.eye(len(factors.gram)) + seen.T * a @ seen
+    if matrix.trace() < _WELL_CONDITIONED * ridge:
+        return np.linalg.solve(matrix, b @ seen)
     return influence_reference(factors, entries, weights).sum(axis=0)
+
+
+def _problem(
+    factors: "Factors", entries: NDArray[np.void], weights: NDArray | None
+) -> tuple[NDArray[np.bool_], NDArray, NDArray, NDArray, float]:
+    """Which entries count; their y, a and b; and the ridge."""
+    rows = factors.rows_of(entries["item"])
+    usable, boost, liked = terms(entries, rows, factors.hyper)
+    w = 1.0 if weights is None else weights[usable].astype(np.float64)
+    ridge = factors.hyper.ridge(len(boost), len(factors.keys))
+    return usable, factors.items[rows[usable]], w * boost, w * (1 + boost) * liked, ridge
 
 
 def loss(factors: "Factors", vectors: Vectors, users: NDArray | None = None) -> float:
@@ -73,5 +87,5 @@ def loss(factors: "Factors", vectors: Vectors, users: NDArray | None = None) -> 
         total += np.sum(x @ factors.gram * x) + np.sum((1 + boost) * (liked - scores) ** 2 - scores**2)
         total += hyper.ridge(lengths, len(items)) @ np.sum(x**2, axis=1)
         raters += np.bincount(rows[usable], minlength=len(items))
-        active += np.count_nonzero(lengths)
+        active += int(np.count_nonzero(lengths))
     return float(total + hyper.ridge(raters, active) @ np.einsum("ij,ij->i", items, items, dtype=np.float64))

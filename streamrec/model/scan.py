@@ -18,7 +18,7 @@ from streamrec.model.simd import above, as_rows, load, lowest_bit, read_only, st
 from streamrec.model.vectors import Vectors
 
 # What numba compiles for and keys its cache by, so that a cached kernel has the same tile as this process.
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # Items in a tile: as many as let four users' scores stay in registers.
 _TILE = 64 if "+avx512f" in _FEATURES else 16
 _USERS_PER_TASK = 256
@@ -70,13 +70,13 @@ def _fill_tiles(items: NDArray, scale: NDArray, order: NDArray, tiles: NDArray) 
 
 
 @kernel
-def _pack(score: float, position: int) -> int:
+def _pack(score: float, position: int) -> np.int64:
     bits = np.int64(np.float32(score).view(np.int32))
     return ~(bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | position
 
 
 @kernel
-def _score_of(candidate: int) -> float:
+def _score_of(candidate: int) -> np.float32:
     bits = ~(candidate >> 32)
     return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32)
 
@@ -104,7 +104,7 @@ def _select(pool: NDArray, user: int, count: int, k: int) -> float:
             pool[user, at] = pool[user, split]
             pool[user, split] = candidate
             split += np.uint64(candidate < pivot)
-        place = np.int64(split)
+        place = int(np.int64(split))
         pool[user, high] = pool[user, place]
         pool[user, place] = pivot
         low, high = (place + 1 if place <= k - 1 else low), (place - 1 if place >= k - 1 else high)
@@ -168,7 +168,7 @@ def _best(
         if not remaining:
             break
 
-        offered = 0
+        offered = np.int64(0)
         for place in range(min(_TILE, len(key_at) - tile * _TILE)):
             key = key_at[tile * _TILE + place]
             offered |= np.int64(key >= len(unavailable) or not unavailable[key]) << place
