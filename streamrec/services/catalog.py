@@ -20,13 +20,12 @@ class Catalog:
 
     def keys(self, ids: list[str]) -> NDArray[np.int32]:
         """New ids get their keys in a transaction of their own, so that a batch holds no locks on items."""
-        if len(self._keys) > _MOST_CACHED_KEYS:
-            self._keys.clear()
-        if new := set(ids).difference(self._keys):
+        known = self._keys = {} if len(self._keys) > _MOST_CACHED_KEYS else self._keys
+        if new := set(ids).difference(known):
             with self._database.transaction() as tx:
                 given = items.give_keys(tx, list(new))
-            self._keys.update(given)
-        return np.fromiter(map(self._keys.__getitem__, ids), np.int32, len(ids))
+            known.update(given)
+        return np.fromiter(map(known.__getitem__, ids), np.int32, len(ids))
 
     def load_json(self, tx: Transaction, keys: NDArray[np.int32]) -> None:
         """Make sure that `spans` covers these keys."""

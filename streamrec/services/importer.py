@@ -2,17 +2,20 @@
 
 import hashlib
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
 from streamrec.events import files
 from streamrec.events.batch import NO_WEIGHT, FileChunk
+from streamrec.model.jit import allowed_cores
 from streamrec.progress import Progress
 from streamrec.services.deployment import Deployment
-from streamrec.services.ledger import Ledger, save_unranked
+from streamrec.services.ledger import Entries, Ledger, save_unranked
 from streamrec.services.tally import IMPORTED_EARLIER, Tally
 from streamrec.settings import Settings
 from streamrec.settings.sources import Source
@@ -20,6 +23,9 @@ from streamrec.store import activity, imports
 from streamrec.store.database import Database, retrying
 
 ITEMS_UPDATED, VALID = "items", "valid"
+_MOST_CONNECTIONS, _LEAST_SHARE = 4, 20_000
+
+Chunk = TypeVar("Chunk")
 
 
 def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally, progress: Progress) -> None:
@@ -43,12 +49,19 @@ def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally
     with database.transaction() as tx:
         done = imports.chunks_done(tx, fingerprint)
     progress("importing events", 0)
-    for number, chunk in enumerate(tally.follow(_read_ahead(files.read_events(path, source, settings))), 1):
-        if number <= done:
-            tally.outcomes[IMPORTED_EARLIER] += len(chunk.rows)
-        else:
-            tally.outcomes.update(_import_chunk(database, ledger, chunk, fingerprint, number))
-        progress("importing events", chunk.fraction)
+    prepared = (
+        (number, chunk, [_Share(database, ledger, rows) for rows in _by_user(chunk.rows)] if number > done else [])
+        for number, chunk in enumerate(files.read_events(path, source, settings), 1)
+    )
+    with ThreadPoolExecutor(_MOST_CONNECTIONS) as pool:
+        for number, chunk, shares in _read_ahead(prepared):
+            tally.add(chunk)
+            if shares:
+                tally.outcomes.update(sum(pool.map(_Share.record, shares), Counter()))
+                _note_chunk(database, chunk, fingerprint, number)
+            else:
+                tally.outcomes[IMPORTED_EARLIER] += len(chunk.rows)
+            progress("importing events", chunk.fraction)
     with database.transaction() as tx:
         imports.finish(tx, fingerprint)
 
@@ -72,17 +85,36 @@ def _holds_items(path: Path, source: Source) -> bool:
     return source == Source() and files.holds_items(path)
 
 
+class _Share:
+    """Some users' part of a chunk. One connection keeps one of Postgres's cores busy, so shares go side by side."""
+
+    def __init__(self, database: Database, ledger: Ledger, rows: pl.DataFrame) -> None:
+        self._database, self._ledger, self._rows = database, ledger, rows
+        self._entries: Entries | None = self._prepare()
+
+    def _prepare(self) -> Entries:
+        return self._ledger.prepare(self._rows, time.time_ns() // 1000)
+
+    @retrying
+    def record(self) -> Counter[str]:
+        entries, self._entries = self._entries or self._prepare(), None  # a second attempt prepares afresh
+        with self._database.transaction() as tx:
+            touched, outcomes = self._ledger.record(tx, entries)
+            save_unranked(tx, touched)
+            activity.count(tx, "import", outcomes)
+        return outcomes
+
+
+def _by_user(rows: pl.DataFrame) -> list[pl.DataFrame]:
+    shares = min(_MOST_CONNECTIONS, allowed_cores(), len(rows) // _LEAST_SHARE + 1)
+    return [rows.filter(pl.col("user_id").hash() % shares == share) for share in range(shares)]
+
+
 @retrying
-def _import_chunk(
-    database: Database, ledger: Ledger, chunk: FileChunk, fingerprint: str, number: int
-) -> dict[str, int]:
-    entries = ledger.prepare(chunk.rows, time.time_ns() // 1000)
+def _note_chunk(database: Database, chunk: FileChunk, fingerprint: str, number: int) -> None:
     with database.transaction() as tx:
-        touched, outcomes = ledger.record(tx, entries)
-        save_unranked(tx, touched)
-        activity.count(tx, "import", outcomes + chunk.dropped)
+        activity.count(tx, "import", chunk.dropped)
         imports.record(tx, fingerprint, number)
-    return outcomes
 
 
 @retrying
@@ -92,8 +124,8 @@ def _update_items(database: Database, ledger: Ledger, rows: pl.DataFrame) -> Non
         ledger.record_items(tx, rows)
 
 
-def _read_ahead(chunks: Iterator[FileChunk]) -> Iterator[FileChunk]:
-    """Parse the next chunk while Postgres works on this one."""
+def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Parse and prepare the next chunk while Postgres works on this one."""
     with ThreadPoolExecutor(1, thread_name_prefix="reader") as reader:
         upcoming = reader.submit(next, chunks, None)
         while (chunk := upcoming.result()) is not None:

@@ -33,10 +33,11 @@ class Entries:
     rows: LogRows  # `user_key` is a position in `user_ids`
     untimed: NDArray[np.bool_]
     dropped: Counter[str]
+    assumed: State  # which their item keys and types rest on
 
 
 class Ledger:
-    """One thread may prepare while another records."""
+    """Threads may prepare and record at the same time."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -44,12 +45,13 @@ class Ledger:
         self._assumed: State | None = None
         self.catalog = Catalog(database)
 
-    def state(self, tx: Transaction) -> State:
+    def state(self, tx: Transaction, assumed: State | None = None) -> State:
         """Read the state row, and fail the transaction if what it has assumed so far no longer holds."""
-        assumed, now = self._assumed, state.read(tx)
+        assumed, now = assumed or self._assumed, state.read(tx)
+        if self._assumed and self._assumed.incarnation != now.incarnation:
+            self.catalog = Catalog(self._database)
         self._assumed = now
         if assumed and assumed.incarnation != now.incarnation:
-            self.catalog = Catalog(self._database)
             raise ContentionError("the database has been restarted or restored")
         if assumed and assumed.weights_version != now.weights_version:
             raise ContentionError("the event weights have changed")
@@ -83,7 +85,7 @@ class Ledger:
         )
         kept, untimed = rows.distinct(), counted["time"].is_null().to_numpy()
         dropped = Counter({NO_WEIGHT: len(events) - len(counted), DUPLICATE: len(counted) - len(kept)})
-        return Entries(user_ids.to_list(), rows.take(kept), untimed[kept], dropped)
+        return Entries(user_ids.to_list(), rows.take(kept), untimed[kept], dropped, assumed)
 
     def record(
         self, tx: Transaction, entries: Entries, rank: Callable[[Users], None] | None = None
@@ -95,7 +97,7 @@ class Ledger:
         # Lock first. Appending first deadlocks on resent events, and lets an erasure miss one.
         with metrics.LOCK_WAIT_SECONDS.time():
             locked = users.lock(tx, entries.user_ids, (*users.HISTORY, "revision"))
-        now = self.state(tx)
+        now = self.state(tx, entries.assumed)
         recompute_outdated(tx, locked, now)
         allowed = _not_erased(tx, entries)
         rows = allowed._replace(user_key=locked.key[allowed.user_key])

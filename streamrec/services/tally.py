@@ -28,11 +28,14 @@ class Tally:
 
     def follow(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         for chunk in chunks:
-            if chunk.rejected:
-                self._write_rejects(chunk)
-            self.outcomes += chunk.dropped + Counter({REJECTED: len(chunk.rejected)})
-            self.first_rejections += chunk.rejected[: 5 - len(self.first_rejections)]
+            self.add(chunk)
             yield chunk
+
+    def add(self, chunk: FileChunk) -> None:
+        if chunk.rejected:
+            self._write_rejects(chunk)
+        self.outcomes += chunk.dropped + Counter({REJECTED: len(chunk.rejected)})
+        self.first_rejections += chunk.rejected[: 5 - len(self.first_rejections)]
 
     def require_mostly_usable(self) -> None:
         """When most rows are lost, other than on purpose, the file is probably being read the wrong way."""

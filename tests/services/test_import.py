@@ -3,7 +3,10 @@ import json
 import polars as pl
 import pytest
 
+from streamrec.progress import no_progress
 from streamrec.services import importer
+from streamrec.services.ledger import Ledger
+from streamrec.services.rebuild import rebuild
 from streamrec.services.tally import Tally
 from tests.logs import START, click, clicks, counts
 
@@ -39,6 +42,19 @@ def test_an_interrupted_import_resumes(system):
     assert 0 < first < rows
     assert system.cli_json("import", path)["outcomes"] == {"read before an interruption": first, "logged": rows - first}
     assert system.sql("SELECT sum(event_count), (SELECT count(*) FROM events) FROM users") == [(rows, rows)]
+
+
+def test_an_import_prepared_under_old_weights_is_prepared_again(system, monkeypatch):
+    record = Ledger.record
+
+    def record_after_a_rebuild(*arguments):
+        monkeypatch.undo()
+        system.configure(events={"weights": {"scroll": 2}})
+        rebuild(system.deployment, no_progress)
+        return record(*arguments)
+
+    monkeypatch.setattr(Ledger, "record", record_after_a_rebuild)
+    assert system.load([click("u", "a"), click("u", "b", type="scroll")]) == {"logged": 2}
 
 
 def test_rejected_rows_go_to_a_file_with_their_line_and_cause(system):
