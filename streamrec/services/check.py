@@ -30,9 +30,7 @@ def check(deployment: Deployment) -> list[Finding]:
     for name in [*settings.input_topics, settings.topics.recommendations, settings.topics.dead_letters]:
         findings.append(_attempt(f"topic {name}", partial(_topic, deployment, name, found)))
     findings.append(_attempt(f"group {settings.group}", lambda: _lacking({"READ"}, deployment.cluster.group_rights())))
-    findings.append(
-        _attempt("partitioning", lambda: _partitioning([found[t] for t in settings.event_topics if t in found]))
-    )
+    findings.append(_attempt("partitioning", lambda: _partitioning(deployment, found)))
     return findings
 
 
@@ -84,7 +82,15 @@ def _lacking(needed: set[str], rights: frozenset[str]) -> Iterator[str]:
         yield f"streamrec lacks the right to {', '.join(missing)}"
 
 
-def _partitioning(topics: list[Topic]) -> Iterator[str]:
+def _partitioning(deployment: Deployment, found: dict[str, Topic]) -> Iterator[str]:
+    """`migrate` makes the default topic even for those who only use their own, so it counts once it is used."""
+    settings = deployment.settings
+    topics = [
+        topic
+        for topic in found.values()
+        if topic.name in settings.event_topics
+        and (topic.name in settings.required_topics or any(deployment.cluster.end_offsets(topic.partitions).values()))
+    ]
     if len({len(topic.partitions) for topic in topics}) > 1:
         counts = ", ".join(f"{topic.name} has {len(topic.partitions)}" for topic in topics)
         yield f"event topics are not co-partitioned ({counts}), so workers will wait on each other's users"

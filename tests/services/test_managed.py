@@ -75,6 +75,15 @@ def test_check_finds_missing_uncompacted_and_unevenly_partitioned_topics(make_sy
     assert not found
 
 
+def test_the_default_topic_need_not_match_ones_own_until_it_is_used(system):
+    own = f"{system.settings.namespace}.clicks"
+    system.configure(sources={"clicks": {"topic": own}})
+    system.create_topic(own, 5)
+    assert not problems(system)
+    system.send(clicks(1))
+    assert "not co-partitioned" in problems(system)["partitioning"]
+
+
 @pytest.fixture
 def pooled_url(servers):
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin") or pytest.skip("needs pgbouncer")
