@@ -7,7 +7,7 @@ demo: .venv/has-base ## Watch lists change on a simulated stream; ARGS="--events
 	$(BIN)/streamrec demo $(ARGS)
 
 test: .venv/has-dev ## Run the tests on real Kafka and Postgres; DATA=folder adds those on public data
-	BENCH_DATA=$(DATA) $(BIN)/pytest $(ARGS)
+	BENCH_DATA=$(DATA) $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 drill: .venv/has-dev ## The long fault drill; ARGS="--faults 100 --events 1000000 --seed 2" changes it
 	$(BIN)/python -m tests.faults.drill $(ARGS)

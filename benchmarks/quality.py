@@ -4,6 +4,7 @@ ARGS="news shop" runs only those logs.
 """
 
 import sys
+import time
 
 from benchmarks import data_file, finish
 from streamrec.cli.terminal import print_table, progress_bar
@@ -20,13 +21,14 @@ MUST_REACH = {"listens": (2.3, 1.0), "news": (9.0, 1.0), "shop": (1.3, 1.1)}
 def main() -> None:
     settings, figures, missed = Settings(), [], []
     for name in sys.argv[1:] or MUST_REACH:
+        started = time.monotonic()
         log = load_log(data_file(name), settings.source(None), settings.events)
         with progress_bar() as progress:
             card = scorecard(run_backtest(log.events, len(log.user_ids), settings, progress))
         print(name, *report.overview(card), sep="\n")
         for table in report.methods(card), report.intervals(card):
             print_table(*table)
-        print(report.conclusion(card), end="\n\n", flush=True)
+        print(report.conclusion(card), f"It took {time.monotonic() - started:.0f} s.\n", flush=True)
 
         ratios = {"plain fold-in": card["over_plain_fold_in"], "the best baseline": card["over_best_baseline"]}
         figures.append(f"{name} " + " and ".join(f"{ratio['value']:.2f}× {rival}" for rival, ratio in ratios.items()))
