@@ -143,7 +143,8 @@ class Drill:
     def remove_worker(self):
         if len(self.workers) == 1:
             self.add_worker()
-        self.workers.remove(worker := self.some_worker())
+        worker = self.some_worker()
+        self.workers.remove(worker)
         worker.terminate()
 
     def kill_scheduler(self):

@@ -39,7 +39,9 @@ class _Relay(socketserver.BaseRequestHandler):
                 appended |= source is client and b"COPY events" in data
                 if source is client and data.endswith(b"COMMIT\0"):
                     if appended and self.server.to_lose.acquire(blocking=False):
-                        committed = b"COMMIT" in postgres.recv(1024)
+                        committed = False
+                        with suppress(OSError):  # a rival may have ended this connection
+                            committed = b"COMMIT" in postgres.recv(1024)
                         self.server.lost += committed
                         if not committed:
                             self.server.lose_next_commit()
