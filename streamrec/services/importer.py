@@ -90,7 +90,7 @@ class _Share:
 
     def __init__(self, database: Database, ledger: Ledger, rows: pl.DataFrame) -> None:
         self._database, self._ledger, self._rows = database, ledger, rows
-        self._entries: Entries | None = self._prepare()
+        self._entries: Entries | None = retrying(self._prepare)()
 
     def _prepare(self) -> Entries:
         return self._ledger.prepare(self._rows, time.time_ns() // 1000)

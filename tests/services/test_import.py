@@ -8,6 +8,8 @@ from streamrec.services import importer
 from streamrec.services.ledger import Ledger
 from streamrec.services.rebuild import rebuild
 from streamrec.services.tally import Tally
+from streamrec.store import items
+from streamrec.store.database import ContentionError
 from tests.logs import START, click, clicks, counts
 
 
@@ -55,6 +57,15 @@ def test_an_import_prepared_under_old_weights_is_prepared_again(system, monkeypa
 
     monkeypatch.setattr(Ledger, "record", record_after_a_rebuild)
     assert system.load([click("u", "a"), click("u", "b", type="scroll")]) == {"logged": 2}
+
+
+def test_an_import_outlasts_a_lock_timeout_on_new_items(system, monkeypatch):
+    def time_out(*arguments):
+        monkeypatch.undo()
+        raise ContentionError("lock timeout")
+
+    monkeypatch.setattr(items, "give_keys", time_out)
+    assert system.load([click("u", "a")]) == {"logged": 1}
 
 
 def test_rejected_rows_go_to_a_file_with_their_line_and_cause(system):
