@@ -17,8 +17,9 @@ from streamrec.evaluation.log import Log, load_log
 from streamrec.evaluation.release import build_candidate
 from streamrec.events.files import read_items
 from streamrec.model.explain import explain
+from streamrec.model.observations import observe
 from streamrec.model.rank import Model, rank
-from streamrec.model.trend import Trend, TrendCounts, observe
+from streamrec.model.trend import Trend, TrendCounts
 from streamrec.model.vectors import STRENGTH_UNIT, Events, Vectors
 from streamrec.progress import Progress, no_progress
 from streamrec.settings import Settings, load_settings

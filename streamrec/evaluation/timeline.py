@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.model.observations import NEVER, observe
+from streamrec.model.observations import NEVER, in_time_order, observe
 from streamrec.model.vectors import Events, Vectors
 
 
@@ -62,8 +62,7 @@ class Timeline:
 
     @cached_property
     def _observations(self) -> tuple[NDArray[np.void], NDArray[np.int64]]:
-        observations = observe(Vectors.empty(self.users), self.events)
-        observations = observations.take(np.argsort(observations["time"], kind="stable"))
+        observations = in_time_order(observe(Vectors.empty(self.users), self.events))
         return observations, observations["time"].copy()
 
     def visits(self, since: int, repeats: bool) -> Visits:

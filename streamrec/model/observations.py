@@ -40,6 +40,11 @@ def observe(before: Vectors, events: Events) -> NDArray[np.void]:
     return _observe(*rows, *by_item.take(order), strength[order], last_seen[order])
 
 
+def in_time_order(observations: NDArray[np.void]) -> NDArray[np.void]:
+    """The one order to count in. Which followers keep their place in a crowded row depends on it."""
+    return observations.take(np.lexsort((observations["item"], observations["time"])))
+
+
 def latest_likes(vectors: Vectors) -> NDArray[np.int32]:
     """(users, LOOKBACK): each user's liked items, latest first, padded with -1."""
     return _latest_likes(read_only(vectors.starts), read_only(vectors.entries))

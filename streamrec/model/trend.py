@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 
 from streamrec.model.decay import ItemCounts, wall_clock
 from streamrec.model.followers import FollowerCounts, Followers
-from streamrec.model.observations import OBSERVATION, observe
+from streamrec.model.observations import in_time_order
 from streamrec.model.packing import pack, unpack
-
-__all__ = ["DEFAULT_HALF_LIVES", "NO_TREND", "OBSERVATION", "HalfLives", "Trend", "TrendCounts", "observe"]
 
 _LEADERS = 1_000
 
@@ -73,7 +71,7 @@ class TrendCounts:
 
     def add(self, observations: NDArray[np.void]) -> None:
         self._items.add(observations)
-        self._followers.add(observations, self._clock())
+        self._followers.add(in_time_order(observations), self._clock())
 
     def snapshot(self) -> Trend:
         return Trend(self._items.as_of, self._items.heat(), self._followers.snapshot(self._items.horizon))

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamrec.events.batch import NO_WEIGHT
-from streamrec.model.trend import OBSERVATION, observe
+from streamrec.model.observations import OBSERVATION, observe
 from streamrec.model.vectors import Events
 from streamrec.services import metrics
 from streamrec.services.catalog import Catalog

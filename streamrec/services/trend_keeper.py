@@ -6,7 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from streamrec.model.trend import DEFAULT_HALF_LIVES, OBSERVATION, HalfLives, TrendCounts, observe
+from streamrec.model.observations import OBSERVATION, observe
+from streamrec.model.trend import DEFAULT_HALF_LIVES, HalfLives, TrendCounts
 from streamrec.model.vectors import Vectors
 from streamrec.services import metrics
 from streamrec.services.deployment import Deployment

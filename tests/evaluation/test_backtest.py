@@ -11,9 +11,10 @@ from streamrec.evaluation.backtest import Plan, run_backtest
 from streamrec.evaluation.replay import Contender, Ranker, last_publications, replay
 from streamrec.evaluation.scorecard import scorecard
 from streamrec.evaluation.timeline import Timeline
+from streamrec.model.observations import observe
 from streamrec.model.rank import rank
 from streamrec.model.republish import due
-from streamrec.model.trend import HalfLives, observe
+from streamrec.model.trend import HalfLives
 from streamrec.model.vectors import Vectors
 from streamrec.settings import Settings
 from streamrec.settings.ranking import RankingSettings

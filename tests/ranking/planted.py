@@ -3,9 +3,10 @@
 import numpy as np
 
 from streamrec.model.ials import Hyper, train
+from streamrec.model.observations import observe
 from streamrec.model.rank import Model
 from streamrec.model.recipe import Recipe
-from streamrec.model.trend import DEFAULT_HALF_LIVES, TrendCounts, observe
+from streamrec.model.trend import DEFAULT_HALF_LIVES, TrendCounts
 from streamrec.model.vectors import Events, Vectors
 
 SECOND = 1_000_000

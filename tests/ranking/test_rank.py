@@ -6,11 +6,11 @@ import pytest
 from streamrec.errors import StreamrecError
 from streamrec.model.blend import FOLLOWERS, Blend
 from streamrec.model.explain import explain
+from streamrec.model.observations import observe
 from streamrec.model.packing import pack, unpack
 from streamrec.model.rank import Model, rank
 from streamrec.model.recency import Recency
 from streamrec.model.recipe import Recipe
-from streamrec.model.trend import observe
 from streamrec.model.vectors import Vectors
 from streamrec.settings.ranking import RankingSettings
 from tests.ranking import planted

@@ -6,7 +6,8 @@ import pytest
 
 from streamrec.errors import StreamrecError
 from streamrec.model import followers
-from streamrec.model.trend import DEFAULT_HALF_LIVES, HalfLives, Trend, TrendCounts, observe
+from streamrec.model.observations import observe
+from streamrec.model.trend import DEFAULT_HALF_LIVES, HalfLives, Trend, TrendCounts
 from streamrec.model.vectors import Vectors
 from tests.ranking import planted
 from tests.ranking.planted import DAY, DISLIKE, HOUR, LIKE, MINUTE, SECOND, SKIP, START, events, joined, trend_of
@@ -139,6 +140,15 @@ def test_a_crowded_row_keeps_its_strong_followers_and_admits_a_new_one():
     )
     assert list(strongest)[:2] == [1, 2]
     assert len(strongest) == followers.KEPT
+
+
+def test_crowded_rows_are_the_same_counted_by_user_or_as_events_arrive():
+    log, users = planted.noise(users=40, items=200, count=6000)
+    log, vectors, counts = log.take(np.argsort(log.time)), Vectors.empty(users), TrendCounts(DEFAULT_HALF_LIVES)
+    for rows in np.array_split(np.arange(6000), 30):
+        counts.add(observe(vectors, log.take(rows)))
+        vectors = vectors.merge(log.take(rows))
+    np.testing.assert_equal(tuple(counts.snapshot().followers), tuple(trend_of(log, users).followers))
 
 
 def test_items_that_share_a_row_do_not_mix_their_followers():
