@@ -26,6 +26,12 @@ class Events(NamedTuple):
     def take(self, which: NDArray | slice) -> "Events":
         return Events(self.user[which], self.item[which], self.strength[which], self.time[which])
 
+    def renumbered(self) -> tuple["Events", int]:
+        """With the users numbered from 0 in their present order, and how many they are."""
+        present = np.zeros(self.user.max(initial=0) + 1, np.bool_)
+        present[self.user] = True
+        return self._replace(user=(np.cumsum(present, dtype=np.int32) - 1)[self.user]), int(present.sum())
+
 
 def strengths(weight: NDArray[np.float64], value: NDArray[np.float64], skipped: NDArray[np.bool_]) -> NDArray[np.int64]:
     """Each event's weight × value in integer units. However small, it does not round to a skip."""

@@ -1,5 +1,7 @@
 """A cache of item keys and of each item's id as JSON. Keys never change, short of a restore."""
 
+import threading
+
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +16,19 @@ class Catalog:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._keys: dict[str, int] = {}
+        self._naming = threading.Lock()  # two inserts of one item would waste a key
         self.json = np.empty(0, np.uint8)
         self.spans = np.zeros((0, 2), np.int64)  # by key: start and size in `json`; size 0 until loaded
         self._filled = 0
 
     def keys(self, ids: list[str]) -> NDArray[np.int32]:
         """New ids get their keys in a transaction of their own, so that a batch holds no locks on items."""
-        known = self._keys = {} if len(self._keys) > _MOST_CACHED_KEYS else self._keys
-        if new := set(ids).difference(known):
-            with self._database.transaction() as tx:
-                given = items.give_keys(tx, list(new))
-            known.update(given)
+        with self._naming:
+            known = self._keys = {} if len(self._keys) > _MOST_CACHED_KEYS else self._keys
+            if new := set(ids).difference(known):
+                with self._database.transaction() as tx:
+                    given = items.give_keys(tx, list(new))
+                known.update(given)
         return np.fromiter(map(known.__getitem__, ids), np.int32, len(ids))
 
     def load_json(self, tx: Transaction, keys: NDArray[np.int32]) -> None:

@@ -1,12 +1,14 @@
 """Backfilling a file straight into Postgres. Workers then publish the lists."""
 
 import hashlib
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import polars as pl
 
@@ -15,21 +17,23 @@ from streamrec.events.batch import NO_WEIGHT, FileChunk
 from streamrec.model.jit import allowed_cores
 from streamrec.progress import Progress
 from streamrec.services.deployment import Deployment
-from streamrec.services.ledger import Entries, Ledger, save_unranked
+from streamrec.services.ledger import Ledger, save_unranked
+from streamrec.services.spill import Spill
 from streamrec.services.tally import IMPORTED_EARLIER, Tally
 from streamrec.settings import Settings
+from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
 from streamrec.store import activity, imports
 from streamrec.store.database import Database, retrying
+from streamrec.store.state import State
 
 ITEMS_UPDATED, VALID = "items", "valid"
-_MOST_CONNECTIONS, _LEAST_SHARE = 4, 20_000
-
-Chunk = TypeVar("Chunk")
+_MOST_CONNECTIONS = 4
+_PART_ROWS, _MOST_PARTS, _BATCH_ROWS = 120_000, 256, 200_000
 
 
 def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally, progress: Progress) -> None:
-    """Safe to repeat, and to overlap with a topic. After a crash it goes on from the last chunk committed."""
+    """Safe to repeat, and to overlap with a topic. After a crash it skips the batches committed."""
     database, settings = deployment.database, deployment.settings.events
     ledger = Ledger(database)
     if _holds_items(path, source):
@@ -38,32 +42,11 @@ def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally
             tally.outcomes[ITEMS_UPDATED] += len(chunk.rows)
             progress("importing items", chunk.fraction)
         return
-    # The same file read another way, or under other weights, is another import.
-    circumstances = (
-        files.fingerprint(path),
-        source.model_dump_json(),
-        settings.max_bytes,
-        ledger.assume().weights_version,
-    )
-    fingerprint = hashlib.sha256(repr(circumstances).encode()).hexdigest()
-    with database.transaction() as tx:
-        done = imports.chunks_done(tx, fingerprint)
-    progress("importing events", 0)
-    prepared = (
-        (number, chunk, [_Share(database, ledger, rows) for rows in _by_user(chunk.rows)] if number > done else [])
-        for number, chunk in enumerate(files.read_events(path, source, settings), 1)
-    )
-    with ThreadPoolExecutor(_MOST_CONNECTIONS) as pool:
-        for number, chunk, shares in _read_ahead(prepared):
-            tally.add(chunk)
-            if shares:
-                tally.outcomes.update(sum(pool.map(_Share.record, shares), Counter()))
-                _note_chunk(database, chunk, fingerprint, number)
-            else:
-                tally.outcomes[IMPORTED_EARLIER] += len(chunk.rows)
-            progress("importing events", chunk.fraction)
-    with database.transaction() as tx:
-        imports.finish(tx, fingerprint)
+    backfill = _Backfill(database, ledger, _fingerprint(path, source, settings, ledger.assume()))
+    with closing(Spill()) as spill:
+        dropped = _sort_by_user(tally.follow(files.read_events(path, source, settings)), spill, progress)
+        backfill.record(spill, tally.outcomes, progress)
+    backfill.finish(dropped)
 
 
 def dry_run(settings: Settings, path: Path, source: Source, tally: Tally, progress: Progress) -> pl.DataFrame:
@@ -85,36 +68,67 @@ def _holds_items(path: Path, source: Source) -> bool:
     return source == Source() and files.holds_items(path)
 
 
-class _Share:
-    """Some users' part of a chunk. One connection keeps one of Postgres's cores busy, so shares go side by side."""
+def _fingerprint(path: Path, source: Source, settings: EventSettings, now: State) -> str:
+    """The same file read another way, under other weights or cut into other batches is another import."""
+    reading = files.fingerprint(path), source.model_dump_json(), settings.max_bytes, now.weights_version
+    cutting = pl.__version__, _PART_ROWS, _MOST_PARTS, _BATCH_ROWS  # Polars's hash may change with its version
+    return hashlib.sha256(repr((reading, cutting)).encode()).hexdigest()
 
-    def __init__(self, database: Database, ledger: Ledger, rows: pl.DataFrame) -> None:
-        self._database, self._ledger, self._rows = database, ledger, rows
-        self._entries: Entries | None = retrying(self._prepare)()
 
-    def _prepare(self) -> Entries:
-        return self._ledger.prepare(self._rows, time.time_ns() // 1000)
+def _sort_by_user(chunks: Iterator[FileChunk], spill: Spill, progress: Progress) -> Counter[str]:
+    """A user's row costs as much to write as a dozen events, so it pays to write it once. Returns what was dropped."""
+    parts, dropped = 0, Counter[str]()
+    progress("reading the file", 0)
+    for chunk in chunks:
+        if len(chunk.rows):
+            parts = parts or min(math.ceil(len(chunk.rows) / chunk.fraction / _PART_ROWS), _MOST_PARTS)
+            spill.add(chunk.rows, pl.col("user_id").hash() % parts)
+        dropped += chunk.dropped
+        progress("reading the file", chunk.fraction)
+    return dropped
+
+
+class _Backfill:
+    def __init__(self, database: Database, ledger: Ledger, fingerprint: str) -> None:
+        self._database, self._ledger, self._fingerprint = database, ledger, fingerprint
+        with database.transaction() as tx:
+            self._done = imports.batches_done(tx, fingerprint)
+
+    def record(self, spill: Spill, outcomes: Counter[str], progress: Progress) -> None:
+        """One connection keeps one of Postgres's cores busy, so parts go side by side."""
+        progress("importing events", 0)
+        pool = ThreadPoolExecutor(min(_MOST_CONNECTIONS, allowed_cores() + 1))
+        try:
+            for finished, more in enumerate(pool.map(partial(self._record_part, spill), spill.parts), 1):
+                outcomes.update(more)
+                progress("importing events", finished / len(spill.parts))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     @retrying
-    def record(self) -> Counter[str]:
-        entries, self._entries = self._entries or self._prepare(), None  # a second attempt prepares afresh
+    def finish(self, dropped: Counter[str]) -> None:
+        with self._database.transaction() as tx:
+            activity.count(tx, "import", dropped)
+            imports.finish(tx, self._fingerprint)
+
+    def _record_part(self, spill: Spill, part: int) -> Counter[str]:
+        outcomes = Counter[str]()
+        for batch, rows in enumerate(spill.read(part, _BATCH_ROWS)):
+            if (part, batch) in self._done:
+                outcomes[IMPORTED_EARLIER] += len(rows)
+            else:
+                outcomes += self._record_batch(rows, part, batch)
+        return outcomes
+
+    @retrying
+    def _record_batch(self, rows: pl.DataFrame, part: int, batch: int) -> Counter[str]:
+        entries = self._ledger.prepare(rows, time.time_ns() // 1000)
         with self._database.transaction() as tx:
             touched, outcomes = self._ledger.record(tx, entries)
             save_unranked(tx, touched)
             activity.count(tx, "import", outcomes)
+            imports.record(tx, self._fingerprint, part, batch)
         return outcomes
-
-
-def _by_user(rows: pl.DataFrame) -> list[pl.DataFrame]:
-    shares = min(_MOST_CONNECTIONS, allowed_cores(), len(rows) // _LEAST_SHARE + 1)
-    return [rows.filter(pl.col("user_id").hash() % shares == share) for share in range(shares)]
-
-
-@retrying
-def _note_chunk(database: Database, chunk: FileChunk, fingerprint: str, number: int) -> None:
-    with database.transaction() as tx:
-        activity.count(tx, "import", chunk.dropped)
-        imports.record(tx, fingerprint, number)
 
 
 @retrying
@@ -122,12 +136,3 @@ def _update_items(database: Database, ledger: Ledger, rows: pl.DataFrame) -> Non
     ledger.prepare_items(rows)
     with database.transaction() as tx:
         ledger.record_items(tx, rows)
-
-
-def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    """Parse and prepare the next chunk while Postgres works on this one."""
-    with ThreadPoolExecutor(1, thread_name_prefix="reader") as reader:
-        upcoming = reader.submit(next, chunks, None)
-        while (chunk := upcoming.result()) is not None:
-            upcoming = reader.submit(next, chunks, None)
-            yield chunk

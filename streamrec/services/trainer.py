@@ -112,10 +112,10 @@ def _read_shard(settings: Settings, index: int, shards: int) -> Vectors:
 def _read_log(tx: Transaction, now: state.State, logged: int, every: int, progress: Progress) -> tuple[Events, int]:
     # Filled in place: joining the parts would hold the log twice. Pages that stay unfilled cost nothing.
     events = Events(*(np.empty(logged, kind) for kind in ("i4", "i4", "i8", "i8")))
-    filled = users = 0
-    for part, part_users in log.read_in_parts(tx, now, every):
+    filled = 0
+    for part in log.scan(tx, now, every):
         place = events.take(slice(filled, filled + len(part.user)))
-        place.user[:], place.item[:], place.strength[:], place.time[:] = part._replace(user=part.user + users)
-        filled, users = filled + len(part.user), users + part_users
+        place.user[:], place.item[:], place.strength[:], place.time[:] = part
+        filled += len(part.user)
         progress("reading the log", min(1, filled * every / logged))
-    return events.take(slice(filled)), users
+    return events.take(slice(filled)).renumbered()

@@ -1,17 +1,21 @@
 """Deriving the one trend snapshot that all workers share."""
 
+import math
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from itertools import chain
 
 import numpy as np
+import polars as pl
 
 from streamrec.model.observations import OBSERVATION, observe
 from streamrec.model.trend import DEFAULT_HALF_LIVES, HalfLives, TrendCounts
-from streamrec.model.vectors import Vectors
+from streamrec.model.vectors import Events, Vectors
 from streamrec.services import metrics
 from streamrec.services.deployment import Deployment
 from streamrec.services.serving import load_model
+from streamrec.services.spill import Spill
 from streamrec.store import activity, log, state, trend
 from streamrec.store.database import Transaction
 from streamrec.store.models import DamagedModelError
@@ -54,10 +58,15 @@ class TrendKeeper:
     def recount(self, half_lives: HalfLives) -> None:
         self._valid_for, self._counts = (), None
         counts = TrendCounts(half_lives)
-        with self._database.long_transaction(snapshot=True) as tx:
-            for events, users in log.read_in_parts(tx, state.read(tx)):
+        with closing(Spill()) as spill:
+            with self._database.long_transaction(snapshot=True) as tx:
+                parts = activity.logged_events(tx) // log.EVENTS_PER_PART + 1
+                for events in log.scan(tx, state.read(tx)):
+                    spill.add(pl.DataFrame(events._asdict()), pl.col("user") % parts)
+                trend.clear_queue(tx)  # of just what this snapshot of the log holds
+            for rows in chain.from_iterable(spill.read(part, math.inf) for part in spill.parts):
+                events, users = Events(*(column.to_numpy(writable=True) for column in rows)).renumbered()
                 counts.add(observe(Vectors.empty(users), events))
-            trend.clear_queue(tx)  # of just what this snapshot of the log holds
         self._counts = counts
 
     def snapshot(self) -> bytes:
@@ -76,7 +85,7 @@ class TrendKeeper:
             with self._database.transaction() as tx:
                 rows = trend.dequeue(tx, _QUEUE_ROWS)
             if rows:
-                self._counts.add(np.frombuffer(bytearray().join(rows), OBSERVATION))
+                self._counts.add(np.frombuffer(b"".join(rows), OBSERVATION))
                 found = True
             if len(rows) < _QUEUE_ROWS:
                 return found

@@ -1,4 +1,4 @@
-"""How far each unfinished import has come."""
+"""Which batches of each unfinished import have been committed."""
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
@@ -7,13 +7,13 @@ from streamrec.store.database import Transaction
 from streamrec.store.schema import imports
 
 
-def chunks_done(tx: Transaction, fingerprint: str) -> int:
-    return tx.scalar(sa.select(imports.c.chunks_done).filter_by(fingerprint=fingerprint)) or 0
+def batches_done(tx: Transaction, fingerprint: str) -> set[tuple[int, int]]:
+    query = sa.select(imports.c.part, imports.c.batch).filter_by(fingerprint=fingerprint)
+    return {(part, batch) for part, batch in tx.execute(query)}
 
 
-def record(tx: Transaction, fingerprint: str, chunks: int) -> None:
-    row = insert(imports).values(fingerprint=fingerprint, chunks_done=chunks)
-    tx.execute(row.on_conflict_do_update(index_elements=["fingerprint"], set_={"chunks_done": chunks}))
+def record(tx: Transaction, fingerprint: str, part: int, batch: int) -> None:
+    tx.execute(insert(imports).values(fingerprint=fingerprint, part=part, batch=batch).on_conflict_do_nothing())
 
 
 def finish(tx: Transaction, fingerprint: str) -> None:

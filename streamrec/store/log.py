@@ -9,13 +9,13 @@ import psycopg
 from numpy.typing import NDArray
 
 from streamrec.model.vectors import Events, strengths
-from streamrec.store import users as user_rows
 from streamrec.store.columns import Array, copy_in, fetch_columns
 from streamrec.store.database import Transaction, cursor
 from streamrec.store.state import State
 
 _POSTGRES_EPOCH = 946_684_800_000_000
 EVENTS_PER_PART = 1_000_000
+_PAGES_AT_ONCE = 4_000
 _KINDS = {"user_key": "i8", "identity": "i8", "at": "i8", "value": "f8", "item_key": "i4", "type": "i2", "skipped": "?"}
 _ALREADY_LOGGED = """
 SELECT place - 1 AS place FROM unnest(%b::int8[], %b::int8[]) WITH ORDINALITY given (user_key, identity, place)
@@ -46,7 +46,9 @@ class LogRows(NamedTuple):
     def as_events(self, keys: NDArray[np.int64], state: State) -> Events:
         """Weighted as `state` says, with each user named by their position in `keys`."""
         order = np.argsort(keys)
-        user = order[np.searchsorted(keys, self.user_key, sorter=order)].astype(np.int32)
+        return self.weighted(order[np.searchsorted(keys, self.user_key, sorter=order)].astype(np.int32), state)
+
+    def weighted(self, user: NDArray[np.int32], state: State) -> Events:
         weights = np.array([state.weights.get(kind, 0.0) for kind in state.event_types], np.float64)
         return Events(user, self.item_key, strengths(weights[self.type], self.value, self.skipped), self.at)
 
@@ -66,9 +68,12 @@ def not_logged(tx: Transaction, rows: LogRows) -> LogRows:
 
 def read(tx: Transaction, keys: NDArray[np.int64], state: State) -> Events:
     """All events of these users, who are named by their position in `keys`."""
-    query = f"SELECT {', '.join(_KINDS)} FROM events WHERE user_key = ANY(%b::int8[])"
-    rows = LogRows(**fetch_columns(tx, query, [Array(keys)], _KINDS))
-    return rows._replace(at=rows.at + _POSTGRES_EPOCH).as_events(keys, state)
+    return _select(tx, "user_key = ANY(%b::int8[])", Array(keys)).as_events(keys, state)
+
+
+def _select(tx: Transaction, condition: str, *parameters: object) -> LogRows:
+    rows = LogRows(**fetch_columns(tx, f"SELECT {', '.join(_KINDS)} FROM events WHERE {condition}", parameters, _KINDS))
+    return rows._replace(at=rows.at + _POSTGRES_EPOCH)
 
 
 def split_by_events(event_counts: NDArray[np.int64], events_per_part: int) -> list[NDArray[np.intp]]:
@@ -77,14 +82,20 @@ def split_by_events(event_counts: NDArray[np.int64], events_per_part: int) -> li
     return np.split(np.arange(len(part)), np.flatnonzero(np.diff(part)) + 1)
 
 
-def read_in_parts(tx: Transaction, state: State, every: int = 1) -> Iterator[tuple[Events, int]]:
-    """The log of every `every`th user, bots aside, as the events and the number of some whole users at a time."""
-    after = 0
-    while len(users := user_rows.page(tx, after, 200_000, ["event_count", "bot"])):
-        after = int(users.key[-1])
-        people = users.where(~users.bot & (users.key % every == 0))
-        for part in split_by_events(people.event_count, EVENTS_PER_PART):
-            yield read(tx, people.key[part], state), len(part)
+def scan(tx: Transaction, state: State, every: int = 1) -> Iterator[Events]:
+    """The log of every `every`th user, bots aside, as it lies on disk. Users are numbered in the order of their keys.
+
+    A user's events are scattered, so reading them user by user would visit each page dozens of times.
+    """
+    keys = np.sort(fetch_columns(tx, "SELECT key FROM users WHERE NOT bot", [], {"key": "i8"})["key"])
+    numbers = np.zeros(keys.max(initial=0) + 2, np.int32)  # 0 for any other key
+    numbers[keys] = np.arange(1, len(keys) + 1)
+    [(pages,)] = cursor(tx).execute("SELECT pg_relation_size('events') / current_setting('block_size')::int")
+    for first in range(0, pages, _PAGES_AT_ONCE):
+        bounds = f"({first},0)", f"({first + _PAGES_AT_ONCE},0)"
+        rows = _select(tx, "ctid >= %s::tid AND ctid < %s::tid AND user_key %% %s = 0", *bounds, every)
+        events = rows.weighted(numbers.take(rows.user_key, mode="clip"), state)
+        yield events.take(events.user > 0)
 
 
 def delete_until(tx: Transaction, key: int, until: int) -> int:

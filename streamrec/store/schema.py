@@ -92,7 +92,9 @@ events = sa.Table(
 
 erasures = sa.Table("erasures", metadata, _key("user_hash", sa.LargeBinary), _required("until", sa.BigInteger))
 
-imports = sa.Table("imports", metadata, _key("fingerprint", sa.Text), _required("chunks_done", sa.Integer))
+imports = sa.Table(
+    "imports", metadata, _key("fingerprint", sa.Text), _key("part", sa.Integer), _key("batch", sa.Integer)
+)
 
 models = sa.Table(
     "models",

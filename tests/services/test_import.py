@@ -1,14 +1,13 @@
+import itertools
 import json
 
-import polars as pl
 import pytest
 
 from streamrec.progress import no_progress
 from streamrec.services import importer
 from streamrec.services.ledger import Ledger
 from streamrec.services.rebuild import rebuild
-from streamrec.services.tally import Tally
-from streamrec.store import items
+from streamrec.store import imports, items
 from streamrec.store.database import ContentionError
 from tests.logs import START, click, clicks, counts
 
@@ -28,22 +27,27 @@ def test_a_file_and_the_topic_overlap_without_counting_twice(system):
     system.await_lists(counts(events) | {"last": 1})
 
 
-def test_an_interrupted_import_resumes(system):
-    rows = 210_000
-    path = system.folder / "events.parquet"
-    numbers = pl.int_range(rows, eager=True)
-    pl.DataFrame({"user_id": numbers % 100, "item_id": numbers % 7, "timestamp": START + numbers}).write_parquet(path)
+@pytest.mark.parametrize("users", [1, 100])
+def test_an_interrupted_import_resumes(system, monkeypatch, users):
+    events = [click(f"u{n % users}", f"i{n % 7}", timestamp=START + n) for n in range(2000)] + [click(None, "i")]
+    monkeypatch.setattr(importer, "_PART_ROWS", 200)
+    monkeypatch.setattr(importer, "_BATCH_ROWS", 300)
+    record, calls = imports.record, itertools.count()
 
-    def die_after_a_chunk(stage, fraction):
-        if fraction:
+    def die_at_the_fourth_batch(*arguments):
+        if next(calls) == 3:
             raise KeyboardInterrupt
+        record(*arguments)
 
+    monkeypatch.setattr(imports, "record", die_at_the_fourth_batch)
     with pytest.raises(KeyboardInterrupt):
-        importer.import_file(system.deployment, path, system.settings.source(None), Tally(None), die_after_a_chunk)
+        system.load(events)
     [(first,)] = system.sql("SELECT count(*) FROM events")
-    assert 0 < first < rows
-    assert system.cli_json("import", path)["outcomes"] == {"read before an interruption": first, "logged": rows - first}
-    assert system.sql("SELECT sum(event_count), (SELECT count(*) FROM events) FROM users") == [(rows, rows)]
+    assert 0 < first < 2000
+    assert system.load(events) == {"read before an interruption": first, "logged": 2000 - first, "no user": 1}
+    assert system.sql("SELECT sum(event_count), (SELECT count(*) FROM events) FROM users") == [(2000, 2000)]
+    assert system.sql("SELECT count FROM counts WHERE name = 'no user'") == [(1,)]
+    assert system.sql("SELECT max(key) FROM items") == [(7,)]
 
 
 def test_an_import_prepared_under_old_weights_is_prepared_again(system, monkeypatch):

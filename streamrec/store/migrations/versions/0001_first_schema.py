@@ -46,8 +46,9 @@ def upgrade() -> None:
     op.create_table(
         "imports",
         sa.Column("fingerprint", sa.Text, autoincrement=False, nullable=False),
-        sa.Column("chunks_done", sa.Integer, nullable=False),
-        sa.PrimaryKeyConstraint("fingerprint"),
+        sa.Column("part", sa.Integer, autoincrement=False, nullable=False),
+        sa.Column("batch", sa.Integer, autoincrement=False, nullable=False),
+        sa.PrimaryKeyConstraint("fingerprint", "part", "batch"),
     )
     op.create_table(
         "items",
