@@ -13,7 +13,7 @@ from streamrec.errors import OutageError, StreamrecError
 from streamrec.positions import Advance, Partition, Position
 from streamrec.settings import Settings
 
-_LARGE = 1_000
+LARGE = 1_000
 
 
 class LostPlaceError(OutageError):
@@ -86,7 +86,7 @@ class GroupConsumer:
             for partition, at in self.positions.items()
             if at != before[partition]
         ]
-        return Fetched(records, moved, len(messages) >= min(self._batch_size, _LARGE)) if moved else None
+        return Fetched(records, moved, len(messages) >= min(self._batch_size, LARGE)) if moved else None
 
     def _move_past(self, message: Message) -> None:
         """The end of a partition counts too: it lies past transaction markers, which are never delivered."""

@@ -21,6 +21,7 @@ from streamrec.services import metrics
 from streamrec.services.delivery import Delivery
 from streamrec.services.deployment import Deployment
 from streamrec.services.ledger import Entries, Ledger
+from streamrec.services.meanwhile import meanwhile
 from streamrec.services.serving import Serving
 from streamrec.settings import Settings
 from streamrec.store import activity, offsets, users
@@ -98,14 +99,13 @@ class Ingest:
     @contextmanager
     def _exactly_once(self, batch: Batch) -> Iterator[Transaction]:
         """Offsets commit with the work, after Kafka has acknowledged its output. A crash before then replays it."""
-        with self._deployment.database.transaction() as tx:
+        with self._deployment.database.transaction() as tx, meanwhile(self._require_same_topics, batch.advances):
             offsets.advance(tx, batch.advances)
             yield tx
             letters = [(None, msgspec.json.encode(letter), None) for letter in batch.dead_letters]
             self._publisher.deliver(self._deployment.settings.topics.dead_letters, letters)
             activity.note_dead_letters(tx, batch.dead_letters)
             activity.count(tx, str(min(batch.advances).partition), batch.outcomes)
-            self._require_same_topics(batch.advances)
         for outcome, count in batch.outcomes.items():
             metrics.EVENTS.labels(outcome).inc(count)
 

@@ -70,22 +70,24 @@ class Ledger:
     def prepare(self, events: pl.DataFrame, now: int) -> Entries:
         """What comes before the transaction: drop repeats and types without a weight, and give new items their keys."""
         assumed = self.assume()
-        codes = {kind: code for code, kind in enumerate(assumed.event_types) if kind in assumed.weights}
-        code = pl.col("type").replace_strict(codes, default=None, return_dtype=pl.Int16)
-        counted = events.with_columns(code).drop_nulls("type")
-        user_ids, item_ids = counted["user_id"].unique().sort(), counted["item_id"].unique()
+        kinds, kind_of_row = _distinct(events["type"])
+        codes = [assumed.event_types.index(kind) if kind in assumed.weights else -1 for kind in kinds]
+        types = np.array(codes, np.int16)[kind_of_row]
+        counted = events.filter(types >= 0) if -1 in codes else events
+        (user_ids, user_of_row), (item_ids, item_of_row) = _distinct(counted["user_id"]), _distinct(counted["item_id"])
+        times = counted["time"]
         rows = LogRows(
-            user_key=_places(counted["user_id"], user_ids),
+            user_key=user_of_row,
             identity=counted["identity"].to_numpy(),
-            at=counted["time"].fill_null(now).to_numpy(),
+            at=(times.fill_null(now) if times.has_nulls() else times).to_numpy(),
             value=counted["value"].to_numpy(),
-            item_key=self.catalog.keys(item_ids.to_list())[_places(counted["item_id"], item_ids)],
-            type=counted["type"].to_numpy(),
+            item_key=self.catalog.keys(item_ids)[item_of_row],
+            type=types[types >= 0],
             skipped=counted["skipped"].to_numpy(),
         )
-        kept, untimed = rows.distinct(), counted["time"].is_null().to_numpy()
+        kept, untimed = rows.distinct(), times.is_null().to_numpy()
         dropped = Counter({NO_WEIGHT: len(events) - len(counted), DUPLICATE: len(counted) - len(kept)})
-        return Entries(user_ids.to_list(), rows.take(kept), untimed[kept], dropped, assumed)
+        return Entries(user_ids, rows.take(kept), untimed[kept], dropped, assumed)
 
     def record(
         self, tx: Transaction, entries: Entries, rank: Callable[[Users], None] | None = None
@@ -171,8 +173,10 @@ def save_unranked(tx: Transaction, rows: Users, *also: str) -> None:
         state.mark(tx, "vectors_changed")
 
 
-def _places(ids: pl.Series, distinct: pl.Series) -> NDArray[np.int64]:
-    return ids.replace_strict(distinct, np.arange(len(distinct))).cast(pl.Int64).to_numpy()  # none would stay text
+def _distinct(texts: pl.Series) -> tuple[list[str], NDArray[np.int64]]:
+    """The distinct texts in byte order, and each row's place among them."""
+    distinct = pl.Enum(texts.unique().sort())
+    return distinct.categories.to_list(), texts.cast(distinct).to_physical().to_numpy().astype(np.int64)
 
 
 def _without_bots(events: Events, rows: Users) -> Events:

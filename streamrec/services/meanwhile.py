@@ -1,17 +1,21 @@
 """Waiting for a server and computing at the same time."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
 Result = TypeVar("Result")
 
+_POOL = ThreadPoolExecutor(64, thread_name_prefix="meanwhile")  # a thread starts only when none is idle
+
 
 @contextmanager
 def meanwhile(work: Callable[..., Result], *arguments: object) -> Iterator[Future[Result]]:
     """Run `work` beside the block. However the block ends, `work` has too, so it never outlasts a transaction."""
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(work, *arguments)
+    running = _POOL.submit(work, *arguments)
+    try:
         yield running
+    finally:
+        wait([running])
     running.result()

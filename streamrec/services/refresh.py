@@ -23,7 +23,7 @@ from streamrec.store.state import State
 from streamrec.store.users import Users
 
 _SCAN_ROWS = 5_000
-_STEP_USERS = 1_000
+_STEP_USERS, _STEP_USERS_WHEN_LIVE = 1_000, 250  # events wait for a step to end
 _RETRY_SECONDS = 1
 _NO_KEYS = np.empty(0, np.int64)
 _AGING = np.dtype([("last_active", "i8"), ("key", "i8")])
@@ -49,17 +49,17 @@ class Refresher:
     def busy(self) -> bool:
         return self._round_end is not None or len(self._stale) > 0
 
-    def step(self, serving: Serving) -> int:
-        """Do a little, and return the number of lists published."""
-        now = time.monotonic()
+    def step(self, serving: Serving, live: bool) -> int:
+        """Do a little, or less while events are coming, and return the number of lists published."""
+        now, most = time.monotonic(), _STEP_USERS_WHEN_LIVE if live else _STEP_USERS
         if serving is not self._serving or (now > self._next_round and not self.busy):
             self._begin_round(serving)
         if len(self._stale):
-            keys, self._stale = np.split(self._stale, [_STEP_USERS])
+            keys, self._stale = np.split(self._stale, [most])
             return self._refresh(keys, serving, "refresh")
         if len(self._aging) and now >= self._next_republish:
             rate = self._settings.ranking.republish_per_second
-            taken, self._aging = np.split(self._aging, [int(np.clip(rate / 5, 1, _STEP_USERS))])
+            taken, self._aging = np.split(self._aging, [int(np.clip(rate / 5, 1, most))])
             self._next_republish = now + len(taken) / rate
             return self._refresh(taken["key"], serving, "timer")
         if self._round_end is not None:

@@ -5,7 +5,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 
-from streamrec.broker.consumer import GroupConsumer, LostPlaceError
+from streamrec.broker.consumer import LARGE, GroupConsumer, LostPlaceError
 from streamrec.broker.publisher import Publisher
 from streamrec.errors import OutageError
 from streamrec.services import metrics
@@ -88,7 +88,7 @@ class Worker:
         if events and events.advances:
             self._meter.add(self._ingest.apply_events(events, self._loader.current), events)
             self._backoff = _FIRST_BACKOFF
-        self._meter.add(self._refresher.step(self._loader.current))
+        self._meter.add(self._refresher.step(self._loader.current, live=bool(events and 0 < len(events.rows) < LARGE)))
 
     def _finish(self) -> None:
         in_flight, self._in_flight = self._in_flight, None

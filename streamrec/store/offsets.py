@@ -1,6 +1,6 @@
 """How far each partition has been read. These offsets, not Kafka's, are the truth."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
@@ -11,8 +11,10 @@ from streamrec.store.database import Transaction, cursor
 from streamrec.store.schema import offsets
 
 _ADVANCE = """
-UPDATE offsets SET next_offset = %s, leader_epoch = %s
-WHERE topic = %s AND partition = %s AND topic_id = %s AND next_offset = %s
+UPDATE offsets SET next_offset = moved.stop, leader_epoch = moved.epoch
+FROM unnest(%b::text[], %b::int4[], %b::text[], %b::int8[], %b::int8[], %b::int4[])
+    moved (name, number, id, start, stop, epoch)
+WHERE (topic, partition, topic_id, next_offset) = (name, number, id, start) RETURNING topic, partition
 """
 
 
@@ -24,11 +26,12 @@ def read(tx: Transaction) -> dict[Partition, Position]:
     return {Partition(*row[:2]): Position(*row[2:]) for row in tx.execute(sa.select(offsets))}
 
 
-def advance(tx: Transaction, advances: Iterable[Advance]) -> None:
+def advance(tx: Transaction, advances: Sequence[Advance]) -> None:
     """Move each offset, unless someone else has: then the batch is already applied, or is no longer ours."""
-    for partition, start, end in sorted(advances):
-        values = end.next_offset, end.leader_epoch, *partition, start.topic_id, start.next_offset
-        if not cursor(tx).execute(_ADVANCE, values).rowcount:
+    rows = [(*at, start.topic_id, start.next_offset, end.next_offset, end.leader_epoch) for at, start, end in advances]
+    moved = cursor(tx).execute(_ADVANCE, [list(column) for column in zip(*sorted(rows), strict=True)]).fetchall()
+    for partition, start, _ in advances:
+        if partition not in moved:
             raise FencedError(f"{partition} is no longer at offset {start.next_offset}")
 
 

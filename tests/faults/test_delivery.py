@@ -27,7 +27,7 @@ STEPS = {
     "ranked": "services.delivery.Delivery.rank",
     "rows written": "store.users.save",
     "lists acknowledged": "services.delivery.Delivery.publish",
-    "about to commit": "services.ingest.Ingest._require_same_topics",
+    "about to commit": "store.activity.count",
     "committed": "services.ingest.Ingest.apply_events",
 }
 
