@@ -16,7 +16,7 @@ class Catalog:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._keys: dict[str, int] = {}
-        self._naming = threading.Lock()  # two inserts of one item would waste a key
+        self._naming = threading.Lock()  # two threads inserting one item would waste a key
         self.json = np.empty(0, np.uint8)
         self.spans = np.zeros((0, 2), np.int64)  # by key: start and size in `json`; size 0 until loaded
         self._filled = 0

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -42,11 +41,11 @@ def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally
             tally.outcomes[ITEMS_UPDATED] += len(chunk.rows)
             progress("importing items", chunk.fraction)
         return
-    backfill = _Backfill(database, ledger, _fingerprint(path, source, settings, ledger.assume()))
     with closing(Spill()) as spill:
-        dropped = _sort_by_user(tally.follow(files.read_events(path, source, settings)), spill, progress)
-        backfill.record(spill, tally.outcomes, progress)
-    backfill.finish(dropped)
+        backfill = _Backfill(database, ledger, spill, _fingerprint(path, source, settings, ledger.assume()))
+        backfill.sort(tally.follow(files.read_events(path, source, settings)), progress)
+        backfill.record(tally.outcomes, progress)
+        backfill.finish()
 
 
 def dry_run(settings: Settings, path: Path, source: Source, tally: Tally, progress: Progress) -> pl.DataFrame:
@@ -75,45 +74,50 @@ def _fingerprint(path: Path, source: Source, settings: EventSettings, now: State
     return hashlib.sha256(repr((reading, cutting)).encode()).hexdigest()
 
 
-def _sort_by_user(chunks: Iterator[FileChunk], spill: Spill, progress: Progress) -> Counter[str]:
-    """A user's row costs as much to write as a dozen events, so it pays to write it once. Returns what was dropped."""
-    parts, dropped = 0, Counter[str]()
-    progress("reading the file", 0)
-    for chunk in chunks:
-        if len(chunk.rows):
-            parts = parts or min(math.ceil(len(chunk.rows) / chunk.fraction / _PART_ROWS), _MOST_PARTS)
-            spill.add(chunk.rows, pl.col("user_id").hash() % parts)
-        dropped += chunk.dropped
-        progress("reading the file", chunk.fraction)
-    return dropped
-
-
 class _Backfill:
-    def __init__(self, database: Database, ledger: Ledger, fingerprint: str) -> None:
-        self._database, self._ledger, self._fingerprint = database, ledger, fingerprint
+    """A user's row costs as much to write as a dozen events, so a file is sorted by user and each is written once."""
+
+    def __init__(self, database: Database, ledger: Ledger, spill: Spill, fingerprint: str) -> None:
+        self._database, self._ledger, self._spill, self._fingerprint = database, ledger, spill, fingerprint
+        self._item_ids: set[str] = set()
+        self._dropped = Counter[str]()
         with database.transaction() as tx:
             self._done = imports.batches_done(tx, fingerprint)
 
-    def record(self, spill: Spill, outcomes: Counter[str], progress: Progress) -> None:
+    def sort(self, chunks: Iterator[FileChunk], progress: Progress) -> None:
+        parts, weighted = 0, pl.col("type").is_in(list(self._ledger.assume().weights))
+        progress("reading the file", 0)
+        for chunk in chunks:
+            if len(chunk.rows):
+                parts = parts or min(math.ceil(len(chunk.rows) / chunk.fraction / _PART_ROWS), _MOST_PARTS)
+                self._spill.add(chunk.rows, pl.col("user_id").hash() % parts)
+                self._item_ids.update(chunk.rows.filter(weighted)["item_id"].unique().to_list())
+            self._dropped += chunk.dropped
+            progress("reading the file", chunk.fraction)
+
+    def record(self, outcomes: Counter[str], progress: Progress) -> None:
         """One connection keeps one of Postgres's cores busy, so parts go side by side."""
         progress("importing events", 0)
-        pool = ThreadPoolExecutor(min(_MOST_CONNECTIONS, allowed_cores() + 1))
+        # Here, so that keys, and with them the model, do not depend on which connection is quickest.
+        for ids in pl.DataFrame({"item_id": sorted(self._item_ids)}).iter_slices(_BATCH_ROWS):
+            retrying(self._ledger.prepare_items)(ids)
+        parts, pool = self._spill.parts, ThreadPoolExecutor(min(_MOST_CONNECTIONS, allowed_cores() + 1))
         try:
-            for finished, more in enumerate(pool.map(partial(self._record_part, spill), spill.parts), 1):
+            for finished, more in enumerate(pool.map(self._record_part, parts), 1):
                 outcomes.update(more)
-                progress("importing events", finished / len(spill.parts))
+                progress("importing events", finished / len(parts))
         finally:
             pool.shutdown(cancel_futures=True)
 
     @retrying
-    def finish(self, dropped: Counter[str]) -> None:
+    def finish(self) -> None:
         with self._database.transaction() as tx:
-            activity.count(tx, "import", dropped)
+            activity.count(tx, "import", self._dropped)
             imports.finish(tx, self._fingerprint)
 
-    def _record_part(self, spill: Spill, part: int) -> Counter[str]:
+    def _record_part(self, part: int) -> Counter[str]:
         outcomes = Counter[str]()
-        for batch, rows in enumerate(spill.read(part, _BATCH_ROWS)):
+        for batch, rows in enumerate(self._spill.read(part, _BATCH_ROWS)):
             if (part, batch) in self._done:
                 outcomes[IMPORTED_EARLIER] += len(rows)
             else:

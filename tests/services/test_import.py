@@ -29,7 +29,7 @@ def test_a_file_and_the_topic_overlap_without_counting_twice(system):
 
 @pytest.mark.parametrize("users", [1, 100])
 def test_an_interrupted_import_resumes(system, monkeypatch, users):
-    events = [click(f"u{n % users}", f"i{n % 7}", timestamp=START + n) for n in range(2000)] + [click(None, "i")]
+    events = [click(f"u{n % users}", f"i{n // 300}", timestamp=START + n) for n in range(2000)] + [click(None, "i")]
     monkeypatch.setattr(importer, "_PART_ROWS", 200)
     monkeypatch.setattr(importer, "_BATCH_ROWS", 300)
     record, calls = imports.record, itertools.count()
@@ -47,7 +47,7 @@ def test_an_interrupted_import_resumes(system, monkeypatch, users):
     assert system.load(events) == {"read before an interruption": first, "logged": 2000 - first, "no user": 1}
     assert system.sql("SELECT sum(event_count), (SELECT count(*) FROM events) FROM users") == [(2000, 2000)]
     assert system.sql("SELECT count FROM counts WHERE name = 'no user'") == [(1,)]
-    assert system.sql("SELECT max(key) FROM items") == [(7,)]
+    assert system.sql("SELECT key, id FROM items ORDER BY key") == [(n + 1, f"i{n}") for n in range(7)]
 
 
 def test_an_import_prepared_under_old_weights_is_prepared_again(system, monkeypatch):
