@@ -7,6 +7,7 @@ import typer
 
 from streamrec.cli.terminal import (
     ConfigOption,
+    HtmlOption,
     JsonOption,
     SourceOption,
     print_json,
@@ -25,7 +26,7 @@ def backtest(
         float | None,
         typer.Option(metavar="HOURS", help="Between retrains. Default: the scheduler's, or longer for a long log."),
     ] = None,
-    html: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the report.")] = Path("backtest.html"),
+    html: HtmlOption = Path("backtest.html"),
     source: SourceOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,

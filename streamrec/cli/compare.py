@@ -8,6 +8,7 @@ import typer
 
 from streamrec.cli.terminal import (
     ConfigOption,
+    HtmlOption,
     JsonOption,
     SourceOption,
     print_json,
@@ -28,7 +29,7 @@ def compare(
         bool | None,
         typer.Option("--ratings/--no-ratings", help="Whether `value` holds ratings. Default: if it looks like it."),
     ] = None,
-    html: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the report.")] = Path("compare.html"),
+    html: HtmlOption = Path("compare.html"),
     source: SourceOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="TOML settings. Default: $STREAMREC_CONFIG.")
 ]
+HtmlOption = Annotated[Path, typer.Option("--html", metavar="FILE", help="Where to write the report.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 SourceOption = Annotated[
     str | None, typer.Option("--source", metavar="NAME", help="Read the file through this table of the settings.")

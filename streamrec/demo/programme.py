@@ -54,18 +54,16 @@ def simulated(settings: EventSettings, seconds: float) -> Programme:
     plays = (now - timedelta(minutes=4 * ago) for ago in range(_EARLIER[1], 0, -1))
     earlier = simulation.script(_LISTENER, _EARLIER, clock=lambda: next(plays))
     history = pl.DataFrame(map(msgspec.structs.asdict, [*simulation.history(now), *earlier]))
-    crowd = (_as_message(drawn) for drawn in simulation.live())
-    followed = (msgspec.convert(msgspec.to_builtins(play), Event) for play in simulation.script(_LISTENER, *_PHASES))
+    crowd = (drawn if isinstance(drawn, Item) else _as_message(drawn) for drawn in simulation.live())
+    followed = map(_as_message, simulation.script(_LISTENER, *_PHASES))
     return Programme(
         label="SIMULATED data: every listener, track and play is invented",
         user=_LISTENER,
         history=history.sort("timestamp"),
-        items=[Item(item.item_id, item.title) for item in simulation.items()],
+        items=simulation.items(),
         cues=interleave(crowd, round(seconds * EVENTS_PER_SECOND), followed, sum(count for _, count in _PHASES)),
     )
 
 
-def _as_message(drawn: simulator.Event | simulator.Item) -> Event | Item:
-    if isinstance(drawn, simulator.Item):
-        return Item(drawn.item_id, drawn.title)
+def _as_message(drawn: simulator.Event) -> Event:
     return msgspec.convert(msgspec.to_builtins(drawn), Event)

@@ -12,6 +12,8 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
+from streamrec.events.messages import Item
+
 _NOUNS = {
     "jazz": ["Swing", "Stroll", "Lounge", "Standard", "Brushes", "Bebop", "Ballad", "Encore"],
     "folk": ["Meadow", "Orchard", "Lantern", "Ferry", "Harvest", "Hearth", "Footpath", "Reel"],
@@ -53,21 +55,18 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True):
     duration_ms: int | None = None
 
 
-class Item(msgspec.Struct, frozen=True):
-    """Likewise for the items topic."""
-
-    item_id: str
-    title: str
-    available: bool = True
-
-
 @dataclass(frozen=True)
 class Track:
-    item: Item
+    item_id: str
+    title: str
     genre: str
     number: int  # its place in the genre; neighbours share an album
     duration_ms: int
     appeal: float
+
+    @property
+    def item(self) -> Item:
+        return Item(self.item_id, self.title, available=True)
 
 
 def _now() -> datetime:
@@ -135,7 +134,7 @@ class Simulation:
             for _ in range(plays):
                 track = _by_appeal(unheard[genre], chooser)
                 unheard[genre].remove(track)
-                item_id, length = track.item.item_id, track.duration_ms
+                item_id, length = track.item_id, track.duration_ms
                 yield Event(user_id, item_id, "listen", clock(), f"scripted-{item_id}", length, length)
 
     def _session(self, listener: str, clock: Clock) -> Iterator[Event]:
@@ -165,12 +164,13 @@ class Simulation:
     def _event(self, listener: str, track: Track, kind: str, time: datetime, played_ms: int | None = None) -> Event:
         event_id = f"simulated-{self._seed}-{next(self._event_numbers)}"
         duration_ms = track.duration_ms if played_ms else None
-        return Event(listener, track.item.item_id, kind, time, event_id, played_ms, duration_ms)
+        return Event(listener, track.item_id, kind, time, event_id, played_ms, duration_ms)
 
     def _add_track(self, genre: str, appeal: float, label: str = "") -> Track:
         number = len(self._by_genre[genre])
-        item = Item(f"simulated-{genre}-{number + 1}", f"{self._unused_titles[genre].pop()} ({label}{genre})")
-        track = self.tracks[item.item_id] = Track(item, genre, number, self._random.randint(130_000, 330_000), appeal)
+        item_id, title = f"simulated-{genre}-{number + 1}", f"{self._unused_titles[genre].pop()} ({label}{genre})"
+        duration_ms = self._random.randint(130_000, 330_000)
+        track = self.tracks[item_id] = Track(item_id, title, genre, number, duration_ms, appeal)
         self._by_genre[genre].append(track)
         return track
 

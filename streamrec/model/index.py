@@ -24,7 +24,7 @@ def build_graph(keys: NDArray[np.int32], items: NDArray[np.float32], scale: NDAr
     """A graph of `items / scale`, labelled by key."""
     graph = hnswlib.Index("ip", items.shape[1])
     graph.init_index(len(keys), M=_LINKS, ef_construction=_BUILD_EF, random_seed=seed % 2**32)
-    # Keys follow age and so popularity, and a graph built in such an order has far worse recall.
+    # Keys often follow age and so popularity, and a graph built in such an order has far worse recall.
     order = np.random.default_rng(seed).permutation(len(keys))
     for start in range(0, len(order), _BUILD_BLOCK):
         rows = order[start : start + _BUILD_BLOCK]

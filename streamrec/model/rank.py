@@ -18,11 +18,9 @@ from streamrec.model.packing import pack, unpack
 from streamrec.model.recipe import AWAY_AFTER, Recipe
 from streamrec.model.reference import fold_in_reference
 from streamrec.model.simd import read_only
-from streamrec.model.trend import DEFAULT_HALF_LIVES, NO_TREND, HalfLives, Trend
+from streamrec.model.trend import NO_TREND, HalfLives, Trend
 from streamrec.model.vectors import Vectors
 from streamrec.settings.ranking import RankingSettings
-
-__all__ = ["DEFAULT_HALF_LIVES", "Lists", "Model", "Ranking", "Search", "rank"]
 
 _USERS_PER_TASK = 256
 

@@ -3,11 +3,12 @@
 from typing import Any, NamedTuple, Self
 
 from streamrec.model.blend import FOLD_IN, SIGNALS, Blend
+from streamrec.model.decay import SECOND
 from streamrec.model.recency import NO_RECENCY, Recency
 from streamrec.model.trend import DEFAULT_HALF_LIVES, HalfLives
 from streamrec.settings.ranking import RankingSettings
 
-AWAY_AFTER = 30 * 60 * 1_000_000  # µs without an event, after which a user's visit is taken to be over
+AWAY_AFTER = 30 * 60 * SECOND  # without an event, after which a user's visit is taken to be over
 
 _DEFAULT_BLEND = Blend(weights=(2.0, 1.0, 0.3, 0.0, 0.0, 0.6), softness=(0.2, 0.02, 0.05, 0.05, 0.05, 0.05))
 

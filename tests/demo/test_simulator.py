@@ -5,7 +5,8 @@ from itertools import islice, pairwise
 import msgspec
 import pytest
 
-from streamrec.demo.simulator import GENRES, TRACKS_PER_GENRE, Event, Item, Simulation
+from streamrec.demo.simulator import GENRES, TRACKS_PER_GENRE, Event, Simulation
+from streamrec.events.messages import Item
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
 
