@@ -17,11 +17,11 @@ from tests.system import System
 
 
 @contextmanager
-def running_servers() -> Iterator[tuple[dict[str, str], Path]]:
+def running_servers(shared_buffers: str = "2GB") -> Iterator[tuple[dict[str, str], Path]]:
     """Durability stays at its defaults. Records carry the broker's time of arrival, so nobody need watch for them."""
     with (
         tempfile.TemporaryDirectory(prefix="streamrec-bench-") as name,
-        LocalPostgres(Path(name, "postgres"), shared_buffers="2GB", max_wal_size="8GB") as postgres,
+        LocalPostgres(Path(name, "postgres"), shared_buffers=shared_buffers, max_wal_size="8GB") as postgres,
         LocalKafka(Path(name, "kafka"), log_message_timestamp_type="LogAppendTime") as kafka,
     ):
         yield Servers(kafka, postgres).environment, Path(name)

@@ -15,9 +15,14 @@ AHEAD, STEP, PERIODS, LEAST_KEPT = 300_000, 50_000, 5, 0.8
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=15)
-    period = parser.parse_args().minutes * 60 / PERIODS
+    parser.add_argument("--shared-buffers", default="2GB", help="Postgres's cache")
+    arguments = parser.parse_args()
+    period = arguments.minutes * 60 / PERIODS
     log = live.numbered(data_file("listens"))
-    with live.running_servers() as (environment, folder), live.default_system(environment, folder, 6) as system:
+    with (
+        live.running_servers(arguments.shared_buffers) as (environment, folder),
+        live.default_system(environment, folder, 6) as system,
+    ):
         system.configure(scheduler={"retrain_on_growth": 0})
         live.load(system, log)
         worker, producer = system.spawn("worker"), system.producer(**{"queue.buffering.max.messages": 0})
