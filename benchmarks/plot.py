@@ -20,7 +20,7 @@ if __name__ == "__main__":
     axes.scatter(must, names, marker="|", s=300, color="#c2410c", label="required", zorder=2)
     axes.scatter(goal, names, marker="|", s=300, color="black", label="goal", zorder=2)
     axes.set(xscale="log", xlabel="times as fast as the peer", xlim=(0.8, None))
-    axes.set_xticks(ticks := [1, 2, 3, 5, 10, 20, 40], [f"{tick}×" for tick in ticks])
+    axes.set_xticks(ticks := [1, 2, 3, 5, 10, 20, 50], [f"{tick}×" for tick in ticks])
     figure.legend(loc="outside upper right", ncols=4, frameon=False)
     figure.savefig(DOCS / "images" / "speed.png", dpi=110)
     finish("plot", f"{len(rows)} rows in docs/images/speed.png", [])
