@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -252,11 +252,12 @@ class Drill:
                     wrong.add(user)
             return wrong
 
-        with suppress(AssertionError):
-            self.system.eventually(lambda: not stale(), 120)
-        wrong = stale()
-        consumer.close()
-        return len(wrong)
+        # A timed republish between reading the topic and the rows looks stale for a moment, so any look may be retried.
+        with closing(consumer):
+            with suppress(AssertionError):
+                self.system.eventually(lambda: not stale() and not stale(), 120)
+                return 0
+            return len(stale()) or 1
 
 
 def run(folder, seed, faults, events, report=lambda line: None):
