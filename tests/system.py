@@ -26,7 +26,7 @@ from streamrec.services.trend_keeper import TrendKeeper
 from streamrec.services.verify import verify
 from streamrec.services.worker import Worker
 from streamrec.settings import Settings
-from streamrec.store import retrains
+from streamrec.store import retrains, users
 
 # Short waits and a small model. Nothing here weakens durability.
 QUICK = {
@@ -171,6 +171,12 @@ class System:
             assert retrains.renew_lease(tx, "test", 0)
         retrainer.run_next()
         return self.sql("SELECT version FROM retrains WHERE id = %s", job.id)[0][0]
+
+    def histories(self):
+        """Each user's stored entries."""
+        with self.deployment.database.long_transaction() as tx:
+            rows = users.page(tx, 0, 10**9, ["id", "vector"])
+        return {user: rows.vector.row(row) for row, user in enumerate(rows.id)}
 
     def differences(self):
         return verify(self.deployment, no_progress).differences

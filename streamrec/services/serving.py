@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.errors import OutageError, StreamrecError
+from streamrec.formats import NewerFormatError
 from streamrec.model.rank import Lists, Model, rank
 from streamrec.model.trend import Trend
 from streamrec.model.vectors import Vectors
@@ -49,6 +50,8 @@ def load_model(tx: Transaction, version: int) -> Model:
     data = models.load(tx, version)
     try:
         return Model.from_bytes(data)
+    except NewerFormatError:
+        raise
     except (StreamrecError, LookupError, ValueError) as error:
         raise models.DamagedModelError(f"model {version} cannot serve: {error}") from error
 

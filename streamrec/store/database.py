@@ -11,6 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from streamrec.errors import OutageError, StreamrecError
 from streamrec.settings import Settings
+from streamrec.store import revisions
 
 Transaction = sa.Connection
 Arguments = ParamSpec("Arguments")
@@ -34,6 +35,10 @@ WHERE datname = current_database() AND usename = current_user AND application_na
 
 class ContentionError(OutageError):
     """A transaction gave up waiting for another."""
+
+
+class SchemaError(OutageError):
+    """A table or column is missing, as during a restore."""
 
 
 def retrying(work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -86,6 +91,10 @@ class Database:
             with self.long_transaction() as tx:
                 tx.exec_driver_sql(_END_OVERDUE, (self._label, self._overdue_seconds))
             raise
+        except SchemaError:
+            with self.long_transaction() as tx:
+                revisions.stored(tx)  # a later release may have dropped it
+            raise
 
     @contextmanager
     def long_transaction(self, snapshot: bool = False) -> Iterator[Transaction]:
@@ -133,7 +142,7 @@ def _translate(error: psycopg.Error) -> Exception:
     if isinstance(error, errors.LockNotAvailable | errors.DeadlockDetected | errors.SerializationFailure):
         return ContentionError(f"Postgres: {cause}")
     if isinstance(error, errors.UndefinedTable | errors.UndefinedColumn):
-        return OutageError(f"the database schema is missing or behind ({cause}); run `streamrec migrate`")
+        return SchemaError(f"the database schema is missing or behind ({cause}); run `streamrec migrate`")
     if isinstance(error, errors.InsufficientPrivilege | errors.ReservedName):
         return StreamrecError(f"Postgres refused: {cause}")
     transient = psycopg.OperationalError, psycopg.InterfaceError, errors.IdleInTransactionSessionTimeout

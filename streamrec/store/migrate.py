@@ -1,30 +1,13 @@
 """Creating and upgrading the schema, and checking that it is the one this code expects."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import sqlalchemy as sa
 
 from streamrec.errors import StreamrecError
 from streamrec.settings.events import EventSettings
-from streamrec.store import schema, state
+from streamrec.store import revisions, schema, state
 from streamrec.store.database import Database, Transaction
-
-MIGRATIONS = Path(__file__).with_name("migrations")
-
-
-def _revisions() -> list[str]:
-    """From the files' names, which spares every command the import of Alembic."""
-    return sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
-
-
-def _stored_revision(tx: Transaction) -> str | None:
-    if tx.scalar(sa.text("SELECT to_regclass('alembic_version')")) is None:
-        return None
-    revision = tx.scalar(sa.text("SELECT version_num FROM alembic_version"))
-    if revision is not None and revision not in _revisions():
-        raise StreamrecError(f"the database schema ({revision}) is newer than this streamrec; upgrade streamrec")
-    return revision
 
 
 def upgrade(database: Database, settings: EventSettings) -> None:
@@ -43,16 +26,16 @@ def _upgrade(database: Database, settings: EventSettings) -> None:
             raise StreamrecError(f"the database's encoding is {encoding}, which cannot hold every id; use UTF8")
         if tx.scalar(sa.text("SELECT current_schema()")) is None:
             tx.execute(sa.schema.CreateSchema(database.schema))
-        _stored_revision(tx)
+        revisions.stored(tx)
         config = Config(attributes={"connection": tx, "schema": database.schema})
-        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        config.set_main_option("script_location", str(revisions.MIGRATIONS).replace("%", "%%"))
         command.upgrade(config, "head")
         state.create(tx, settings)
 
 
 def require_current(database: Database) -> None:
     with database.transaction() as tx:
-        if _stored_revision(tx) != _revisions()[-1]:
+        if revisions.stored(tx) != revisions.KNOWN[-1]:
             raise StreamrecError(f"the database schema {database.schema} is missing or behind; run `streamrec migrate`")
 
 

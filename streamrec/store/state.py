@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from streamrec.errors import OutageError
 from streamrec.settings.events import EventSettings
-from streamrec.store import schema
+from streamrec.store import revisions, schema
 from streamrec.store.database import CLOCK, Transaction, cursor
 
 Change = Literal["trend_changed", "catalog_changed", "vectors_changed", "output_lost"]
@@ -34,7 +34,8 @@ class State:
 
 _READ = f"""
 SELECT {", ".join(schema.state.c.keys())}, concat_ws(' ', tableoid, pg_postmaster_start_time(),
-       (SELECT oid FROM pg_database WHERE datname = current_database())) FROM state
+       (SELECT oid FROM pg_database WHERE datname = current_database())), (SELECT version_num FROM alembic_version)
+FROM state
 """
 
 
@@ -42,7 +43,8 @@ def read(tx: Transaction, lock: bool = False) -> State:
     row = cursor(tx).execute(_READ + " FOR UPDATE" * lock).fetchone()
     if row is None:
         raise OutageError("the database holds no state row; is a restore still running?")
-    return State(*row)
+    revisions.require_known(row[-1])
+    return State(*row[:-1])
 
 
 def clock(tx: Transaction) -> int:

@@ -1,5 +1,6 @@
 """The shared trend snapshot, and the queue of observations that feeds it."""
 
+from streamrec.formats import with_format, without_format
 from streamrec.store import state
 from streamrec.store.database import Transaction, cursor
 
@@ -13,11 +14,11 @@ def enqueue(tx: Transaction, records: bytes, record_size: int) -> None:
     """A queue, because neither sequences nor clocks tell a reader of the log what has been committed since."""
     step = _ROW_BYTES // record_size * record_size
     for start in range(0, len(records), step):
-        cursor(tx).execute("INSERT INTO observations (data) VALUES (%b)", [records[start : start + step]])
+        cursor(tx).execute("INSERT INTO observations (data) VALUES (%b)", [with_format(records[start : start + step])])
 
 
-def dequeue(tx: Transaction, rows: int) -> list[bytes]:
-    return [data for (data,) in cursor(tx).execute(_TAKE, [rows])]
+def dequeue(tx: Transaction, rows: int) -> list[memoryview]:
+    return [without_format(data, "observation") for (data,) in cursor(tx).execute(_TAKE, [rows])]
 
 
 def clear_queue(tx: Transaction) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.model.vectors import ENTRY, Vectors
+from streamrec.model.stored import from_stored, to_stored
+from streamrec.model.vectors import Vectors
 from streamrec.store.columns import TID, Array, Ragged, fetch_columns
 from streamrec.store.database import ContentionError, Transaction, cursor
 
@@ -20,7 +21,7 @@ _KINDS: dict[str, Any] = {
     **dict.fromkeys(["key", "event_count", "last_active", "revision", "ranked_at", "basis"], "i8"),
     **dict.fromkeys(["weights_version", "model_version"], "i4"),
     **dict.fromkeys(["bot", "personal", "stale"], "?"),
-    "vector": [ENTRY],
+    "vector": ["u1"],
     "factor": ["<f4"],
     "list": [SCORED_ITEM],
 }
@@ -91,7 +92,7 @@ def _select(tx: Transaction, columns: Iterable[str], clauses: str, *parameters: 
     fetched = fetch_columns(tx, query, parameters, {names[name]: kind for name, kind in kinds.items()})
     found = {name: fetched[alias] for name, alias in names.items()}
     if "vector" in found:
-        found["vector"] = Vectors(*found["vector"])
+        found["vector"] = from_stored(*found["vector"])
     return Users(found)
 
 
@@ -140,7 +141,7 @@ def save(tx: Transaction, users: Users, columns: Sequence[str]) -> None:
     if not len(users):
         return
     values = [getattr(users, name) for name in ("ctid", *columns)]
-    arrays = [Array(Ragged(v.starts, v.entries) if isinstance(v, Vectors) else v) for v in values]
+    arrays = [Array(Ragged(*to_stored(v)) if isinstance(v, Vectors) else v) for v in values]
     types = ["bytea" if isinstance(_KINDS[name], list) else _SQL_TYPES[_KINDS[name]] for name in columns]
     given = ", ".join(f"unnest(%b::{kind}[]) AS {name}" for name, kind in zip(columns, types, strict=True))
     assignments = ", ".join(f"{name} = given.{name}" for name in columns)

@@ -12,7 +12,6 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-import numpy as np
 import psutil
 import psycopg
 
@@ -26,7 +25,6 @@ from tests.logs import START
 from tests.system import System
 
 WEIGHTS = {"click": 1, "like": 3, "purchase": 5, "dislike": -5}
-ENTRY = np.dtype([("item", "<i4"), ("strength", "<i8"), ("last_seen", "<i8")])
 FREEZE_SECONDS = 9  # past the session timeout, and past the age at which a transaction is ended
 UNTUNED = {"recency_half_life": 4, "recency_floor": 0.1, "trend_half_life_seconds": 600, "slow_half_life_seconds": 9600}
 FAULTS = {
@@ -223,8 +221,9 @@ class Drill:
         logged = Counter(dict(sql("SELECT id, count(*) FROM events LEFT JOIN users ON key = user_key GROUP BY id")))
         names = dict(sql("SELECT key, id FROM items"))
         wrong = set(self.counts)
-        for user, count, vector in sql("SELECT id, event_count, vector FROM users"):
-            stored = {names[item]: [strength, at] for item, strength, at in np.frombuffer(vector, ENTRY).tolist()}
+        histories = self.system.histories()
+        for user, count in sql("SELECT id, event_count FROM users"):
+            stored = {names[item]: [strength, at] for item, strength, at in histories[user].tolist()}
             (wrong.discard if (count, stored) == (self.counts[user], self.vectors.get(user)) else wrong.add)(user)
         return {
             "lost": (self.counts - logged).total(),

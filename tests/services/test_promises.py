@@ -7,7 +7,6 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from streamrec.model.vectors import ENTRY
 from streamrec.services.serving import ServingLoader
 from tests.float64 import solve
 from tests.logs import START, click, clicks
@@ -44,9 +43,7 @@ def test_a_vector_depends_only_on_the_set_of_events(system):
         for start, stop in itertools.pairwise([0, *cuts, len(shuffled)]):
             if start < stop:
                 system.load(shuffled[start:stop])
-        [(count, vector)] = system.sql(
-            "SELECT DISTINCT event_count, vector FROM users WHERE id IN (%s, %s)", tidy, messy
-        )
+        [(count, _)] = system.sql("SELECT DISTINCT event_count, vector FROM users WHERE id IN (%s, %s)", tidy, messy)
         expected = {}
         for event in events:
             skip = event["type"] == "listen" and event["played_ms"] < 30_000
@@ -55,7 +52,7 @@ def test_a_vector_depends_only_on_the_set_of_events(system):
             expected[event["item_id"]] = strength + gain, max(seen, event["timestamp"] * 10**6)
         ids = dict(system.sql("SELECT key, id FROM items"))
         assert count == len(events)
-        assert {ids[key]: (strength, seen) for key, strength, seen in np.frombuffer(vector, ENTRY).tolist()} == expected
+        assert {ids[key]: (strength, seen) for key, strength, seen in system.histories()[tidy].tolist()} == expected
 
     holds()
 
@@ -72,12 +69,12 @@ def test_a_stored_factor_solves_least_squares(make_system):
     def holds(history):
         user = f"new{next(names)}"
         system.send(event | {"user_id": user, "event_id": number} for number, event in enumerate(history))
-        query = "SELECT vector, factor FROM users WHERE id = %s AND event_count > 0"
+        query = "SELECT factor FROM users WHERE id = %s AND event_count > 0"
         system.eventually(
             lambda: system.sql("SELECT 1 FROM users WHERE id = %s AND event_count = %s", user, len(history))
         )
-        [(vector, factor)] = system.sql(query, user)
-        exact = solve(model, np.frombuffer(vector, ENTRY))
+        [(factor,)] = system.sql(query, user)
+        exact = solve(model, system.histories()[user])
         assert np.linalg.norm(np.frombuffer(factor, "<f4") - exact) <= 1e-3 * np.linalg.norm(exact)
 
     holds()

@@ -3,10 +3,8 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
-from streamrec.model.vectors import ENTRY
 from streamrec.progress import no_progress
 from streamrec.services import rebuild as rebuilding
 from streamrec.services.status import read_status
@@ -14,10 +12,7 @@ from tests.logs import START, click, clicks, counts, item_ids
 
 
 def strengths(system):
-    return {
-        user: sorted(np.frombuffer(vector, ENTRY)["strength"])
-        for user, vector in system.sql("SELECT id, vector FROM users")
-    }
+    return {user: sorted(entries["strength"]) for user, entries in system.histories().items()}
 
 
 def test_an_erasure_survives_a_replay_and_a_repeated_import(system):

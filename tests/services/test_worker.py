@@ -135,7 +135,8 @@ def test_a_bot_is_logged_but_gets_trending_lists_and_stays_out_of_training(make_
     system.worker()
     system.send([*crawl[55:], click("bot", "i1")])
     assert system.await_lists(counts(history) | {"bot": 61}, version)["bot"]["source"] == "trending"
-    assert system.sql("SELECT id, length(vector) FROM users WHERE bot") == [("bot", 0)]
+    assert system.sql("SELECT id FROM users WHERE bot") == [("bot",)]
+    assert len(system.histories()["bot"]) == 0
     assert system.sql("SELECT report->'items' FROM models") == [(len({event["item_id"] for event in history}),)]
     assert system.differences() == []
 
