@@ -6,7 +6,9 @@ import sqlalchemy as sa
 
 from streamrec.formats import NewerFormatError
 
-MIGRATIONS = Path(__file__).with_name("migrations")
+# A wheel holds them inside the package, and a checkout beside it.
+_PACKAGE = Path(__file__).parents[1]
+MIGRATIONS = (_PACKAGE if (_PACKAGE / "migrations").is_dir() else _PACKAGE.parent) / "migrations"
 # From the files' names, which spares every command the import of Alembic.
 KNOWN = sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
 
