@@ -9,10 +9,10 @@ import polars as pl
 from scipy.sparse import csr_matrix
 
 from benchmarks import data_file
-from streamrec.model.hyper import Hyper
-from streamrec.model.interactions import Interactions
-from streamrec.model.jit import allowed_cores
-from streamrec.model.vectors import STRENGTH_UNIT, Events, Vectors
+from streamrec.arrays.jit import allowed_cores
+from streamrec.history.histories import STRENGTH_UNIT, Events, Vectors
+from streamrec.signals.als.interactions import Interactions
+from streamrec.signals.als.params import Hyper
 
 QUICK = "--quick" in sys.argv  # a small run, to check that the answers agree; its speeds are not judged
 LOGS = ("listens", "news", "shop")

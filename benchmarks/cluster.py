@@ -10,10 +10,10 @@ from distributed import Client, LocalCluster
 
 from benchmarks import finish
 from benchmarks.als_peers import vectors_of
-from streamrec import cluster
-from streamrec.model.ials import Hyper, train
-from streamrec.model.reference import loss
-from streamrec.model.vectors import Vectors
+from streamrec.history.histories import Vectors
+from streamrec.signals.als.ials import Hyper, train
+from streamrec.signals.als.reference import loss
+from streamrec.training import cluster
 
 LOG, WORKERS, HYPER = "news", 4, Hyper(64)
 

@@ -15,8 +15,8 @@ import polars as pl
 from confluent_kafka import Message
 
 from benchmarks import finish
-from streamrec.events.decoder import EventDecoder
-from streamrec.events.files import read_events
+from streamrec.events.files.reader import read_events
+from streamrec.events.topics.decoder import EventDecoder
 from streamrec.settings import Settings
 from streamrec.settings.sources import Source
 

@@ -19,12 +19,12 @@ from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 from benchmarks import data_file, finish
-from streamrec.baselines import bpr, funk, knn, nmf, svdpp
-from streamrec.baselines.comparison import TEST_SHARE
-from streamrec.baselines.fitted import LowRank
-from streamrec.baselines.judges import Cut, Judge, Part, RankingJudge, RatingJudge
-from streamrec.evaluation.log import load_log
+from streamrec.evaluation.families import bpr, funk, knn, nmf, svdpp
+from streamrec.evaluation.families.comparison import TEST_SHARE
+from streamrec.evaluation.families.fitted import LowRank
+from streamrec.evaluation.families.scoring import Cut, Judge, Part, RankingJudge, RatingJudge
 from streamrec.settings import Settings
+from streamrec.training.log import load_log
 
 RMSE_MARGIN = 0.01
 NDCG_SHARE = 0.95

@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import finish
 from benchmarks.als_peers import LOGS, QUICK, WIDTHS, best_time, confidences, implicit_model, vectors_of
-from streamrec.model.factors import recall_of
-from streamrec.model.ials import Hyper, train
-from streamrec.model.jit import allowed_cores
+from streamrec.arrays.jit import allowed_cores
+from streamrec.signals.als.factors import recall_of
+from streamrec.signals.als.ials import Hyper, train
 
 USERS = 500 if QUICK else 10_000
 K = 20

@@ -10,9 +10,9 @@ from benchmarks import data_file, finish
 from streamrec.cli.terminal import print_table, progress_bar
 from streamrec.evaluation import report
 from streamrec.evaluation.backtest import run_backtest
-from streamrec.evaluation.log import load_log
 from streamrec.evaluation.scorecard import scorecard
 from streamrec.settings import Settings
+from streamrec.training.log import load_log
 
 # Times plain fold-in, and times the best baseline.
 MUST_REACH = {"listens": (2.3, 1.0), "news": (9.0, 1.0), "shop": (1.3, 1.1)}

@@ -5,7 +5,7 @@ import polars as pl
 
 from benchmarks import data_file, finish
 from benchmarks.als_peers import likes
-from streamrec.model.ials import Hyper, train
+from streamrec.signals.als.ials import Hyper, train
 
 ALPHA = 1 / 0.3  # the paper weighs unobserved pairs by 0.3; here they weigh 1
 HYPER = Hyper(192, ALPHA, 0.007 * (1 + ALPHA), frequency_scaling=1, confidence="linear", sweeps=12)

@@ -13,10 +13,10 @@ import numpy as np
 
 from benchmarks import finish
 from benchmarks.als_peers import QUICK, best_time, likes
-from streamrec.model.factors import LEAST_RECALL, recall_of, with_index
-from streamrec.model.ials import Hyper, train
-from streamrec.model.jit import allowed_cores
-from streamrec.model.vectors import Vectors
+from streamrec.arrays.jit import allowed_cores
+from streamrec.history.histories import Vectors
+from streamrec.signals.als.factors import LEAST_RECALL, recall_of, with_index
+from streamrec.signals.als.ials import Hyper, train
 
 ITEMS = 20_000 if QUICK else 1_000_000
 USERS, EVENTS, TASTES = ITEMS // 2, 15 * ITEMS, 200

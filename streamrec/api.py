@@ -13,17 +13,17 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamrec.errors import NotFoundError, StreamrecError
-from streamrec.evaluation.log import Log, load_log
-from streamrec.evaluation.release import build_candidate
-from streamrec.events.files import read_items
-from streamrec.model.explain import explain
-from streamrec.model.observations import observe
-from streamrec.model.rank import Model, rank
-from streamrec.model.trend import Trend, TrendCounts
-from streamrec.model.vectors import STRENGTH_UNIT, Events, Vectors
+from streamrec.events.files.reader import read_items
+from streamrec.history.histories import STRENGTH_UNIT, Events, Vectors
+from streamrec.history.observations import observe
 from streamrec.progress import Progress, no_progress
+from streamrec.ranking.explain import explain
+from streamrec.ranking.pipeline import Model, rank
 from streamrec.settings import Settings, load_settings
 from streamrec.settings.ranking import RankingSettings
+from streamrec.signals.snapshot import Trend, TrendCounts
+from streamrec.training.log import Log, load_log
+from streamrec.training.release import build_candidate
 
 __all__ = ["NotFoundError", "Recommender", "Settings", "StreamrecError", "load_settings"]
 

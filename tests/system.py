@@ -16,15 +16,15 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from streamrec.progress import no_progress
-from streamrec.services import trainer
-from streamrec.services.deployment import Deployment
-from streamrec.services.importer import import_file
-from streamrec.services.retrain import Retrainer
-from streamrec.services.scheduler import Scheduler
-from streamrec.services.tally import Tally
-from streamrec.services.trend_keeper import TrendKeeper
-from streamrec.services.verify import verify
-from streamrec.services.worker import Worker
+from streamrec.services.admin.importer import import_file
+from streamrec.services.admin.tally import Tally
+from streamrec.services.admin.verify import verify
+from streamrec.services.runtime.deployment import Deployment
+from streamrec.services.scheduler import trainer
+from streamrec.services.scheduler.loop import Scheduler
+from streamrec.services.scheduler.retrain import Retrainer
+from streamrec.services.scheduler.trend_keeper import TrendKeeper
+from streamrec.services.worker.loop import Worker
 from streamrec.settings import Settings
 from streamrec.store import retrains, users
 

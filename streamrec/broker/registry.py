@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from streamrec.errors import OutageError, StreamrecError
-from streamrec.events.decoder import Deserializer, Record
-from streamrec.events.verdicts import printable
+from streamrec.events.fields.verdicts import printable
+from streamrec.events.topics.decoder import Deserializer, Record
 from streamrec.settings.sources import RegistrySettings, Source
 
 # The caller retries an outage, and must not be kept from Kafka for long.
@@ -114,7 +114,7 @@ class _RegistryDeserializer:
 
     def _compile(self, schema_id: int | str) -> Reader:
         import_module("confluent_kafka.schema_registry.protobuf")  # makes the types that Confluent adds known
-        from streamrec.events import avro, protobuf
+        from streamrec.events.topics import avro, protobuf
 
         texts: dict[str, str] = {}
         with _asking():

@@ -35,8 +35,8 @@ def backtest(
     from streamrec.evaluation import report
     from streamrec.evaluation.backtest import run_backtest
     from streamrec.evaluation.html import check_destination
-    from streamrec.evaluation.log import load_log
     from streamrec.evaluation.scorecard import scorecard
+    from streamrec.training.log import load_log
 
     settings = read_settings(config)
     if not 0 < last < 1:

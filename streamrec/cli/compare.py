@@ -35,15 +35,15 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Rank the classic model families on a log. Needs no servers."""
-    from streamrec.baselines import catalogue, comparison, report
-    from streamrec.baselines.data import look_like_ratings
-    from streamrec.baselines.judges import Part
+    from streamrec.evaluation.families import comparison, registry, report
+    from streamrec.evaluation.families.data import look_like_ratings
+    from streamrec.evaluation.families.scoring import Part
     from streamrec.evaluation.html import check_destination
-    from streamrec.evaluation.log import load_log
+    from streamrec.training.log import load_log
 
     settings = read_settings(config)
     names = [name.strip().lower() for listed in models or [] for name in listed.split(",")]
-    families = catalogue.families(settings.model, names)
+    families = registry.families(settings.model, names)
     check_destination(html, file)
 
     with progress_bar() as progress:

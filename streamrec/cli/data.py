@@ -9,8 +9,8 @@ from streamrec.cli import terminal
 from streamrec.cli.terminal import ConfigOption, JsonOption, SourceOption, connect, print_table, printable
 
 if TYPE_CHECKING:
-    from streamrec.events.decoder import Record
-    from streamrec.services.tally import Tally
+    from streamrec.events.topics.decoder import Record
+    from streamrec.services.admin.tally import Tally
 
 FileArgument = Annotated[Path, typer.Argument(help="Events or items: CSV, TSV, JSON Lines or Parquet.")]
 RejectsOption = Annotated[
@@ -27,8 +27,8 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Backfill a file of events or items into Postgres. Repeating it counts nothing twice."""
-    from streamrec.services import importer
-    from streamrec.services.tally import Tally
+    from streamrec.services.admin import importer
+    from streamrec.services.admin.tally import Tally
 
     tally, samples = Tally(rejects or (None if dry_run else _default_rejects(file))), []
     with connect(config) as deployment, terminal.progress_bar() as progress:
@@ -49,8 +49,8 @@ def send(
     as_json: JsonOption = False,
 ) -> None:
     """Produce a file of events or items to Kafka."""
-    from streamrec.services.streams import send_file
-    from streamrec.services.tally import Tally
+    from streamrec.services.admin.streams import send_file
+    from streamrec.services.admin.tally import Tally
 
     tally = Tally(rejects or _default_rejects(file))
     with connect(config) as deployment, terminal.progress_bar() as progress:
@@ -70,7 +70,7 @@ def tail(
     """Print lists as they are published."""
     from itertools import islice
 
-    from streamrec.services import streams
+    from streamrec.services.admin import streams
 
     with connect(config) as deployment:
         topics = deployment.settings.topics
@@ -84,7 +84,7 @@ def tail(
 def _print_record(record: "Record", dead_letter: bool, as_json: bool) -> None:
     import msgspec
 
-    from streamrec.events.messages import DeadLetter, RecommendationList
+    from streamrec.events.topics.messages import DeadLetter, RecommendationList
 
     if record.value() is None:
         user = (record.key() or b"").decode(errors="replace")

@@ -11,7 +11,7 @@ from streamrec.cli.terminal import ConfigOption, SourceOption, interrupt_once, p
 from streamrec.errors import StreamrecError
 
 if TYPE_CHECKING:
-    from streamrec.demo.scene import Scene
+    from streamrec.demo.display_state import Scene
 
 _INTERRUPTED = 130
 
@@ -34,7 +34,7 @@ def demo(
     from rich.live import Live
 
     from streamrec.demo import summary
-    from streamrec.demo.scene import Scene
+    from streamrec.demo.display_state import Scene
     from streamrec.demo.view import View
 
     interrupt_once()
@@ -60,9 +60,9 @@ def _perform(
     scene: "Scene", events: Path | None, items: Path | None, source: str | None, seconds: int, config: Path | None
 ) -> None:
     scene.begin(f"Reading {events.name}" if events else "Simulating listeners")
-    from streamrec.demo.programme import simulated
     from streamrec.demo.recording import recorded
-    from streamrec.demo.show import perform
+    from streamrec.demo.run import perform
+    from streamrec.demo.scenario import simulated
     from streamrec.settings import Settings
 
     # Settings left in the environment are about the user's own data, and would spoil the simulation.

@@ -5,18 +5,18 @@ from collections.abc import Callable
 
 import typer
 
-from streamrec.cli import backtest, compare, data, demo, local, looking, models, running, setup, upkeep
+from streamrec.cli import admin, backtest, compare, data, demo, local, models, queries, services, setup
 from streamrec.cli.terminal import printable
 from streamrec.errors import StreamrecError
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Try it": [demo.demo, local.local],
-    "Set up and run": [setup.migrate, setup.check, running.worker, running.scheduler, running.serve, running.run],
+    "Set up and run": [setup.migrate, setup.check, services.worker, services.scheduler, services.serve, services.run],
     "Data": [data.import_, data.send, data.tail],
-    "Look": [looking.status, looking.recommend, looking.similar],
+    "Look": [queries.status, queries.recommend, queries.similar],
     "Models": [models.retrain, models.models, models.rollback, models.unpin],
     "Judge a log, with no servers": [backtest.backtest, compare.compare],
-    "Upkeep": [upkeep.verify, upkeep.erase, upkeep.rebuild, upkeep.accept_gap],
+    "Upkeep": [admin.verify, admin.erase, admin.rebuild, admin.accept_gap],
 }
 
 app = typer.Typer(

@@ -21,7 +21,7 @@ def retrain(
 
     With --wait, the exit code is 0 live, 1 failed, 3 refused, 4 held back by a pin, 5 no scheduler is running.
     """
-    from streamrec.services import versions
+    from streamrec.services.admin import versions
 
     with connect(config) as deployment:
         job = versions.request_retrain(deployment, force)
@@ -42,7 +42,7 @@ def models(
     as_json: JsonOption = False,
 ) -> None:
     """List the model versions, with their checks."""
-    from streamrec.services.versions import list_models
+    from streamrec.services.admin.versions import list_models
 
     with connect(config) as deployment:
         found = [model for model in list_models(deployment) if version in (None, model.version)]
@@ -65,7 +65,7 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Activate a version, and hold it against retrains until `unpin`."""
-    from streamrec.services.versions import rollback
+    from streamrec.services.admin.versions import rollback
 
     with connect(config) as deployment:
         active = rollback(deployment, version)
@@ -78,7 +78,7 @@ def rollback(
 
 def unpin(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Let retrains replace the active model again."""
-    from streamrec.services.versions import unpin
+    from streamrec.services.admin.versions import unpin
 
     with connect(config) as deployment:
         was_pinned = unpin(deployment)

@@ -22,7 +22,7 @@ def migrate(
 
 def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Say what is wrong with the set-up: connections, rights, topics."""
-    from streamrec.services.check import check
+    from streamrec.services.admin.check import check
 
     with connect(config) as deployment:
         findings = check(deployment)

@@ -12,7 +12,7 @@ import typer
 from streamrec.progress import Progress
 
 if TYPE_CHECKING:
-    from streamrec.services.deployment import Deployment
+    from streamrec.services.runtime.deployment import Deployment
     from streamrec.settings import Settings
 
 ConfigOption = Annotated[
@@ -34,7 +34,7 @@ def read_settings(config: Path | None) -> "Settings":
 
 
 def connect(config: Path | None) -> "Deployment":
-    from streamrec.services.deployment import Deployment
+    from streamrec.services.runtime.deployment import Deployment
 
     return Deployment(read_settings(config))
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import polars as pl
 
-from streamrec.demo.programme import EVENTS_PER_SECOND, Programme, interleave
+from streamrec.demo.scenario import EVENTS_PER_SECOND, Programme, interleave
 from streamrec.errors import StreamrecError
-from streamrec.events import files
 from streamrec.events.batch import EVENT_COLUMNS, NO_WEIGHT
-from streamrec.events.messages import Event, Item
+from streamrec.events.files import reader
+from streamrec.events.topics.messages import Event, Item
 from streamrec.progress import Progress
-from streamrec.services.tally import REJECTED, Tally
+from streamrec.services.admin.tally import REJECTED, Tally
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
 
@@ -45,7 +45,7 @@ def recorded(
 
 def _read_items(path: Path, settings: EventSettings) -> list[Item]:
     tally, items = Tally(None), []
-    for chunk in tally.follow(files.read_items(path, settings)):
+    for chunk in tally.follow(reader.read_items(path, settings)):
         items += [Item(*row) for row in chunk.rows.iter_rows()]
     tally.outcomes[_COUNTED] = len(items)
     tally.require_mostly_usable()
@@ -55,7 +55,7 @@ def _read_items(path: Path, settings: EventSettings) -> list[Item]:
 def _newest_rows(path: Path, source: Source, settings: EventSettings, tally: Tally, progress: Progress) -> pl.DataFrame:
     """In time order, and in the file's order among equal times. Memory does not grow with the file."""
     newest = pl.DataFrame(schema=EVENT_COLUMNS)
-    for chunk in tally.follow(files.read_events(path, source, settings)):
+    for chunk in tally.follow(reader.read_events(path, source, settings)):
         counted = chunk.rows.filter(pl.col("type").is_in(list(settings.counted_weights)))
         tally.outcomes.update({_COUNTED: len(counted), NO_WEIGHT: len(chunk.rows) - len(counted)})
         distinct = pl.concat([newest, counted]).unique(["user_id", "identity"], keep="first", maintain_order=True)

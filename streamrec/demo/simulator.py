@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from streamrec.events.messages import Item
+from streamrec.events.topics.messages import Item
 
 _NOUNS = {
     "jazz": ["Swing", "Stroll", "Lounge", "Standard", "Brushes", "Bebop", "Ballad", "Encore"],

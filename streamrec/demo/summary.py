@@ -3,7 +3,7 @@
 import itertools
 import shlex
 
-from streamrec.demo.scene import Scene, counted
+from streamrec.demo.display_state import Scene, counted
 
 
 def measurements(scene: Scene) -> list[tuple[str, str]]:

@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.table import Column, Table
 from rich.text import Text
 
-from streamrec.demo.scene import Listing, Play, Scene, counted
+from streamrec.demo.display_state import Listing, Play, Scene, counted
 
 _WIDEST = 120
 _LINES_BESIDE_LIST = 12

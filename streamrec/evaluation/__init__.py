@@ -1,1 +1,1 @@
-"""Judging lists: metrics, replay and tuning."""
+"""The backtest, `compare` and their reports. Production code never imports this."""

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.errors import StreamrecError
-from streamrec.evaluation.contenders import BASELINES, OURS, Retrain, retrains
+from streamrec.evaluation.baselines import BASELINES, OURS, Retrain, retrains
 from streamrec.evaluation.replay import Contender, Ranker, last_publications, replay
-from streamrec.evaluation.split import split_time
-from streamrec.evaluation.timeline import Timeline, Visits
-from streamrec.model.decay import SECOND
-from streamrec.model.observations import NEVER
-from streamrec.model.vectors import Events, Vectors
+from streamrec.history.histories import Events, Vectors
+from streamrec.history.observations import NEVER
 from streamrec.progress import Progress, no_progress
 from streamrec.settings import Settings
+from streamrec.signals.trend.counts import SECOND
+from streamrec.training.split import split_time
+from streamrec.training.timeline import Timeline, Visits
 
 HOUR, DAY = 3_600, 86_400
 MOST_RETRAINS = 200

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.evaluation.timeline import Timeline, Visits
-from streamrec.model.decay import SECOND
-from streamrec.model.factors import ALL_AVAILABLE
-from streamrec.model.observations import NEVER
-from streamrec.model.rank import Lists, Model, rank
-from streamrec.model.republish import due
-from streamrec.model.trend import NO_TREND, HalfLives, Trend, TrendCounts
+from streamrec.history.observations import NEVER
 from streamrec.progress import Progress
+from streamrec.ranking.pipeline import Lists, Model, rank
+from streamrec.ranking.republish import due
 from streamrec.settings.ranking import RankingSettings
+from streamrec.signals.als.factors import ALL_AVAILABLE
+from streamrec.signals.snapshot import NO_TREND, HalfLives, Trend, TrendCounts
+from streamrec.signals.trend.counts import SECOND
+from streamrec.training.timeline import Timeline, Visits
 
 _BATCH_EVENTS = 1_000_000
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from streamrec.evaluation.contenders import OURS, PLAIN
+from streamrec.evaluation.baselines import OURS, PLAIN
 from streamrec.evaluation.html import Bar, Line, Page
 from streamrec.evaluation.scorecard import BATCH
 

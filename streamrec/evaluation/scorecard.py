@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.evaluation.backtest import Backtest
-from streamrec.evaluation.contenders import BASELINES, OURS, PLAIN, Retrain
-from streamrec.evaluation.metrics import MISSED, Estimate, bootstrap, bootstrap_coverage, gains, positions
-from streamrec.model.recipe import AWAY_AFTER
+from streamrec.evaluation.baselines import BASELINES, OURS, PLAIN, Retrain
+from streamrec.ranking.params import AWAY_AFTER
+from streamrec.training.metrics import MISSED, Estimate, bootstrap, bootstrap_coverage, gains, positions
 
 BATCH = "only at each retrain"
 _PERIODS = 12

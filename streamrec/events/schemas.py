@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from streamrec.events.messages import DeadLetter, Event, Item, RecommendationList
+from streamrec.events.topics.messages import DeadLetter, Event, Item, RecommendationList
 
 MESSAGES = {"event": Event, "item": Item, "list": RecommendationList, "dead-letter": DeadLetter}
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
 
-from streamrec.model.jit import kernel
+from streamrec.arrays.jit import kernel
 from streamrec.store.database import Transaction, cursor
 
 TID = np.dtype("S6")

@@ -8,7 +8,7 @@ import numpy as np
 import psycopg
 from numpy.typing import NDArray
 
-from streamrec.model.vectors import Events, strengths
+from streamrec.history.histories import Events, strengths
 from streamrec.store.columns import Array, copy_in, fetch_columns
 from streamrec.store.database import Transaction, cursor
 from streamrec.store.state import State

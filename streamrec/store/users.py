@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.model.stored import from_stored, to_stored
-from streamrec.model.vectors import Vectors
+from streamrec.history.histories import Vectors
+from streamrec.history.stored import from_stored, to_stored
 from streamrec.store.columns import TID, Array, Ragged, fetch_columns
 from streamrec.store.database import ContentionError, Transaction, cursor
 

@@ -11,15 +11,15 @@ from typing import Self
 import numpy as np
 
 from streamrec.broker.publisher import Publisher
-from streamrec.model.explain import explain
-from streamrec.model.vectors import ENTRY, STRENGTH_UNIT, Vectors
-from streamrec.services import metrics
-from streamrec.services.deployment import Deployment
-from streamrec.services.erase import erase
-from streamrec.services.health import Health
-from streamrec.services.queries import recommend
-from streamrec.services.serving import Serving, ServingLoader
-from streamrec.services.status import Status, read_status
+from streamrec.history.histories import ENTRY, STRENGTH_UNIT, Vectors
+from streamrec.ranking.explain import explain
+from streamrec.services.admin.erase import erase
+from streamrec.services.queries.lists import recommend
+from streamrec.services.queries.status import Status, read_status
+from streamrec.services.runtime import metrics
+from streamrec.services.runtime.deployment import Deployment
+from streamrec.services.runtime.health import Health
+from streamrec.services.runtime.snapshot import Serving, ServingLoader
 from streamrec.store import activity, state
 
 _SHORTEST_REUSE, _LONGEST_REUSE = 1.0, 15.0

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from fastapi import APIRouter
 from fastapi.concurrency import run_in_threadpool
 
-from streamrec.services import queries
-from streamrec.services.queries import PastItem, Pick, Recommendations
+from streamrec.services.queries import lists
+from streamrec.services.queries.lists import PastItem, Pick, Recommendations
 from streamrec.web.parameters import Id, Limit, Shared
 
 router = APIRouter(tags=["lists"])
@@ -35,26 +35,26 @@ class Erased:
 @router.get("/users/{id:path}/recommendations", response_model_exclude_defaults=True)
 async def recommendations(backend: Shared, user_id: Id, explain: bool = False) -> Recommendations:
     """The user's list, ranked now; the trending list for a stranger. `explain` adds each item's reasons."""
-    return await run_in_threadpool(queries.recommend, backend.deployment, backend.serving, user_id, explain)
+    return await run_in_threadpool(lists.recommend, backend.deployment, backend.serving, user_id, explain)
 
 
 @router.get("/trending", response_model_exclude_defaults=True)
 async def trending(backend: Shared) -> Recommendations:
     """The list for a user with no history."""
-    return await run_in_threadpool(queries.recommend, backend.deployment, backend.serving, None)
+    return await run_in_threadpool(lists.recommend, backend.deployment, backend.serving, None)
 
 
 @router.get("/items/{id:path}/similar", response_model_exclude_defaults=True)
 def similar(backend: Shared, item_id: Id, limit: Limit = 20) -> Similar:
     """The item's nearest neighbours, by the cosine of item factors."""
     serving = backend.serving
-    return Similar(item_id, serving.version, queries.similar(backend.deployment, serving, item_id, limit))
+    return Similar(item_id, serving.version, lists.similar(backend.deployment, serving, item_id, limit))
 
 
 @router.get("/users/{id:path}/history")
 def history(backend: Shared, user_id: Id, limit: Limit = 20) -> History:
     """The items that the user last had, newest first."""
-    return History(user_id, queries.history(backend.deployment, user_id, limit))
+    return History(user_id, lists.history(backend.deployment, user_id, limit))
 
 
 # No slash here: a DELETE sent to /users/a/history must fail, not report the user `a/history` erased.

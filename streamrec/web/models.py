@@ -7,8 +7,8 @@ from fastapi import APIRouter, Body, Path, Query, Response
 from pydantic import BaseModel, Field
 
 from streamrec.errors import NotFoundError, StreamrecError
-from streamrec.services import versions
-from streamrec.services.versions import ModelInfo
+from streamrec.services.admin import versions
+from streamrec.services.admin.versions import ModelInfo
 from streamrec.store import retrains
 from streamrec.store.retrains import Retrain
 from streamrec.web.parameters import Limit, Shared

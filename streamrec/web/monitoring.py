@@ -9,7 +9,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from streamrec.errors import OutageError
-from streamrec.services.status import Status, read_dead_letters, read_history
+from streamrec.services.queries.status import Status, read_dead_letters, read_history
 from streamrec.web.parameters import Limit, Shared
 
 router = APIRouter(tags=["monitoring"])

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from streamrec.errors import StreamrecError
-from streamrec.services.health import Health
+from streamrec.services.runtime.health import Health
 from streamrec.settings.services import HttpSettings
 
 

@@ -8,9 +8,9 @@ import time
 import uvicorn
 
 from streamrec.errors import OutageError, StreamrecError
-from streamrec.services.deployment import Deployment
-from streamrec.services.health import Health
-from streamrec.services.logs import logger
+from streamrec.services.runtime.deployment import Deployment
+from streamrec.services.runtime.health import Health
+from streamrec.services.runtime.logs import logger
 from streamrec.settings.services import HttpSettings
 from streamrec.web.app import create_app
 from streamrec.web.backend import Backend

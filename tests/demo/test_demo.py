@@ -16,8 +16,8 @@ from rich.console import Console
 
 from streamrec.cli.terminal import printable
 from streamrec.demo import recording
-from streamrec.demo.rig import demo_tables
-from streamrec.demo.scene import Listing, Play, Scene
+from streamrec.demo.display_state import Listing, Play, Scene
+from streamrec.demo.installation import demo_tables
 from streamrec.demo.view import View
 from streamrec.progress import no_progress
 from streamrec.settings import Settings

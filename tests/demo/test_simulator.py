@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from streamrec.demo.simulator import GENRES, TRACKS_PER_GENRE, Event, Simulation
-from streamrec.events.messages import Item
+from streamrec.events.topics.messages import Item
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
 

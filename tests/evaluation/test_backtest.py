@@ -10,16 +10,16 @@ from streamrec.errors import StreamrecError
 from streamrec.evaluation.backtest import Plan, run_backtest
 from streamrec.evaluation.replay import Contender, Ranker, last_publications, replay
 from streamrec.evaluation.scorecard import scorecard
-from streamrec.evaluation.timeline import Timeline
-from streamrec.model.observations import observe
-from streamrec.model.rank import rank
-from streamrec.model.republish import due
-from streamrec.model.trend import HalfLives
-from streamrec.model.vectors import Vectors
+from streamrec.history.histories import Vectors
+from streamrec.history.observations import observe
+from streamrec.ranking.pipeline import rank
+from streamrec.ranking.republish import due
 from streamrec.settings import Settings
 from streamrec.settings.ranking import RankingSettings
-from tests.ranking import planted
-from tests.ranking.planted import ALL, DAY, HOUR, LIKE, MINUTE, SKIP, START, events
+from streamrec.signals.snapshot import HalfLives
+from streamrec.training.timeline import Timeline
+from tests import planted
+from tests.planted import ALL, DAY, HOUR, LIKE, MINUTE, SKIP, START, events
 
 SMALL = Settings(model={"factors": 8, "sweeps": 4})
 PLAN = Plan(START + 8 * DAY, retrain_seconds=86_400, trend_seconds=3_600)

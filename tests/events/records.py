@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import polars as pl
 from confluent_kafka import Message
 
-from streamrec.events.decoder import EventDecoder
-from streamrec.events.files import read_events
+from streamrec.events.files.reader import read_events
+from streamrec.events.topics.decoder import EventDecoder
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
 

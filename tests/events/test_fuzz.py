@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from streamrec.errors import StreamrecError
 from streamrec.events.batch import EVENT_COLUMNS, IGNORED, ITEM_COLUMNS, NO_USER, NO_WEIGHT
-from streamrec.events.decoder import decode_items
-from streamrec.events.files import holds_items, read_events, read_items
+from streamrec.events.files.reader import holds_items, read_events, read_items
+from streamrec.events.topics.decoder import decode_items
 from streamrec.settings.sources import FIELDS, Source
 from tests.events.records import NOON, SETTINGS, as_messages, decode, event
 

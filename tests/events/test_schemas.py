@@ -6,8 +6,8 @@ import msgspec
 import pytest
 from jsonschema import Draft202012Validator
 
-from streamrec.events.messages import MAX_ORIGINAL_BYTES, DeadLetter, RecommendationList, ScoredItem
 from streamrec.events.schemas import schema_files
+from streamrec.events.topics.messages import MAX_ORIGINAL_BYTES, DeadLetter, RecommendationList, ScoredItem
 from tests.events.records import NOON, decode, event, record
 
 FOLDER = Path(__file__).parents[2] / "docs/schemas"

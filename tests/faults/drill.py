@@ -18,8 +18,8 @@ import psycopg
 from streamrec.broker.publisher import Publisher
 from streamrec.errors import NotFoundError, OutageError
 from streamrec.local.servers import local_servers
-from streamrec.services import versions
-from streamrec.services.erase import erase
+from streamrec.services.admin import versions
+from streamrec.services.admin.erase import erase
 from tests.faults.proxy import CommitLosingProxy
 from tests.logs import START
 from tests.system import System

@@ -12,23 +12,23 @@ import pytest
 
 from streamrec.broker.publisher import Publisher
 from streamrec.errors import OutageError
-from streamrec.services.erase import erase
-from streamrec.services.ledger import Ledger
+from streamrec.services.admin.erase import erase
+from streamrec.services.writing.event_writer import Ledger
 from streamrec.store import log, users
 from tests.faults.proxy import CommitLosingProxy
 from tests.logs import START, click, clicks, counts
 
 SABOTEUR = Path(__file__).with_name("saboteur.py")
 STEPS = {
-    "item keys given": "services.ledger.Ledger.prepare",
+    "item keys given": "services.writing.event_writer.Ledger.prepare",
     "offsets advanced": "store.offsets.advance",
     "users locked": "store.users.lock",
     "log appended": "store.log.append",
-    "ranked": "services.delivery.Delivery.rank",
+    "ranked": "services.writing.list_publisher.Delivery.rank",
     "rows written": "store.users.save",
-    "lists acknowledged": "services.delivery.Delivery.publish",
+    "lists acknowledged": "services.writing.list_publisher.Delivery.publish",
     "about to commit": "store.activity.count",
-    "committed": "services.ingest.Ingest.apply_events",
+    "committed": "services.worker.ingest.Ingest.apply_events",
 }
 
 
@@ -74,7 +74,7 @@ def test_a_lost_commit_reply_doubles_nothing(system):
 def test_a_worker_that_wakes_after_a_rebalance_is_fenced_by_the_offsets(system):
     """Its batch is old news: it must neither undo a later change nor move the offset back."""
     system.send([{"item_id": "i", "available": False}], system.topics.items)
-    frozen = sabotaged_worker(system, signal.SIGSTOP, "services.ledger.Ledger.prepare_items")
+    frozen = sabotaged_worker(system, signal.SIGSTOP, "services.writing.event_writer.Ledger.prepare_items")
     await_frozen(system, frozen)
     system.send([{"item_id": "i", "available": True}], system.topics.items)
     system.worker()
@@ -90,7 +90,7 @@ def test_a_worker_that_wakes_after_a_rebalance_is_fenced_by_the_offsets(system):
 def test_a_record_delivered_late_by_a_frozen_worker_is_repaired(make_system):
     system = make_system(worker={"delivery_timeout_seconds": 2})
     system.send([click("u", "i1")])
-    frozen = sabotaged_worker(system, signal.SIGSTOP, "services.delivery.list_records")
+    frozen = sabotaged_worker(system, signal.SIGSTOP, "services.writing.list_publisher.list_records")
     await_frozen(system, frozen)
     system.send([click("u", "i2")])
     system.worker()

@@ -8,9 +8,9 @@ from confluent_kafka import TopicPartition
 
 from streamrec.broker.publisher import Publisher
 from streamrec.local.postgres import LocalPostgres
-from streamrec.services.erase import erase
-from streamrec.services.inputs import accept_gap
-from streamrec.services.status import read_status
+from streamrec.services.admin.erase import erase
+from streamrec.services.queries.status import read_status
+from streamrec.services.worker.inputs import accept_gap
 from tests.logs import START, click, clicks, counts
 
 

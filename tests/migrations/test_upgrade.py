@@ -8,9 +8,9 @@ import pytest
 from alembic import command
 from alembic.config import Config
 
-from streamrec.services import versions
-from streamrec.services.serving import ServingLoader
-from streamrec.services.status import read_status
+from streamrec.services.admin import versions
+from streamrec.services.queries.status import read_status
+from streamrec.services.runtime.snapshot import ServingLoader
 from streamrec.store.database import Database
 from streamrec.store.revisions import MIGRATIONS
 from tests.logs import START, click, item_ids

@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from streamrec.model.republish import due
-from streamrec.model.trend import NO_TREND, HalfLives
+from streamrec.ranking.republish import due
 from streamrec.settings.ranking import RankingSettings
-from tests.ranking import planted
-from tests.ranking.planted import DAY, HOUR, MINUTE, START
+from streamrec.signals.snapshot import NO_TREND, HalfLives
+from tests import planted
+from tests.planted import DAY, HOUR, MINUTE, START
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from streamrec.model.blend import FOLD_IN
-from streamrec.model.vectors import ENTRY
-from streamrec.services.serving import ServingLoader
+from streamrec.history.histories import ENTRY
+from streamrec.ranking.blend import FOLD_IN
+from streamrec.services.runtime.snapshot import ServingLoader
 from tests import float64
 from tests.logs import item_ids
 

@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from streamrec.services.serving import ServingLoader
+from streamrec.services.runtime.snapshot import ServingLoader
 from tests.float64 import solve
 from tests.logs import START, click, clicks
 

@@ -7,12 +7,12 @@ import polars as pl
 import pytest
 
 from streamrec.evaluation.replay import Contender, Ranker, last_publications, replay
-from streamrec.evaluation.timeline import Timeline
-from streamrec.model.republish import due
-from streamrec.model.vectors import Events
+from streamrec.history.histories import Events
 from streamrec.progress import no_progress
-from streamrec.services.serving import ServingLoader
-from streamrec.services.trend_keeper import TrendKeeper
+from streamrec.ranking.republish import due
+from streamrec.services.runtime.snapshot import ServingLoader
+from streamrec.services.scheduler.trend_keeper import TrendKeeper
+from streamrec.training.timeline import Timeline
 from tests.logs import clicks, counts, item_ids
 
 TICKS = 4

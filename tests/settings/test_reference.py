@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from docs import generate_settings
-from streamrec.services.schedule import trigger_for
+from streamrec.services.runtime.schedule import trigger_for
 from streamrec.settings import Settings, load_settings
 
 EXAMPLE = Path(__file__).parents[2] / "deploy/streamrec.example.toml"

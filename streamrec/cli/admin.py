@@ -1,0 +1,62 @@
+"""Commands that audit and mend stored data."""
+
+from streamrec.cli.terminal import (
+    ConfigOption,
+    JsonOption,
+    connect,
+    print_json,
+    print_result,
+    print_table,
+    progress_bar,
+)
+from streamrec.errors import StreamrecError
+
+_DIFFERENCES_SHOWN = 100
+
+
+def erase(user: str, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Remove a user's events, vector and list for good."""
+    from streamrec.broker.publisher import Publisher
+    from streamrec.services.admin.erase import erase
+
+    with connect(config) as deployment:
+        deployment.cluster.require(deployment.settings.topics.recommendations)
+        events = erase(deployment, Publisher(deployment.settings), user)
+    print_result(as_json, {"user_id": user, "events_erased": events}, f"Erased {user} and their {events:,} events.")
+
+
+def verify(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Audit the log, vectors, factors and output topic against each other. Safe on a live system."""
+    from streamrec.services.admin.verify import verify
+
+    with connect(config) as deployment, progress_bar() as progress:
+        audit = verify(deployment, progress)
+    if as_json:
+        print_json(audit)
+    elif audit.differences:
+        shown = [(each.user_id, each.check, each.detail) for each in audit.differences[:_DIFFERENCES_SHOWN]]
+        print_table(["user", "check", "difference"], shown)
+    else:
+        waiting = f" {audit.pending:,} await a worker's refresh." if audit.pending else ""
+        print(f"No differences in {audit.users:,} users and {audit.events:,} events.{waiting}")
+    if audit.differences:
+        remedy = "--json lists all, and `streamrec rebuild` recomputes and republishes from the log"
+        raise StreamrecError(f"{len(audit.differences):,} differences; {remedy}")
+
+
+def rebuild(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Adopt the event weights in the settings, and recompute every vector from the log. Online and resumable."""
+    from streamrec.services.admin.rebuild import rebuild
+
+    with connect(config) as deployment, progress_bar() as progress:
+        users = rebuild(deployment, progress)
+    print_result(as_json, {"recomputed": users}, "Every vector is rebuilt. Workers are publishing the new lists.")
+
+
+def accept_gap(topic: str, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Resume a halted topic from the oldest record that Kafka has, giving up what is missing."""
+    from streamrec.services.worker.inputs import accept_gap
+
+    with connect(config) as deployment:
+        resumed = [str(partition) for partition in accept_gap(deployment, topic)]
+    print_result(as_json, {"resumed": resumed}, f"Workers will resume {', '.join(resumed)}.")

@@ -1,0 +1,94 @@
+"""Commands that look, and change nothing."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamrec.cli.terminal import ConfigOption, JsonOption, connect, duration, print_json, print_table
+
+if TYPE_CHECKING:
+    from streamrec.services.queries.lists import Pick, Reasons
+
+
+def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Show lag, counts, the model's age and anything that needs attention."""
+    from streamrec.services.queries.status import read_status
+
+    with connect(config) as deployment:
+        now = read_status(deployment)
+    if as_json:
+        return print_json(now)
+    model = f"{now.model_version}, {duration(now.model_age_seconds)} old" + ", pinned" * now.pinned
+    rate = sum(worker["events_per_second"] for worker in now.workers)
+    rows = [
+        ("log", f"{now.events:,} events, {now.users:,} users ({now.bots:,} bots), {now.items:,} items"),
+        ("lag", None if now.lag is None else f"{now.lag:,} records"),
+        ("lists to refresh", f"{now.stale_lists:,}"),
+        ("model", model if now.model_version else "none yet"),
+        ("trend", "none yet" if now.trend_age_seconds is None else f"{duration(now.trend_age_seconds)} old"),
+        ("workers", f"{len(now.workers)}, at {rate:,.0f} events/s"),
+        ("scheduler", now.scheduler or "none"),
+        *((f"retrain {job.id}", f"{job.status}: {job.message}".rstrip(": ")) for job in now.retrains[:1]),
+        ("dead letters", f"{now.dead_letters:,}"),
+        *((f"dropped: {cause}", f"{count:,}") for cause, count in now.dropped.items()),
+        *(("PROBLEM", problem) for problem in now.problems),
+    ]
+    print_table(["", ""], rows)
+
+
+def recommend(
+    user: str,
+    explain: Annotated[bool, typer.Option("--explain", help="Show the signals and past items behind each.")] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Rank one user's list now."""
+    from streamrec.services.queries import lists
+    from streamrec.services.runtime.snapshot import ServingLoader
+
+    with connect(config) as deployment:
+        found = lists.recommend(deployment, ServingLoader(deployment.database).current, user, explain)
+    if as_json:
+        return print_json(found)
+    _print_picks(
+        found.items, f"{user}: {found.source}, from {found.event_count:,} events and model {found.model_version or '–'}"
+    )
+
+
+def similar(
+    item: str,
+    count: Annotated[int, typer.Option(min=1, max=500)] = 20,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List an item's nearest neighbours."""
+    from streamrec.services.queries import lists
+    from streamrec.services.runtime.snapshot import ServingLoader
+
+    with connect(config) as deployment:
+        serving = ServingLoader(deployment.database).current
+        picks = lists.similar(deployment, serving, item, count)
+    if as_json:
+        return print_json({"item_id": item, "model_version": serving.version, "items": picks})
+    _print_picks(picks, f"Nearest to {item}, by cosine in model {serving.version}")
+
+
+def _print_picks(picks: "list[Pick]", title: str) -> None:
+    columns: dict[str, list[object]] = {
+        "#": list(range(1, len(picks) + 1)),
+        "item": [pick.item_id for pick in picks],
+        "title": [pick.title for pick in picks],
+        "score": [f"{pick.score:.4g}" for pick in picks],
+        "signals": [pick.reasons and _shares(pick.reasons) for pick in picks],
+        "because of": [pick.reasons and _causes(pick.reasons) for pick in picks],
+    }
+    shown = {name: cells for name, cells in columns.items() if any(cells)}
+    print_table(list(shown), zip(*shown.values(), strict=True), title)
+
+
+def _shares(reasons: "Reasons") -> str:
+    return ", ".join(f"{name.replace('_', '-')} {share:.0%}" for name, share in reasons.shares.items())
+
+
+def _causes(reasons: "Reasons") -> str:
+    return ", ".join(f"{past.title or past.item_id} {past.contribution:+.3g}" for past in reasons.because[:3])

@@ -1,0 +1,77 @@
+"""A throw-away installation: local servers, and a worker and a scheduler in processes of their own."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streamrec.errors import StreamrecError
+from streamrec.local.process import Guarded
+from streamrec.local.servers import Servers, local_servers
+from streamrec.progress import Progress
+from streamrec.services.runtime.deployment import Deployment
+from streamrec.settings import PREFIX, Settings
+
+
+class Rig:
+    def __init__(self, servers: Servers, wishes: Settings, stack: ExitStack) -> None:
+        self._servers, self._stack = servers, stack
+        self._tables = demo_tables(wishes)
+        self._services: dict[str, Guarded] = {}
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamrec-demo-")))
+        addresses = {"database_url": servers.postgres.url(), "kafka_brokers": servers.kafka.brokers}
+        self.deployment = stack.enter_context(Deployment(Settings.model_validate(self._tables | addresses)))
+
+    def start(self, service: str) -> None:
+        """Run `streamrec SERVICE`, with its output in a file."""
+        outside = {name: value for name, value in os.environ.items() if not name.upper().startswith(PREFIX)}
+        tables = {PREFIX + name.upper(): msgspec.json.encode(table).decode() for name, table in self._tables.items()}
+        log = self._stack.enter_context(self._log(service).open("w"))
+        command = [sys.executable, "-P", "-m", "streamrec", service]
+        process = Guarded(command, log, stdout=log, env=outside | tables | self._servers.environment)
+        self._services[service] = self._stack.enter_context(process)
+        self._stack.callback(process.kill)  # nothing that it could finish is kept
+
+    def require_running(self) -> None:
+        for server in self._servers:
+            if not server.running:
+                raise StreamrecError(f"the demo's {server.name} stopped; its log ends: {_last_line(server.log)}")
+        for service, process in self._services.items():
+            if process.poll() is not None:
+                raise StreamrecError(f"the demo's {service} stopped; its log ends: {_last_line(self._log(service))}")
+
+    def _log(self, service: str) -> Path:
+        return self.folder / f"{service}.log"
+
+
+@contextmanager
+def temporary_rig(wishes: Settings, progress: Progress) -> Iterator[Rig]:
+    with local_servers(progress=progress) as servers, ExitStack() as stack:
+        yield Rig(servers, wishes, stack)
+
+
+def demo_tables(wishes: Settings) -> dict[str, Any]:
+    """Of a user's settings, only those that shape lists. Whatever names a server, a topic or a port stays out."""
+    return {
+        "events": wishes.events.model_dump(mode="json", exclude_unset=True),
+        "model": wishes.model.model_dump(mode="json", exclude_unset=True, exclude={"cluster_address"}),
+        "ranking": {"trend_interval_seconds": 5} | wishes.ranking.model_dump(mode="json", exclude_unset=True),
+        "scheduler": {"min_events": 1, "retrain_on_growth": 0},
+        "kafka": {"partitions": 1},
+    }
+
+
+def _last_line(log: Path) -> str:
+    line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+    with suppress(msgspec.DecodeError):
+        line = msgspec.json.decode(line, type=_Entry).event
+    return line.removeprefix("streamrec: ")[:300] or "(empty)"
+
+
+class _Entry(msgspec.Struct):
+    event: str

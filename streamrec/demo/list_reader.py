@@ -1,0 +1,93 @@
+"""Reading the output topic, as any consumer of the lists would."""
+
+import time
+from collections import Counter, defaultdict, deque
+
+import msgspec
+
+from streamrec.broker.reader import TopicReader
+from streamrec.demo.display_state import Listing, Play, Scene, counted
+from streamrec.events.topics.messages import Event, RecommendationList
+from streamrec.services.runtime.deployment import Deployment
+
+_TITLES_SAID = 3
+
+
+class _Heading(msgspec.Struct):
+    user_id: str
+    event_count: int
+    model_version: int | None
+
+
+class Audience:
+    def __init__(self, deployment: Deployment, scene: Scene, imported: Counter[str]) -> None:
+        topic, cluster = deployment.settings.topics.recommendations, deployment.cluster
+        self._reader = TopicReader(deployment.settings, cluster.first_offsets(cluster.require(topic)[topic].partitions))
+        self._scene, self._event_counts = scene, imported
+        self._awaited: defaultdict[str, deque[tuple[int, float]]] = defaultdict(deque)  # event count, time sent
+        self._version_of: dict[str, int | None] = {}
+        self._users_on: Counter[int | None] = Counter()
+
+    def close(self) -> None:
+        self._reader.close()
+
+    @property
+    def up_to_date(self) -> bool:
+        """Whether every user's last list reflects all of their events, and the newest model."""
+        return not self._awaited and self._users_on_newest == len(self._event_counts)
+
+    def expect(self, event: Event) -> None:
+        """To be called just before the event is sent."""
+        scene, user, item = self._scene, str(event.user_id), str(event.item_id)
+        self._event_counts[user] += 1
+        self._awaited[user].append((self._event_counts[user], time.monotonic()))
+        if user == scene.user:
+            listed = scene.listings[-1].items if scene.listings else []
+            kind = "skip" if event.played_ms == 0 else str(event.type)
+            scene.plays.append(Play(kind, item, listed.index(item) + 1 if item in listed else None))
+
+    def read(self, wait: float) -> None:
+        scene, records, now = self._scene, self._reader.poll(wait), time.monotonic()
+        for value in (record.value() or b"" for record in records):
+            heading = msgspec.json.decode(value, type=_Heading)
+            self._note(heading, now)
+            if heading.user_id == scene.user:
+                self._show(msgspec.json.decode(value, type=RecommendationList))
+        scene.lists_read += len(records)
+        scene.users, scene.users_on_newest = len(self._event_counts), self._users_on_newest
+
+    @property
+    def _users_on_newest(self) -> int:
+        return self._users_on[max(self._scene.versions, default=None)]
+
+    def _note(self, heading: _Heading, now: float) -> None:
+        user = heading.user_id
+        if user in self._version_of:
+            self._users_on[self._version_of[user]] -= 1
+        self._version_of[user] = heading.model_version
+        self._users_on[heading.model_version] += 1
+        awaited = self._awaited[user]
+        while awaited and awaited[0][0] <= heading.event_count:
+            self._scene.delays.append(now - awaited.popleft()[1])
+        if not awaited:
+            del self._awaited[user]
+
+    def _show(self, found: RecommendationList) -> None:
+        scene = self._scene
+        new = Listing([item.item_id for item in found.items], found.model_version, found.event_count, found.source)
+        old = scene.listings[-1] if scene.listings else None
+        if not scene.streaming:
+            scene.listings[:] = [new]
+        elif new != old:
+            scene.listings.append(new)
+            if old is None or new.event_count != old.event_count:
+                self.announce(f"{scene.plays[-1].kind} {scene.title(scene.plays[-1].item)}")
+            elif new.version != old.version:
+                self.announce("the swap")
+
+    def announce(self, cause: str) -> None:
+        """Put the followed user's list into the transcript."""
+        scene, listing = self._scene, self._scene.listings[-1]
+        top = ", ".join(map(scene.title, listing.items[:_TITLES_SAID])) or "nothing qualifies"
+        scene.say(f"  {cause} ({counted(listing.event_count, 'event')}, model {listing.version or 'none'})")
+        scene.say(f"      -> {top}")

@@ -1,0 +1,69 @@
+"""What the demo plays: a history to import, events to stream, and one user to follow."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import polars as pl
+
+from streamrec.demo import simulator
+from streamrec.errors import StreamrecError
+from streamrec.events.topics.messages import Event, Item
+from streamrec.settings.events import EventSettings
+
+EVENTS_PER_SECOND = 250
+
+_LISTENER = "you"
+_EARLIER = "folk", 4
+_PHASES = ("jazz", 4), ("metal", 4), ("techno", 4)
+
+
+class Cue(NamedTuple):
+    at: float  # the fraction of the stream's duration
+    message: Event | Item
+
+
+@dataclass(frozen=True)
+class Programme:
+    label: str  # where the data comes from
+    user: str
+    history: pl.DataFrame  # with the event's field names, oldest first
+    items: list[Item]
+    cues: Iterator[Cue]  # by rising `at`
+    file: Path | None = None
+
+
+def interleave(crowd: Iterator[Event | Item], crowd_size: int, followed: Iterator[Event], size: int) -> Iterator[Cue]:
+    """Each is spread evenly over the stream, so that the followed user's events can be watched one by one."""
+    return heapq.merge(
+        (Cue(n / crowd_size, message) for n, message in zip(range(crowd_size), crowd, strict=False)),
+        (Cue((n + 0.5) / size, event) for n, event in enumerate(followed)),
+        key=lambda cue: cue.at,
+    )
+
+
+def simulated(settings: EventSettings, seconds: float) -> Programme:
+    """A folk listener wanders through three other genres, among a crowd."""
+    if ignored := sorted({"listen", "like", "dislike"} - settings.counted_weights.keys()):
+        raise StreamrecError(f"the simulation sends {ignored[0]} events, which events.ignore_types drops")
+    simulation, now = simulator.Simulation(), datetime.now(UTC)
+    plays = (now - timedelta(minutes=4 * ago) for ago in range(_EARLIER[1], 0, -1))
+    earlier = simulation.script(_LISTENER, _EARLIER, clock=lambda: next(plays))
+    history = pl.DataFrame(map(msgspec.structs.asdict, [*simulation.history(now), *earlier]))
+    crowd = (drawn if isinstance(drawn, Item) else _as_message(drawn) for drawn in simulation.live())
+    followed = map(_as_message, simulation.script(_LISTENER, *_PHASES))
+    return Programme(
+        label="SIMULATED data: every listener, track and play is invented",
+        user=_LISTENER,
+        history=history.sort("timestamp"),
+        items=simulation.items(),
+        cues=interleave(crowd, round(seconds * EVENTS_PER_SECOND), followed, sum(count for _, count in _PHASES)),
+    )
+
+
+def _as_message(drawn: simulator.Event) -> Event:
+    return msgspec.convert(msgspec.to_builtins(drawn), Event)

@@ -1,0 +1,19 @@
+"""Ratings from damped means alone: the error that every other rating model should beat."""
+
+import numpy as np
+
+from streamrec.evaluation.families.data import Ratings, group_means
+from streamrec.evaluation.families.family import Family
+from streamrec.evaluation.families.fitted import Biases
+
+
+def fit(ratings: Ratings, damping: float) -> Biases:
+    deviation = ratings.value - ratings.mean
+    user_bias = np.zeros(ratings.shape.users, np.float32)
+    for _ in range(5):
+        item_bias = group_means(ratings.item, deviation - user_bias[ratings.user], ratings.shape.items, damping)
+        user_bias = group_means(ratings.user, deviation - item_bias[ratings.item], ratings.shape.users, damping)
+    return Biases(ratings.mean, user_bias, item_bias)
+
+
+RATING = Family("biases", "rating", fit, [{"damping": damping} for damping in (5, 2, 10, 25)])

@@ -1,0 +1,47 @@
+"""iALS with fold-in, by the trainer that serves the stream. Recency, trend and followers are left out."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.evaluation.families.data import Interactions
+from streamrec.evaluation.families.family import Family, factor_tables
+from streamrec.history.histories import Vectors
+from streamrec.settings.model import ModelSettings
+from streamrec.signals.als.factors import Factors
+from streamrec.signals.als.ials import Hyper, train
+
+_TYPICAL_ROW = 1000  # n + N/α, to keep the tried λ in range when ν is above zero
+
+
+@dataclass(frozen=True, eq=False)
+class FoldedIn:
+    vectors: Vectors
+    factors: Factors
+    items: int
+
+    def scores(self, users: NDArray) -> NDArray[np.float32]:
+        return self.scores_of(self.vectors.take(users))
+
+    def scores_of(self, vectors: Vectors) -> NDArray[np.float32]:
+        by_key = np.zeros((self.items, self.factors.hyper.factors), np.float32)
+        by_key[self.factors.keys] = self.factors.items
+        return self.factors.fold_in(vectors) @ by_key.T
+
+
+def fit(data: Interactions, **hyper: Any) -> FoldedIn:
+    return FoldedIn(data.vectors, train(data.vectors, Hyper(**hyper)), data.shape.items)
+
+
+def family(settings: ModelSettings) -> Family:
+    """What the settings fix stays fixed, and the rest is tuned."""
+    pairs = dict.fromkeys(
+        (settings.alpha or alpha, settings.regularization or penalty / _TYPICAL_ROW**settings.frequency_scaling)
+        for alpha, penalty in ((10, 100), (10, 10), (40, 100), (40, 400))
+    )
+    trials = [{"factors": settings.factors, "alpha": alpha, "regularization": penalty} for alpha, penalty in pairs]
+    fixed = settings.model_dump(include={"frequency_scaling", "confidence", "sweeps", "seed"})
+    return Family("ials", "ranking", partial(fit, **fixed), trials, factor_tables(2))

@@ -1,0 +1,71 @@
+"""Nearest neighbours, among items or among users.
+
+Only item kNN's ranking has a table to fit. The others look for neighbours when asked, so their cost is in scoring.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from streamrec.evaluation.families.data import Interactions, Ratings
+from streamrec.evaluation.families.family import Family
+from streamrec.evaluation.families.fitted import ItemToItem
+from streamrec.evaluation.families.neighbours import Neighbours, Similarity
+
+
+def fit_items(data: Interactions, similarity: Similarity, neighbours: int) -> ItemToItem:
+    items = Neighbours.of(data.likes.T.tocsr(), similarity)
+    return ItemToItem(data.likes, items.nearest(np.arange(data.shape.items), neighbours))
+
+
+@dataclass(frozen=True, eq=False)
+class UserVotes:
+    users: Neighbours
+    count: int
+
+    def scores(self, users: NDArray) -> NDArray[np.float32]:
+        return (self.users.nearest(users, self.count) @ self.users.rows).toarray()
+
+
+def fit_users(data: Interactions, similarity: Similarity, neighbours: int) -> UserVotes:
+    return UserVotes(Neighbours.of(data.likes, similarity), neighbours)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedDeviations:
+    """The user's mean, plus the weighted deviations of the nearest raters of the item, or nearest items they rated."""
+
+    rows: Neighbours
+    user_means: NDArray[np.float32]
+    deviations: csr_array  # from the rater's mean; a column for each of `rows`
+    count: int
+    by_item: bool
+
+    def predict(self, users: NDArray, items: NDArray, times: NDArray) -> NDArray[np.floating]:
+        rows, columns = (items, users) if self.by_item else (users, items)
+        return self.user_means[users] + self.rows.average(rows, columns, self.deviations, self.count)
+
+
+def fit_ratings(ratings: Ratings, similarity: Similarity, neighbours: int, by_item: bool) -> WeightedDeviations:
+    means = ratings.user_means
+    deviations = ratings.less(means[ratings.user]).matrix
+    # Pearson compares deviations, so that a gap stands for the user's mean and not for a rating of zero.
+    compared = deviations if similarity == "pearson" else ratings.matrix
+    rows, by_column = (compared.T, deviations) if by_item else (compared, deviations.T)
+    return WeightedDeviations(Neighbours.of(rows.tocsr(), similarity), means, by_column.tocsr(), neighbours, by_item)
+
+
+def _trials(usual: int, other: int) -> list[dict]:
+    pairs = [("cosine", usual), ("jaccard", usual), ("pearson", usual), ("cosine", other)]
+    return [{"similarity": similarity, "neighbours": count} for similarity, count in pairs]
+
+
+ITEM_RANKING = Family(
+    "item-knn", "ranking", fit_items, _trials(100, 20), lambda shape, trial: 24 * shape.items * trial["neighbours"]
+)
+USER_RANKING = Family("user-knn", "ranking", fit_users, _trials(200, 50))
+ITEM_RATING = Family("item-knn", "rating", partial(fit_ratings, by_item=True), _trials(40, 100))
+USER_RATING = Family("user-knn", "rating", partial(fit_ratings, by_item=False), _trials(40, 100))

@@ -1,0 +1,34 @@
+"""The same list for everyone: items by how many users like them, or by likes that fade with age."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.evaluation.families.data import Interactions
+from streamrec.evaluation.families.family import Family
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    counts: NDArray[np.float32]
+
+    def scores(self, users: NDArray) -> NDArray[np.float32]:
+        return np.tile(self.counts, (len(users), 1))
+
+
+def fit_popularity(data: Interactions) -> Counts:
+    return Counts(data.popularity.astype(np.float32))
+
+
+def fit_trending(data: Interactions, half_lives: float) -> Counts:
+    """The log spans `half_lives` half-lives. A user counts once for an item, at the time they last had it."""
+    liked = data.vectors.entries[data.vectors.entries["strength"] > 0]
+    age = liked["last_seen"].max() - liked["last_seen"]
+    # A few stray early timestamps would otherwise stretch the span.
+    weights = np.exp2(-half_lives * age / max(np.quantile(age, 0.99), 1))
+    return Counts(np.bincount(liked["item"], weights, data.shape.items).astype(np.float32))
+
+
+POPULARITY = Family("popularity", "ranking", fit_popularity, [{}])
+TRENDING = Family("trending", "ranking", fit_trending, [{"half_lives": count} for count in (32, 8, 128, 512)])

@@ -1,0 +1,77 @@
+"""A comparison in words, tables and plots."""
+
+from streamrec.evaluation.families.comparison import TEST_SHARE, Comparison, Result, Standings
+from streamrec.evaluation.html import Bar, Line, Page
+
+TITLES = {"ranking": "Ranking", "rating": "Predicting ratings"}
+
+
+def overview(comparison: Comparison) -> str:
+    left_out = ", ".join(f"{count:,} ({cause})" for cause, count in comparison.left_out.items())
+    return (
+        f"Fitted on the first {comparison.training_events:,} of {comparison.events:,} events ({comparison.users:,} "
+        f"users, {comparison.items:,} items), and judged on the last {TEST_SHARE:.0%}."
+        + (f" Rows left out: {left_out}." if left_out else "")
+        + ("" if comparison.timed else " The file has no times, so its rows are taken to be in time order.")
+    )
+
+
+def table(standings: Standings, k: int) -> tuple[list[str], list[list[str]]]:
+    ranking = standings.task == "ranking"
+    quality = [f"NDCG@{k}", "95% interval", f"Recall@{k}", "coverage"] if ranking else ["RMSE", "95% interval"]
+    rows = []
+    for result in standings.results:
+        figures = [f"{_headline(result):.4f}", "{:.3f}–{:.3f}".format(*result.interval)]
+        if ranking:
+            figures += [f"{result.quality['recall']:.4f}", f"{result.quality['coverage']:.1%}"]
+        costs = [f"{result.fit_seconds:.2f}", f"{result.score_seconds:.2f}", f"{result.size_bytes / 1e6:,.1f}"]
+        settings = " ".join(f"{name}={value}" for name, value in result.settings.items())
+        rows.append([result.name, *figures, *costs, settings])
+    return ["family", *quality, "fit, s", "score, s", "size, MB", "settings"], rows
+
+
+def notes(standings: Standings) -> list[str]:
+    sample = f", sampled from {standings.eligible:,}" if standings.judged < standings.eligible else ""
+    users = f"{standings.judged_users:,} returning users"
+    judged = f"the new likes of {users}" if standings.task == "ranking" else f"{standings.judged:,} ratings by {users}"
+    lines = [f"Judged on {judged}{sample}."]
+    if not standings.tuned:
+        lines.append("Nothing was tuned: no returning user could be judged in the validation part.")
+    if standings.results and (ratio := (best := standings.results[0]).over_ials) and best.name != "ials":
+        lead = "a clear lead" if ratio["low"] > 1 else "which may be chance"
+        lines.append(
+            f"{best.name} has {ratio['value']:.2f} times the NDCG of ials ({ratio['low']:.2f}–{ratio['high']:.2f}), "
+            f"{lead}. Served lists also use recency, trend and followers: `streamrec backtest` measures those."
+        )
+    return lines + [f"Skipped {name}: {reason}." for name, reason in standings.skipped.items()]
+
+
+def page(comparison: Comparison, log_name: str) -> Page:
+    report = Page(f"Model families on {log_name}")
+    report.paragraph(overview(comparison))
+    for standings in comparison.standings:
+        report.heading(TITLES[standings.task])
+        for note in notes(standings):
+            report.paragraph(note)
+        report.table(*table(standings, comparison.k))
+        _plot(report, standings, comparison.k)
+    return report
+
+
+def _plot(report: Page, standings: Standings, k: int) -> None:
+    results, ranking = standings.results, standings.task == "ranking"
+    quality = f"NDCG@{k}: higher is better" if ranking else "RMSE: lower is better"
+    report.bar_plot(quality, [Bar(r.name, _headline(r), r.interval, r.name == "ials") for r in results])
+    curves = []
+    for colour, result in enumerate(result for result in results if result.curve):
+        ranks = [point.factors for point in result.curve]
+        curves.append(Line(result.name, ranks, [point.held_out_error for point in result.curve], colour=colour))
+        if training := [point.training_error for point in result.curve if point.training_error is not None]:
+            curves.append(Line(f"{result.name}, training", ranks, training, dashed=True, colour=colour))
+    report.line_plot("Held-out error against rank", curves, "factors", f"1 − NDCG@{k}" if ranking else "RMSE", True)
+    report.bar_plot("Seconds to fit", [Bar(r.name, round(r.fit_seconds, 2), None, r.name == "ials") for r in results])
+    report.bar_plot("Size in MB", [Bar(r.name, round(r.size_bytes / 1e6, 2), None, r.name == "ials") for r in results])
+
+
+def _headline(result: Result) -> float:
+    return result.quality["ndcg" if "ndcg" in result.quality else "rmse"]

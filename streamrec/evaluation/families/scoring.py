@@ -1,0 +1,180 @@
+"""One cut of a log in time: what the families may learn from, and how their answers about the rest are scored."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.arrays.jit import kernel
+from streamrec.evaluation.families.data import Interactions, Ratings
+from streamrec.evaluation.families.family import Ranker, Rater
+from streamrec.history.histories import Events, Vectors
+from streamrec.training import metrics
+from streamrec.training.metrics import Estimate
+from streamrec.training.split import new_likes, split_time
+
+MOST_USERS = 10_000
+MOST_RATINGS = 100_000
+SCORES_PER_BLOCK = 1 << 23
+TOP_RATING = 5  # the scale that the learning rates and penalties suit
+
+
+class Part(NamedTuple):
+    events: Events
+    value: NDArray[np.float64]
+
+    def take(self, which: NDArray) -> "Part":
+        return Part(self.events.take(which), self.value[which])
+
+    def without_bots(self, most_items: int) -> "Part":
+        distinct = Vectors.of(self.events, int(self.events.user.max(initial=0)) + 1).lengths
+        return self.take(distinct[self.events.user] <= most_items)
+
+    def split(self, later_share: float) -> tuple["Part", "Part"]:
+        later = self.events.time >= split_time(self.events.time, later_share)
+        return self.take(~later), self.take(later)
+
+
+class Cut(NamedTuple):
+    """Users and items are renumbered by the earlier events alone, so that not even a table's shape tells the future.
+
+    Items go from the most to the least met; new ones follow. Later events of new users are dropped.
+    """
+
+    earlier: Part
+    later: Part
+    users: int
+    items: int
+
+    @classmethod
+    def of(cls, earlier: Part, later: Part) -> "Cut":
+        user_number, users = _by_count(earlier.events.user, later.events.user)
+        item_number, items = _by_count(earlier.events.item, later.events.item)
+        earlier, later = (
+            Part(events._replace(user=user_number[events.user], item=item_number[events.item]), value)
+            for events, value in (earlier, later)
+        )
+        return cls(earlier, later.take(later.events.user < users), users, items)
+
+
+def _by_count(earlier: NDArray, later: NDArray) -> tuple[NDArray[np.int32], int]:
+    counts = np.bincount(earlier, minlength=later.max(initial=0) + 1)
+    return np.argsort(np.argsort(-counts, kind="stable")).astype(np.int32), int(np.count_nonzero(counts))
+
+
+def _sample(size: int, most: int) -> NDArray[np.int64]:
+    return np.sort(np.random.default_rng(0).permutation(size)[:most])
+
+
+class Verdict(NamedTuple):
+    error: float  # 1 − NDCG, or RMSE
+    cases: NDArray[np.float64]  # each user's NDCG, or each rating's squared error
+    figures: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class RankingJudge:
+    """Each returning user gets one list of items they have not had, to be held against their new likes."""
+
+    data: Interactions
+    users: NDArray[np.int64]
+    relevant: Vectors
+    eligible: int
+    k: int
+
+    @classmethod
+    def of(cls, cut: Cut, k: int) -> Self:
+        data = Interactions.of(cut.earlier.events, cut.users, cut.items)
+        relevant = new_likes(data.vectors, cut.later.events)
+        eligible = np.flatnonzero((relevant.lengths > 0) & (np.diff(data.likes.indptr) > 0))
+        users = eligible[_sample(len(eligible), MOST_USERS)]
+        return cls(data, users, relevant.take(users), len(eligible), k)
+
+    def judge(self, model: Ranker) -> Verdict:
+        lists, offered = np.full((len(self.users), self.k), -1, np.int32), self.data.popularity > 0
+        block = max(SCORES_PER_BLOCK // len(offered), 1)
+        for start in range(0, len(lists), block):
+            users = self.users[start : start + block]
+            scores, had = _finite(model.scores(users)), self.data.vectors.take(users)
+            scores[np.repeat(np.arange(len(users)), had.lengths), had.entries["item"]] = -np.inf
+            _top(np.ascontiguousarray(scores, np.float32), offered, lists[start : start + block])
+        ndcg = metrics.ndcg(lists, self.relevant)
+        figures = {
+            "ndcg": ndcg.mean(),
+            "recall": metrics.recall(lists, self.relevant).mean(),
+            "coverage": metrics.coverage(lists, offered.sum()),
+        }
+        return Verdict(float(1 - ndcg.mean()), ndcg, {name: float(figure) for name, figure in figures.items()})
+
+    def estimate(self, verdict: Verdict) -> Estimate:
+        return metrics.bootstrap(verdict.cases)
+
+    def training_error(self, model: Ranker) -> None:
+        """There is none: a list never holds what its user was trained on."""
+
+
+@kernel
+def _top(scores: NDArray, offered: NDArray, lists: NDArray) -> None:
+    """Ties go to the lower item, which is the more popular."""
+    best = np.empty(lists.shape[1], np.float32)
+    for row in range(len(lists)):
+        best[:] = -np.inf
+        for item in range(len(offered)):
+            if scores[row, item] > best[-1] and offered[item]:
+                place = len(best) - 1
+                while place > 0 and best[place - 1] < scores[row, item]:
+                    best[place], lists[row, place] = best[place - 1], lists[row, place - 1]
+                    place -= 1
+                best[place], lists[row, place] = scores[row, item], item
+
+
+@dataclass(frozen=True, eq=False)
+class RatingJudge:
+    """Every later rating by a returning user is predicted, new items included. Errors are in the log's own unit."""
+
+    data: Ratings
+    held_out: Ratings
+    eligible: int
+    unit: float
+
+    @classmethod
+    def of(cls, cut: Cut) -> Self:
+        unit = float(cut.earlier.value.max(initial=0)) / TOP_RATING or 1
+        columns = int(cut.later.events.item.max(initial=cut.items)) + 1
+        data, later = (
+            Ratings.of(events.user, events.item, value / unit, events.time, cut.users, items)
+            for (events, value), items in ((cut.earlier, cut.items + 1), (cut.later, columns))
+        )
+        held_out = later.take(_sample(len(later.value), MOST_RATINGS))
+        np.minimum(held_out.item, cut.items, out=held_out.item)  # one unrated column stands for every new item
+        return cls(data, held_out, len(later.value), unit)
+
+    @property
+    def users(self) -> NDArray[np.int32]:
+        return np.unique(self.held_out.user)
+
+    def judge(self, model: Rater) -> Verdict:
+        squares = self._squared_errors(model, self.held_out)
+        rmse = float(np.sqrt(squares.mean()))
+        return Verdict(rmse, squares, {"rmse": rmse})
+
+    def estimate(self, verdict: Verdict) -> Estimate:
+        return Estimate(*np.sqrt(metrics.bootstrap(verdict.cases, self.held_out.user)).tolist())
+
+    def training_error(self, model: Rater) -> float:
+        sample = self.data.take(_sample(len(self.data.value), MOST_RATINGS))
+        return float(np.sqrt(self._squared_errors(model, sample).mean()))
+
+    def _squared_errors(self, model: Rater, ratings: Ratings) -> NDArray[np.float64]:
+        predicted = _finite(model.predict(ratings.user, ratings.item, ratings.time)).astype(np.float64)
+        return np.square(self.unit * (predicted.clip(self.data.value.min(), self.data.value.max()) - ratings.value))
+
+
+def _finite(answers: NDArray) -> NDArray:
+    if not np.isfinite(answers).all():
+        raise FloatingPointError("its answers are not finite")
+    return answers
+
+
+Judge = RankingJudge | RatingJudge

@@ -1,0 +1,38 @@
+"""Truncated SVD: of the likes, or of ratings centred by item with gaps filled by means (Sarwar et al. 2000)."""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import svds
+
+from streamrec.evaluation.families.data import Interactions, Ratings, group_means
+from streamrec.evaluation.families.family import Family, factor_tables
+from streamrec.evaluation.families.fitted import BiasedLowRank, Biases, LowRank
+
+
+def truncate(matrix: csr_array, factors: int) -> LowRank:
+    """The best approximation of that rank, as (A·V, V)."""
+    if not matrix.count_nonzero():
+        right = np.zeros((1, matrix.shape[1]))
+    elif min(matrix.shape) <= 2 * factors + 1:  # too small for Lanczos to save anything
+        right = np.linalg.svd(matrix.toarray(), full_matrices=False).Vh[:factors]
+    else:
+        start = np.random.default_rng(0).standard_normal(min(matrix.shape))
+        right = svds(matrix.astype(np.float64), factors, tol=1e-3, v0=start, return_singular_vectors="vh")[2]
+    item_factors = np.ascontiguousarray(right.T, np.float32)
+    return LowRank(matrix @ item_factors, item_factors)
+
+
+def fit_likes(data: Interactions, factors: int) -> LowRank:
+    return truncate(data.likes, factors)
+
+
+def fit_ratings(ratings: Ratings, factors: int) -> BiasedLowRank:
+    offsets = group_means(ratings.item, ratings.value - ratings.mean, ratings.shape.items)
+    # A gap filled with its column's mean is zero once centred, so the matrix stays sparse.
+    centred = ratings.less(ratings.mean + offsets[ratings.item]).matrix
+    means = Biases(ratings.mean, np.zeros(ratings.shape.users, np.float32), offsets)
+    return BiasedLowRank(means, truncate(centred, factors))
+
+
+RANKING = Family("svd", "ranking", fit_likes, [{"factors": rank} for rank in (32, 16, 64, 128)], factor_tables(10))
+RATING = Family("svd", "rating", fit_ratings, [{"factors": rank} for rank in (8, 2, 16, 32)], factor_tables(10))

@@ -1,0 +1,90 @@
+"""timeSVD++ (Koren 2009): SVD++ with biases and user factors that drift.
+
+An item has a bias for each period of the log. A user has a bias for each day on which they rated, and a slope for their
+bias and their factor. Outside the times seen in training, drift holds its last value.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.evaluation.families import funk, svdpp
+from streamrec.evaluation.families.data import Ratings
+from streamrec.evaluation.families.family import Family
+from streamrec.evaluation.families.fitted import LowRank
+
+DAY = 86_400_000_000
+PERIODS = 10
+DRIFT_POWER = 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class Calendar:
+    """Turns (user, item, time) into terms."""
+
+    first: NDArray[np.float64]  # each user's first, mean and last day
+    middle: NDArray[np.float64]
+    last: NDArray[np.float64]
+    edges: NDArray[np.float64]  # between periods that hold equal numbers of ratings
+    user_days: NDArray[np.int64]
+    items: int
+
+    @classmethod
+    def of(cls, ratings: Ratings) -> Self:
+        users, day = ratings.shape.users, ratings.time / DAY
+        middle = np.bincount(ratings.user, day, users) / np.maximum(np.bincount(ratings.user, minlength=users), 1)
+        first, last = middle.copy(), middle.copy()
+        np.minimum.at(first, ratings.user, day)
+        np.maximum.at(last, ratings.user, day)
+        edges = np.quantile(day, np.arange(1, PERIODS) / PERIODS)
+        return cls(first, middle, last, edges, np.unique(_user_day(ratings.user, ratings.time)), ratings.shape.items)
+
+    @property
+    def table_sizes(self) -> list[int]:
+        return [len(self.middle), self.items, len(self.middle), self.items * PERIODS, len(self.user_days)]
+
+    def terms(self, users: NDArray, items: NDArray, times: NDArray) -> svdpp.Terms:
+        day, user_day = times / DAY, _user_day(users, times)
+        away = np.clip(day, self.first[users], self.last[users]) - self.middle[users]
+        drift = np.sign(away) * np.abs(away / max(np.max(self.last - self.first), 1)) ** DRIFT_POWER
+        period = items.astype(np.int64) * PERIODS + np.searchsorted(self.edges, day)
+        day_slot = np.searchsorted(self.user_days, user_day).clip(max=len(self.user_days) - 1)
+        slots = np.column_stack([users, items, users, period, day_slot]) + np.cumsum([0, *self.table_sizes[:-1]])
+        # The narrow biases rest on few ratings. Scaling them down slows and regularises them.
+        scales = np.broadcast_arrays(1, 1, drift, 0.3, 0.5 * (self.user_days[day_slot] == user_day))
+        return svdpp.Terms(slots, np.column_stack(scales).astype(np.float32), drift.astype(np.float32))
+
+
+def _user_day(users: NDArray, times: NDArray) -> NDArray[np.int64]:
+    return (users.astype(np.int64) << 32) + times // DAY
+
+
+@dataclass(frozen=True, eq=False)
+class Drifting:
+    mean: float
+    calendar: Calendar
+    learnt: svdpp.Learnt
+
+    def predict(self, users: NDArray, items: NDArray, times: NDArray) -> NDArray[np.floating]:
+        slots, scales, drift = self.calendar.terms(users, items, times)
+        factors = self.learnt.factors
+        moved = drift * LowRank(self.learnt.slopes, factors.item_factors).cells(users, items)
+        return self.mean + (self.learnt.biases[slots] * scales).sum(axis=1) + factors.cells(users, items) + moved
+
+
+def fit(ratings: Ratings, factors: int, regularization: float, rate: float = 0.01, epochs: int = 30) -> Drifting:
+    calendar = Calendar.of(ratings)
+    terms = calendar.terms(ratings.user, ratings.item, ratings.time)
+    learnt = svdpp.descend(ratings, terms, sum(calendar.table_sizes), factors, regularization, rate, epochs)
+    return Drifting(ratings.mean, calendar, learnt)
+
+
+RATING = Family(
+    "timesvdpp",
+    "rating",
+    fit,
+    funk.TRIALS,
+    lambda shape, trial: shape.dense_bytes(5 * trial["factors"] + PERIODS) + 160 * shape.entries,
+)

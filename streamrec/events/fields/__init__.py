@@ -1,0 +1,1 @@
+"""Finding and checking an event's fields, the same for topics and files."""

@@ -1,0 +1,121 @@
+"""Reads one field of a batch as text, whichever way its cells arrived."""
+
+from collections.abc import Callable
+from datetime import date
+from decimal import Decimal
+from types import NoneType
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import polars as pl
+from msgspec import UNSET
+
+from streamrec.events.fields.verdicts import Mask, Verdicts, as_text
+
+# Decoded JSON gives a list of values of any types. A file gives a typed column.
+Cells = list[Any] | pl.Series
+
+MAX_ID_BYTES = 256
+_EXACT_FLOATS = 2**53
+_FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
+
+
+def spell(cell: object) -> str | None:
+    """A scalar as text, in which 7 and 7.0 are the same. Raises ValueError for anything else."""
+    match cell:
+        case bool():
+            pass
+        case int() | str() | UUID():
+            return str(cell)
+        case float() if cell.is_integer() and abs(cell) < _EXACT_FLOATS:
+            return str(int(cell))
+        case float():
+            return repr(cell)
+        case Decimal():
+            return str(int(cell)) if cell.is_finite() and cell == int(cell) else format(cell, "f").rstrip("0")
+        case date():
+            return cell.isoformat()
+        case bytes():
+            try:
+                return cell.decode()
+            except UnicodeDecodeError:
+                raise ValueError("is not valid UTF-8") from None
+        case _ if cell is None or cell is UNSET:
+            return None
+    raise ValueError("is neither text nor a number")
+
+
+def _spell_id(cell: object) -> str | None:
+    if isinstance(cell, float):
+        if cell != cell:  # NaN is how a column of floats says "none"
+            return None
+        if abs(cell) >= _EXACT_FLOATS:
+            raise ValueError("is a floating-point number too large to be exact")
+    return spell(cell)
+
+
+def spell_flag(cell: object) -> str | None:
+    return str(cell).lower() if isinstance(cell, bool) else spell(cell)
+
+
+def typed(cells: Cells, name: str, verdicts: Verdicts, spelling: Callable[[object], str | None] = spell) -> pl.Series:
+    """A column of text or integers. Cells of mixed or other types become text, or reject their rows."""
+    if isinstance(cells, pl.Series):
+        if cells.dtype == pl.String or cells.dtype.is_integer():
+            return cells
+        if cells.dtype in (pl.Categorical, pl.Enum, pl.Null, pl.Datetime, pl.Date):
+            return as_text(cells)
+        if (
+            cells.dtype.is_float()
+            and (cells.cast(pl.Int64, strict=False) == cells).fill_null(False).sum() == cells.count()
+        ):
+            whole = cells.cast(pl.Int64)
+            if whole.is_between(1 - _EXACT_FLOATS, _EXACT_FLOATS - 1).all():
+                return whole
+        cells = widened(cells).to_list() if cells.dtype.is_float() else cells.to_list()
+    kinds = set(map(type, cells)) - {NoneType}
+    if kinds <= {str} or kinds == {int}:
+        try:
+            return pl.Series(cells, dtype=pl.Int64 if int in kinds else pl.String)
+        except (TypeError, OverflowError):
+            pass  # beyond 64 bits, and exact as text
+
+    def spelled(row: int, cell: object) -> str | None:
+        try:
+            return spelling(cell)
+        except ValueError as error:
+            verdicts.reject_row(row, f"{name} {error}")
+            return None
+
+    return pl.Series([c if type(c) is str else spelled(row, c) for row, c in enumerate(cells)], dtype=pl.String)
+
+
+def widened(numbers: pl.Series) -> pl.Series:
+    """As Float64. A Float32 goes by its digits, so that its 0.1 is everyone else's."""
+    return (numbers.cast(pl.String) if numbers.dtype == pl.Float32 else numbers).cast(pl.Float64)
+
+
+_MEASURES = (
+    pl.first().str.len_bytes().fill_null(0).alias("size"),
+    pl.first().str.contains("\0", literal=True).fill_null(False).alias("nul"),
+)
+
+
+def read_text(cells: Cells | None, name: str, verdicts: Verdicts, limit: int = MAX_ID_BYTES) -> tuple[pl.Series, Mask]:
+    """Text that Postgres can store, and which cells are null or empty."""
+    text = typed([None] * len(verdicts) if cells is None else cells, name, verdicts, _spell_id).cast(pl.String)
+    if text.null_count() == len(text):
+        return text, np.ones(len(text), bool)
+    size, nul = (column.to_numpy() for column in text.to_frame().select_seq(_MEASURES))
+    verdicts.reject(size > limit, f"{name} is longer than {limit} bytes")
+    verdicts.reject(nul, f"{name} holds NUL or a lone surrogate")
+    return text, size == 0
+
+
+def read_flags(cells: Cells | None, name: str, verdicts: Verdicts) -> pl.Series:
+    text = typed([None] * len(verdicts) if cells is None else cells, name, verdicts, spell_flag).cast(pl.String)
+    words = text.str.strip_chars().str.to_lowercase().fill_null("")
+    flags = words.replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
+    verdicts.reject((flags.is_null() & (words != "")).to_numpy(), f"{name} {{}} is neither true nor false", text)
+    return flags.cast(pl.Boolean)

@@ -1,0 +1,137 @@
+"""The rules for events and items, the same for every topic and file."""
+
+import unicodedata
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from msgspec import UNSET
+from numpy.typing import NDArray
+
+from streamrec.events.batch import NO_USER, NO_WEIGHT
+from streamrec.events.fields import identity
+from streamrec.events.fields.cells import read_flags, read_text
+from streamrec.events.fields.dates import DateOrder, usual_order
+from streamrec.events.fields.mapping import COPY_FIELD, Table, drop_ignored, field_cells
+from streamrec.events.fields.numbers import read_numbers
+from streamrec.events.fields.times import NANOSECONDS, NO_TIME, read_times
+from streamrec.events.fields.verdicts import Mask
+from streamrec.settings.events import EventSettings
+from streamrec.settings.sources import Source
+
+DEFAULT_TYPE = "click"
+MAX_VALUE = 1e6
+MAX_MILLISECONDS = 1e15
+MAX_COPY = 1e12
+MAX_TITLE_BYTES = 4096
+SKIP_MILLISECONDS = 30_000
+
+
+class ValidEvents(NamedTuple):
+    """The valid rows of a table."""
+
+    rows: NDArray[np.intp]  # their positions in it
+    texts: pl.DataFrame  # user_id, item_id, type
+    time: NDArray[np.int64]  # their own, or NO_TIME
+    value: NDArray[np.float64]
+    played: NDArray[np.float64]  # whole ms, or NaN
+    duration: NDArray[np.float64]
+    names: list[str | None]  # each one's event_id or place; None for one that is identified by its fields
+    by_fields: Mask
+    copies: NDArray[np.int64]
+
+    def identities(self) -> NDArray[np.int64]:
+        identities = np.empty(len(self.rows), np.int64)
+        if not self.by_fields.all():
+            identities[~self.by_fields] = identity.of_names(list(filter(None, self.names)))
+        if self.by_fields.any():
+            lengths = (np.nan_to_num(length, nan=-1).astype(np.int64) for length in (self.played, self.duration))
+            numbers = np.column_stack([self.time, self.value.view(np.int64), *lengths])
+            of_fields = identity.of_copies(identity.of_fields(self.texts, numbers), self.copies)
+            identities = np.where(self.by_fields, of_fields, identities)
+        return identities
+
+    def frame(self, time: pl.Series, identities: NDArray[np.int64]) -> pl.DataFrame:
+        """As EVENT_COLUMNS."""
+        skipped = (self.played < SKIP_MILLISECONDS) & ~((self.duration > 0) & (2 * self.played >= self.duration))
+        if skipped.any():
+            skipped &= (self.texts["type"] == "listen").to_numpy()
+        numbers = [pl.Series("identity", identities), pl.Series("value", self.value), pl.Series("skipped", skipped)]
+        return self.texts.hstack([time.alias("time"), *numbers])
+
+
+class EventRules:
+    def __init__(self, source: Source, settings: EventSettings, order_of: DateOrder = usual_order) -> None:
+        self._source = source
+        self._weighted = list(settings.counted_weights)
+        self._renamed = {_plain_type(theirs): _plain_type(ours) for theirs, ours in source.types.items()}
+        self._order_of = order_of
+
+    def apply(self, table: Table, now: int, place_of: Callable[[int], str]) -> ValidEvents:
+        """Judge each row. Ordinary traffic is dropped first, as it need not be a well-formed event."""
+        source, verdicts = self._source, table.verdicts
+        drop_ignored(table, source)
+        users, types = self._users(table), self._types(table)
+        items, no_item = read_text(field_cells(table, source, "item_id"), "item_id", verdicts)
+        if (no_item & verdicts.valid).any():
+            verdicts.drop(no_item & ~types.is_in(self._weighted).to_numpy(), NO_WEIGHT)
+            verdicts.reject(no_item, self._missing("item_id"))
+        time = read_times(field_cells(table, source, "timestamp"), source, self._order_of, now, verdicts)
+        event_ids, unnamed = read_text(field_cells(table, source, "event_id"), "event_id", verdicts)
+        value = self._numbers(table, "value", MAX_VALUE)
+        played = self._milliseconds(table, "played_ms", source.played_unit)
+        duration = self._milliseconds(table, "duration_ms", source.duration_unit)
+        copies = read_numbers(table.column(COPY_FIELD), COPY_FIELD, verdicts, MAX_COPY, ".")
+
+        rows = np.flatnonzero(verdicts.valid)
+        kept = verdicts.keep(pl.DataFrame({"user_id": users, "item_id": items, "type": types, "event_id": event_ids}))
+        names = kept.drop_in_place("event_id").to_list()
+        time, value, unnamed = time[rows], value[rows], unnamed[rows]
+        for position in np.flatnonzero(unnamed & (time == NO_TIME)).tolist():
+            names[position] = place_of(int(rows[position]))
+        value[np.isnan(value)] = 1
+        copy_numbers = np.fmax(copies[rows], 0).astype(np.int64)
+        by_fields = unnamed & (time != NO_TIME)
+        return ValidEvents(rows, kept, time, value, played[rows], duration[rows], names, by_fields, copy_numbers)
+
+    def _users(self, table: Table) -> pl.Series:
+        cells = field_cells(table, self._source, "user_id")
+        users, empty = read_text(cells, "user_id", table.verdicts)
+        for row in np.flatnonzero(empty).tolist():
+            if cells is None or (isinstance(cells, list) and cells[row] is UNSET):
+                table.verdicts.reject_row(row, self._missing("user_id"))
+        table.verdicts.drop(empty, NO_USER)
+        return users
+
+    def _types(self, table: Table) -> pl.Series:
+        types, _ = read_text(field_cells(table, self._source, "type"), "type", table.verdicts)
+        written = types.unique().to_list()
+        meant = [self._renamed.get(kind, kind or DEFAULT_TYPE) for kind in map(_plain_type, written)]
+        return types if written == meant else types.replace_strict(written, meant, return_dtype=pl.String)
+
+    def _numbers(self, table: Table, field: str, largest: float) -> NDArray[np.float64]:
+        cells = field_cells(table, self._source, field)
+        return read_numbers(cells, field, table.verdicts, largest, table.decimal)
+
+    def _milliseconds(self, table: Table, field: str, unit: str) -> NDArray[np.float64]:
+        per_unit = NANOSECONDS[unit] / NANOSECONDS["ms"]
+        return np.rint(self._numbers(table, field, MAX_MILLISECONDS / per_unit) * per_unit)
+
+    def _missing(self, field: str) -> str:
+        paths = self._source.paths(field)
+        return f"{field} is missing" + ("" if paths == (field,) else f" (looked in {', '.join(paths)})")
+
+
+def _plain_type(written: str | None) -> str:
+    return unicodedata.normalize("NFKC", written or "").strip().lower()
+
+
+def valid_items(table: Table) -> pl.DataFrame:
+    """The valid rows of a table, as ITEM_COLUMNS."""
+    verdicts = table.verdicts
+    items, no_item = read_text(table.column("item_id"), "item_id", verdicts)
+    verdicts.reject(no_item, "item_id is missing")
+    titles, _ = read_text(table.column("title"), "title", verdicts, MAX_TITLE_BYTES)
+    available = read_flags(table.column("available"), "available", verdicts)
+    return verdicts.keep(pl.DataFrame({"item_id": items, "title": titles.replace("", None), "available": available}))

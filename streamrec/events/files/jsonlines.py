@@ -1,0 +1,63 @@
+"""Reads JSON Lines, with the parser that reads topics."""
+
+import codecs
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from streamrec.events.fields.documents import DocumentParser
+from streamrec.events.fields.verdicts import Verdicts
+from streamrec.events.files import sheets
+from streamrec.events.files.opening import opened
+from streamrec.events.files.sheets import Page, line_blocks
+
+
+class JsonSheet:
+    has_fixed_columns = False
+
+    def __init__(self, path: Path, max_bytes: int, required: Sequence[str]) -> None:
+        self._path = path
+        self._max_bytes = max_bytes
+        self._required = required
+        self._samples: dict[str, list[object]] = defaultdict(list)
+        _, texts, _ = next(self._blocks(), (None, [], None))
+        for text in texts[: sheets.SAMPLE_ROWS]:
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                for name, cell in msgspec.json.decode(text, type=dict).items():
+                    self._samples[name].append(cell)
+        self.names = list(self._samples)
+
+    def has(self, path: str) -> bool:
+        """Whether any line has a value there. Only a path that none has costs a reading of the whole file."""
+        if path in self._samples:
+            return True
+        columns = (page.table.column(path) for page in self.pages([path]))
+        return any(cell is not None and cell is not msgspec.UNSET for c in columns if c is not None for cell in c)
+
+    def sample(self, name: str) -> list[object]:
+        return self._samples[name]
+
+    def pages(self, paths: Sequence[str]) -> Iterator[Page]:
+        parser = DocumentParser(paths, self._max_bytes, self._required)
+        for lines, texts, fraction in self._blocks():
+            yield Page(parser.parse(texts, Verdicts(len(texts))), lines, partial(_texts_of, texts), fraction)
+
+    def _blocks(self) -> Iterator[tuple[np.ndarray, list[bytes], float]]:
+        first = 1
+        with opened(self._path) as content:
+            for block in line_blocks(content.stream, b"\n", self._max_bytes):
+                block[0] = block[0].removeprefix(codecs.BOM_UTF8)
+                texts = list(map(bytes.strip, block))
+                filled = np.flatnonzero(np.fromiter(map(bool, texts), bool, len(texts)))
+                if len(filled):
+                    yield first + filled, list(filter(None, texts)), content.fraction()
+                first += len(block)
+
+
+def _texts_of(texts: list[bytes], rows: list[int]) -> list[str]:
+    return [texts[row].decode(errors="backslashreplace") for row in rows]

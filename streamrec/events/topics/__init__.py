@@ -1,0 +1,1 @@
+"""Decoding Kafka records: JSON, Avro and Protobuf."""

@@ -1,0 +1,116 @@
+"""Turns a topic's records into columns. No record, however bad, raises or affects another."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+import polars as pl
+from msgspec import UNSET
+
+from streamrec.events.batch import IGNORED, Decoded
+from streamrec.events.fields.documents import DocumentParser, Documents
+from streamrec.events.fields.mapping import ITEM_FIELDS, paths_read
+from streamrec.events.fields.times import HOUR, NO_TIME
+from streamrec.events.fields.validate import EventRules, valid_items
+from streamrec.events.fields.verdicts import Verdicts
+from streamrec.settings.events import EventSettings
+from streamrec.settings.sources import HEADER_PREFIX, KEY_PATH, Source
+
+
+class Record(Protocol):
+    """The shape of `confluent_kafka.Message`."""
+
+    def value(self) -> Any: ...
+    def key(self) -> Any: ...
+    def headers(self) -> Any: ...
+    def timestamp(self) -> tuple[int, int]: ...
+    def topic(self) -> Any: ...
+    def partition(self) -> Any: ...
+    def offset(self) -> Any: ...
+
+
+# Gives nested dicts. Raises ValueError for a bad record, and OutageError when it cannot tell.
+Deserializer = Callable[[Record], object]
+
+
+class EventDecoder:
+    def __init__(self, source: Source, settings: EventSettings, deserialize: Deserializer | None = None) -> None:
+        self._parser = DocumentParser(paths_read(source), settings.max_bytes, required=source.paths("user_id"))
+        self._rules = EventRules(source, settings)
+        self._deserialize = deserialize
+        self._ignore_tombstones = source.ignore_tombstones
+
+    def decode(self, records: Sequence[Record], topic_id: str, now: int) -> Decoded:
+        """Decode records of one topic. `now` is the clock in µs."""
+        verdicts = Verdicts(len(records))
+        values = _values(records, verdicts, self._ignore_tombstones)
+        if deserialize := self._deserialize:
+            documents = self._parser.convert(values, lambda row: deserialize(records[row]), verdicts)
+        else:
+            documents = self._parser.parse(values, verdicts)
+
+        def place_of(row: int) -> str:
+            return f"{topic_id}:{records[row].partition()}:{records[row].offset()}"
+
+        events = self._rules.apply(_Envelopes(records, documents), now, place_of)
+        time = events.time.copy()
+        timeless = np.flatnonzero(time == NO_TIME)
+        time[timeless] = [_record_time(records[row], now) for row in events.rows[timeless].tolist()]
+        return Decoded(events.frame(pl.Series(time), events.identities()), verdicts.rejected, verdicts.dropped)
+
+
+def decode_items(records: Sequence[Record], settings: EventSettings) -> Decoded:
+    """Items in record order. A tombstone says nothing about an item: `"available": false` withdraws one."""
+    verdicts = Verdicts(len(records))
+    rows = valid_items(_item_parser(settings.max_bytes).parse(_values(records, verdicts, False), verdicts))
+    return Decoded(rows, verdicts.rejected, verdicts.dropped)
+
+
+@cache
+def _item_parser(max_bytes: int) -> DocumentParser:
+    return DocumentParser(ITEM_FIELDS, max_bytes)
+
+
+def _values(records: Sequence[Record], verdicts: Verdicts, ignore_tombstones: bool) -> list[bytes]:
+    values = [record.value() for record in records]
+    if all(values):
+        return values
+    empty = np.array([not value for value in values])
+    if ignore_tombstones:
+        verdicts.drop(empty, IGNORED)
+    verdicts.reject(empty, "the record has no value")
+    return [value or b"{}" for value in values]
+
+
+def _record_time(record: Record, now: int) -> int:
+    """Kafka's time for the record, unless it has none or its producer's clock is plainly wrong."""
+    kind, milliseconds = record.timestamp()
+    return milliseconds * 1000 if kind and 0 < milliseconds * 1000 <= now + HOUR else now
+
+
+class _Envelopes:
+    """Documents together with the keys and headers of their records."""
+
+    def __init__(self, records: Sequence[Record], documents: Documents) -> None:
+        self._records = records
+        self._documents = documents
+        self._headers: list[dict[str, bytes | None]] = []
+        self.verdicts = documents.verdicts
+        self.decimal = documents.decimal
+
+    def column(self, path: str) -> list[Any] | None:
+        if path == KEY_PATH:
+            return [record.key() for record in self._records]
+        if not path.startswith(HEADER_PREFIX):
+            return self._documents.column(path)
+        self._headers = self._headers or [_headers_of(record) for record in self._records]
+        name = path.removeprefix(HEADER_PREFIX)
+        return [headers.get(name, UNSET) for headers in self._headers]
+
+
+def _headers_of(record: Record) -> dict[str, bytes | None]:
+    try:
+        return dict(record.headers() or ())
+    except (UnicodeDecodeError, SystemError):  # how the client reports a header's name that is not UTF-8
+        return {}

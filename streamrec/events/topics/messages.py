@@ -1,0 +1,81 @@
+"""The JSON messages on streamrec's topics. The schemas in docs/schemas are generated from these."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from msgspec import Meta, Struct
+
+from streamrec.events.fields.cells import MAX_ID_BYTES
+from streamrec.events.fields.validate import DEFAULT_TYPE, MAX_COPY, MAX_MILLISECONDS, MAX_TITLE_BYTES, MAX_VALUE
+from streamrec.events.topics.decoder import Record
+
+# With base64 and the other fields, this stays far below Kafka's default limit of 1 MB.
+MAX_ORIGINAL_BYTES = 256 * 1024
+
+Text = Annotated[str, Meta(max_length=MAX_ID_BYTES, pattern=r"^[^\u0000]*$")]
+Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES, pattern=r"^[^\u0000]*$")]
+Milliseconds = Annotated[float, Meta(ge=0, le=MAX_MILLISECONDS)]
+
+
+class Event(Struct, omit_defaults=True, gc=False):
+    """Something that a user did with an item. Lengths are limited in UTF-8 bytes. Unknown fields are ignored."""
+
+    user_id: Annotated[Text | float | None, Meta(description="An event whose user is null or empty is dropped.")]
+    item_id: Id | float
+    type: Annotated[Text | float | None, Meta(description="In any case. A type without a weight is dropped.")] = (
+        DEFAULT_TYPE
+    )
+    timestamp: Annotated[
+        str | float | None, Meta(description="ISO 8601, or epoch seconds, ms, µs or ns. Default: the record's time.")
+    ] = None
+    event_id: Annotated[Text | float | None, Meta(description="Counts once for each user.")] = None
+    value: Annotated[float, Meta(ge=0, le=MAX_VALUE, description="Multiplies the type's weight.")] | None = 1.0
+    played_ms: Milliseconds | None = None
+    duration_ms: Milliseconds | None = None
+    streamrec_copy: Annotated[
+        int, Meta(ge=0, le=int(MAX_COPY), description="Numbers events that are otherwise identical, so that all count.")
+    ] = 0
+
+
+class Item(Struct, omit_defaults=True, gc=False):
+    """An item's title and availability. A field that is null or left out stays as it is."""
+
+    item_id: Id | float
+    title: Annotated[str, Meta(max_length=MAX_TITLE_BYTES)] | None = None
+    available: bool | None = None
+
+
+class ScoredItem(Struct, gc=False):
+    """One place in a list. Scores are comparable within that list only."""
+
+    item_id: str
+    score: float
+
+
+class RecommendationList(Struct):
+    """One user's recommendations, best first."""
+
+    user_id: str
+    revision: Annotated[int, Meta(description="Rises with every record for this user. Keep the highest.")]
+    event_count: Annotated[int, Meta(ge=0, description="How many of the user's logged events the list reflects.")]
+    model_version: Annotated[int | None, Meta(description="Null until a first model exists.")]
+    source: Literal["personal", "trending"]
+    generated_at: Annotated[datetime, Meta(tz=True)]
+    items: list[ScoredItem]
+
+
+class DeadLetter(Struct):
+    """A record that could not be read, and why."""
+
+    reason: str
+    topic: str
+    partition: int
+    offset: int
+    original: Annotated[bytes, Meta(description="The record's value.")]
+    truncated: Annotated[bool, Meta(description="Whether `original` was cut to fit.")]
+
+    @classmethod
+    def of(cls, record: Record, reason: str) -> Self:
+        value = record.value() or b""
+        cut = value[:MAX_ORIGINAL_BYTES]
+        return cls(reason, record.topic(), record.partition(), record.offset(), cut, len(cut) < len(value))

@@ -1,0 +1,66 @@
+"""Weighting a user's items by how many they have liked since, which needs no clock."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.arrays.jit import kernel
+from streamrec.arrays.simd import read_only
+from streamrec.history.histories import Vectors
+
+_HALVINGS = 12
+
+
+class Recency(NamedTuple):
+    """An item's weight is floor + (1 − floor)·2^(−later/half_life), and the floor itself after twelve halvings."""
+
+    half_life: float
+    floor: float
+
+    def weights(self, vectors: Vectors) -> NDArray[np.float32] | None:
+        """One for each entry, or None when all are 1."""
+        if self.floor == 1:
+            return None
+        reach = min(self._reach, int(vectors.lengths.max(initial=0)))
+        by_later = self._weight(np.arange(reach + 1)).astype(np.float32)
+        return _weights(read_only(vectors.starts), read_only(vectors.entries), by_later)
+
+    def reference_weights(self, entries: NDArray[np.void]) -> NDArray[np.float64]:
+        """The readable twin of `weights`, for one user."""
+        liked_at = np.sort(entries["last_seen"][entries["strength"] > 0])
+        return self._weight(len(liked_at) - np.searchsorted(liked_at, entries["last_seen"], side="right"))
+
+    @property
+    def _reach(self) -> int:
+        return math.ceil(_HALVINGS * self.half_life)
+
+    def _weight(self, later: NDArray) -> NDArray[np.float64]:
+        return self.floor + (1 - self.floor) * np.exp2(-later / self.half_life) * (later < self._reach)
+
+
+NO_RECENCY = Recency(half_life=1.0, floor=1.0)
+
+
+@kernel
+def _weights(starts: NDArray, entries: NDArray, by_later: NDArray) -> NDArray:
+    weights = np.empty(len(entries), np.float32)
+    reach = len(by_later) - 1
+    latest = np.empty(reach + 1, np.int64)  # times of the latest likes, falling
+    for user in range(len(starts) - 1):
+        held = 0
+        for entry in entries[starts[user] : starts[user + 1]]:
+            if entry["strength"] > 0:
+                place, time = held, entry["last_seen"]
+                while place > 0 and latest[place - 1] < time:
+                    latest[place] = latest[place - 1]
+                    place -= 1
+                latest[place] = time
+                held = min(held + 1, reach)
+        for at in range(starts[user], starts[user + 1]):
+            later, time = 0, entries[at]["last_seen"]
+            for place in range(held):
+                later += latest[place] > time
+            weights[at] = by_later[later]
+    return weights

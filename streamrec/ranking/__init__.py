@@ -1,0 +1,1 @@
+"""The pipeline from histories to lists, and its explanations."""

@@ -1,0 +1,1 @@
+"""What an operator runs: import, erase, rebuild, verify and the like."""

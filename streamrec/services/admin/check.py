@@ -1,0 +1,96 @@
+"""Saying what is wrong with a set-up, before a service trips over it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from streamrec.broker.topics import Topic
+from streamrec.errors import StreamrecError
+from streamrec.services.runtime.deployment import Deployment
+from streamrec.services.runtime.schedule import trigger_for
+from streamrec.store import migrate, offsets
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    problem: str | None  # None when all is well
+
+
+def check(deployment: Deployment) -> list[Finding]:
+    settings = deployment.settings
+    findings = [_attempt("schedule", lambda: _passes(trigger_for(settings.scheduler)))]
+    findings.append(_attempt("Postgres", lambda: _database(deployment)))
+    if settings.registry.url:
+        findings.append(_attempt("Schema Registry", lambda: _registry(deployment)))
+    findings.append(kafka := _attempt("Kafka", lambda: _passes(deployment.cluster)))
+    if kafka.problem:
+        return findings
+    found: dict[str, Topic] = {}
+    for name in [*settings.input_topics, settings.topics.recommendations, settings.topics.dead_letters]:
+        findings.append(_attempt(f"topic {name}", partial(_topic, deployment, name, found)))
+    findings.append(_attempt(f"group {settings.group}", lambda: _lacking({"READ"}, deployment.cluster.group_rights())))
+    findings.append(_attempt("partitioning", lambda: _partitioning(deployment, found)))
+    return findings
+
+
+def _attempt(subject: str, problems: Callable[[], Iterator[str]]) -> Finding:
+    found: list[str] = []
+    try:
+        found += problems()
+    except StreamrecError as error:
+        found.append(str(error))
+    return Finding(subject, "; ".join(found) or None)
+
+
+def _passes(_: object) -> Iterator[str]:
+    """For a check that fails only by raising."""
+    return iter(())
+
+
+def _database(deployment: Deployment) -> Iterator[str]:
+    with deployment.database.transaction() as tx:
+        yield from migrate.unfit_for_work(tx)
+        yield from dict.fromkeys(at.halted for at in offsets.read(tx).values() if at.halted)
+
+
+def _registry(deployment: Deployment) -> Iterator[str]:
+    from streamrec.broker.registry import require_registry
+
+    return _passes(require_registry(deployment.settings.registry))
+
+
+def _topic(deployment: Deployment, name: str, found: dict[str, Topic]) -> Iterator[str]:
+    settings = deployment.settings
+    found |= deployment.cluster.describe([name], rights=True)
+    if name not in found:
+        if name in settings.required_topics:
+            yield "does not exist; create it, or run `streamrec migrate`"
+    elif name == settings.topics.recommendations:
+        yield from _lacking({"READ", "WRITE", "DESCRIBE_CONFIGS"}, found[name].rights)
+        if (
+            "DESCRIBE_CONFIGS" in found[name].rights
+            and (policy := deployment.cluster.cleanup_policy(name)) != "compact"
+        ):
+            yield f"has cleanup.policy={policy}, so idle users' lists would expire; set it to compact"
+    else:
+        yield from _lacking({"WRITE" if name == settings.topics.dead_letters else "READ"}, found[name].rights)
+
+
+def _lacking(needed: set[str], rights: frozenset[str]) -> Iterator[str]:
+    if missing := sorted(needed - rights):
+        yield f"streamrec lacks the right to {', '.join(missing)}"
+
+
+def _partitioning(deployment: Deployment, found: dict[str, Topic]) -> Iterator[str]:
+    """`migrate` makes the default topic even for those who only use their own, so it counts once it is used."""
+    settings = deployment.settings
+    topics = [
+        topic
+        for topic in found.values()
+        if topic.name in settings.event_topics
+        and (topic.name in settings.required_topics or any(deployment.cluster.end_offsets(topic.partitions).values()))
+    ]
+    if len({len(topic.partitions) for topic in topics}) > 1:
+        counts = ", ".join(f"{topic.name} has {len(topic.partitions)}" for topic in topics)
+        yield f"event topics are not co-partitioned ({counts}), so workers will wait on each other's users"

@@ -1,0 +1,142 @@
+"""Backfilling a file straight into Postgres. Workers then publish the lists."""
+
+import hashlib
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import polars as pl
+
+from streamrec.arrays.jit import allowed_cores
+from streamrec.events.batch import NO_WEIGHT, FileChunk
+from streamrec.events.files import reader
+from streamrec.progress import Progress
+from streamrec.services.admin.tally import IMPORTED_EARLIER, Tally
+from streamrec.services.runtime.deployment import Deployment
+from streamrec.services.runtime.spill import Spill
+from streamrec.services.writing.event_writer import Ledger, save_unranked
+from streamrec.settings import Settings
+from streamrec.settings.events import EventSettings
+from streamrec.settings.sources import Source
+from streamrec.store import activity, imports
+from streamrec.store.database import Database, retrying
+from streamrec.store.state import State
+
+ITEMS_UPDATED, VALID = "items", "valid"
+_MOST_CONNECTIONS = 4
+_PART_ROWS, _MOST_PARTS, _BATCH_ROWS = 120_000, 256, 200_000
+
+
+def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally, progress: Progress) -> None:
+    """Safe to repeat, and to overlap with a topic. After a crash it skips the batches committed."""
+    database, settings = deployment.database, deployment.settings.events
+    ledger = Ledger(database)
+    if _holds_items(path, source):
+        for chunk in tally.follow(reader.read_items(path, settings)):
+            _update_items(database, ledger, chunk.rows)
+            tally.outcomes[ITEMS_UPDATED] += len(chunk.rows)
+            progress("importing items", chunk.fraction)
+        return
+    with closing(Spill()) as spill:
+        backfill = _Backfill(database, ledger, spill, _fingerprint(path, source, settings, ledger.assume()))
+        backfill.sort(tally.follow(reader.read_events(path, source, settings)), progress)
+        backfill.record(tally.outcomes, progress)
+        backfill.finish()
+
+
+def dry_run(settings: Settings, path: Path, source: Source, tally: Tally, progress: Progress) -> pl.DataFrame:
+    """Read the whole file as an import would, with no server. Returns its first valid rows, as mapped."""
+    samples, items = pl.DataFrame(), _holds_items(path, source)
+    chunks = reader.read_items(path, settings.events) if items else reader.read_events(path, source, settings.events)
+    for chunk in tally.follow(chunks):
+        rows = chunk.rows
+        if not items:
+            rows = rows.filter(pl.col("type").is_in(list(settings.events.counted_weights))).drop("identity")
+            rows = rows.with_columns(pl.col("time").cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ"))
+        tally.outcomes.update({VALID: len(rows), NO_WEIGHT: len(chunk.rows) - len(rows)})
+        samples = samples if len(samples) else rows.head(5)
+        progress("reading", chunk.fraction)
+    return samples
+
+
+def _holds_items(path: Path, source: Source) -> bool:
+    return source == Source() and reader.holds_items(path)
+
+
+def _fingerprint(path: Path, source: Source, settings: EventSettings, now: State) -> str:
+    """The same file read another way, under other weights or cut into other batches is another import."""
+    reading = reader.fingerprint(path), source.model_dump_json(), settings.max_bytes, now.weights_version
+    cutting = pl.__version__, _PART_ROWS, _MOST_PARTS, _BATCH_ROWS  # Polars's hash may change with its version
+    return hashlib.sha256(repr((reading, cutting)).encode()).hexdigest()
+
+
+class _Backfill:
+    """A user's row costs as much to write as a dozen events, so a file is sorted by user and each is written once."""
+
+    def __init__(self, database: Database, ledger: Ledger, spill: Spill, fingerprint: str) -> None:
+        self._database, self._ledger, self._spill, self._fingerprint = database, ledger, spill, fingerprint
+        self._item_ids: set[str] = set()
+        self._dropped = Counter[str]()
+        with database.transaction() as tx:
+            self._done = imports.batches_done(tx, fingerprint)
+
+    def sort(self, chunks: Iterator[FileChunk], progress: Progress) -> None:
+        parts, weighted = 0, pl.col("type").is_in(list(self._ledger.assume().weights))
+        progress("reading the file", 0)
+        for chunk in chunks:
+            if len(chunk.rows):
+                parts = parts or min(math.ceil(len(chunk.rows) / chunk.fraction / _PART_ROWS), _MOST_PARTS)
+                self._spill.add(chunk.rows, pl.col("user_id").hash() % parts)
+                self._item_ids.update(chunk.rows.filter(weighted)["item_id"].unique().to_list())
+            self._dropped += chunk.dropped
+            progress("reading the file", chunk.fraction)
+
+    def record(self, outcomes: Counter[str], progress: Progress) -> None:
+        """One connection keeps one of Postgres's cores busy, so parts go side by side."""
+        progress("importing events", 0)
+        # Here, so that keys, and with them the model, do not depend on which connection is quickest.
+        for ids in pl.DataFrame({"item_id": sorted(self._item_ids)}).iter_slices(_BATCH_ROWS):
+            retrying(self._ledger.prepare_items)(ids)
+        parts, pool = self._spill.parts, ThreadPoolExecutor(min(_MOST_CONNECTIONS, allowed_cores() + 1))
+        try:
+            for finished, more in enumerate(pool.map(self._record_part, parts), 1):
+                outcomes.update(more)
+                progress("importing events", finished / len(parts))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    @retrying
+    def finish(self) -> None:
+        with self._database.transaction() as tx:
+            activity.count(tx, "import", self._dropped)
+            imports.finish(tx, self._fingerprint)
+
+    def _record_part(self, part: int) -> Counter[str]:
+        outcomes = Counter[str]()
+        for batch, rows in enumerate(self._spill.read(part, _BATCH_ROWS)):
+            if (part, batch) in self._done:
+                outcomes[IMPORTED_EARLIER] += len(rows)
+            else:
+                outcomes += self._record_batch(rows, part, batch)
+        return outcomes
+
+    @retrying
+    def _record_batch(self, rows: pl.DataFrame, part: int, batch: int) -> Counter[str]:
+        entries = self._ledger.prepare(rows, time.time_ns() // 1000)
+        with self._database.transaction() as tx:
+            touched, outcomes = self._ledger.record(tx, entries)
+            save_unranked(tx, touched)
+            activity.count(tx, "import", outcomes)
+            imports.record(tx, self._fingerprint, part, batch)
+        return outcomes
+
+
+@retrying
+def _update_items(database: Database, ledger: Ledger, rows: pl.DataFrame) -> None:
+    ledger.prepare_items(rows)
+    with database.transaction() as tx:
+        ledger.record_items(tx, rows)

@@ -1,0 +1,1 @@
+"""Answers that change nothing: lists on request, and the system's status."""

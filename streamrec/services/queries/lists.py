@@ -1,0 +1,133 @@
+"""Answering for one user or item now, from the stored vector and the current model."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import numpy as np
+
+from streamrec.errors import NotFoundError, StreamrecError
+from streamrec.events.fields.cells import MAX_ID_BYTES
+from streamrec.history.histories import STRENGTH_UNIT, Vectors
+from streamrec.ranking.explain import Explanation, explain
+from streamrec.services.runtime.deployment import Deployment
+from streamrec.services.runtime.snapshot import Serving
+from streamrec.store import items, users
+from streamrec.store.items import Item
+
+_CAUSES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Because:
+    item_id: str
+    title: str | None
+    contribution: float
+
+
+@dataclass(frozen=True)
+class Reasons:
+    signals: dict[str, float]  # each signal's part; they add up to the score
+    shares: dict[str, float]
+    because: list[Because]  # the past items that add most
+    other_items: float  # what the rest of the history adds
+
+
+@dataclass(frozen=True)
+class Pick:
+    item_id: str
+    score: float
+    title: str | None
+    reasons: Reasons | None = None
+
+
+@dataclass(frozen=True)
+class Recommendations:
+    """A list as on the topic, with titles. `revision` is that of the user's last record there, or 0."""
+
+    user_id: str
+    revision: int
+    event_count: int
+    model_version: int | None
+    source: str
+    generated_at: datetime
+    items: list[Pick]
+
+
+@dataclass(frozen=True)
+class PastItem:
+    item_id: str
+    title: str | None
+    strength: float  # 0 is a skip, below 0 a dislike
+    last_seen: datetime
+
+
+def check_id(kind: str, text: str) -> None:
+    if (
+        "\0" in text
+        or not 0 < len(encoded := text.encode(errors="replace")) <= MAX_ID_BYTES
+        or encoded.decode() != text
+    ):
+        raise StreamrecError(f"{kind} id is 1 to {MAX_ID_BYTES} bytes of UTF-8, without NUL")
+
+
+def recommend(deployment: Deployment, serving: Serving, user_id: str | None, reasons: bool = False) -> Recommendations:
+    """A stranger, or `None`, gets the trending list."""
+    settings, vector, revision, count = deployment.settings.ranking, Vectors.empty(1), 0, 0
+    if user_id is not None:
+        check_id("a user", user_id)
+    with deployment.database.transaction() as tx:
+        if user_id is not None and len(row := users.read(tx, [user_id], ["vector", "revision", "event_count"])):
+            vector, revision, count = row.vector, int(row.revision[0]), int(row.event_count[0])
+        lists = serving.rank(vector, settings)
+        keys = lists.items[0, : lists.lengths[0]].tolist()
+        why = explain(vector, serving.model, serving.trend, settings, serving.unavailable) if reasons else []
+        named = items.by_key(tx, {*keys, *(cause.item for each in why for cause in each.because[:_CAUSES_SHOWN])})
+    picks = [
+        Pick(named[key].id, _short(lists.scores[0, at]), named[key].title, _reasons(why[at], named) if why else None)
+        for at, key in enumerate(keys)
+    ]
+    source = "personal" if lists.personal[0] else "trending"
+    return Recommendations(user_id or "", revision, count, serving.version or None, source, datetime.now(UTC), picks)
+
+
+def similar(deployment: Deployment, serving: Serving, item_id: str, count: int) -> list[Pick]:
+    """By the cosine of item factors."""
+    check_id("an item", item_id)
+    with deployment.database.transaction() as tx:
+        if (item := items.by_id(tx, item_id)) is None:
+            raise NotFoundError(f"there is no item {item_id}")
+        if serving.model is None:
+            raise NotFoundError("there is no model yet; run `streamrec retrain --wait`")
+        if serving.model.factors.rows_of(np.array([item.key], np.int32))[0] < 0:
+            raise NotFoundError(f"model {serving.version} does not know {item_id}: nobody had liked it by that retrain")
+        keys, scores = serving.model.factors.similar(item.key, count, serving.unavailable)
+        named = items.by_key(tx, keys[keys >= 0])
+    return [
+        Pick(named[key].id, _short(s), named[key].title)
+        for key, s in zip(keys.tolist(), scores, strict=True)
+        if key >= 0
+    ]
+
+
+def history(deployment: Deployment, user_id: str, count: int) -> list[PastItem]:
+    """The items that the user last had, newest first."""
+    check_id("a user", user_id)
+    with deployment.database.transaction() as tx:
+        entries = users.read(tx, [user_id], ["vector"]).vector.entries
+        latest = entries[np.argsort(-entries["last_seen"], kind="stable")[:count]]
+        named = items.by_key(tx, latest["item"])
+    return [
+        PastItem(named[key].id, named[key].title, strength / STRENGTH_UNIT, datetime.fromtimestamp(time / 1e6, UTC))
+        for key, strength, time in latest.tolist()
+    ]
+
+
+def _short(score: np.float32) -> float:
+    """Without the digits that widening to a double would invent."""
+    return float(str(score))
+
+
+def _reasons(why: Explanation, named: dict[int, Item]) -> Reasons:
+    shown, rest = why.because[:_CAUSES_SHOWN], why.because[_CAUSES_SHOWN:]
+    because = [Because(named[cause.item].id, named[cause.item].title, cause.contribution) for cause in shown]
+    return Reasons(why.signals, why.shares, because, sum(cause.contribution for cause in rest))

@@ -1,0 +1,1 @@
+"""What all services share: connections, the loaded model, health, logs and metrics."""

@@ -1,0 +1,1 @@
+"""The scheduler: retrains, the trend snapshot and output repair."""

@@ -1,0 +1,128 @@
+"""The scheduler: retrains, the trend snapshot and output repair, on whichever replica holds the lease."""
+
+import os
+import socket
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from streamrec.errors import OutageError
+from streamrec.services.runtime import metrics
+from streamrec.services.runtime.deployment import Deployment
+from streamrec.services.runtime.health import Health
+from streamrec.services.runtime.logs import logger
+from streamrec.services.runtime.schedule import cause_to_retrain, trigger_for
+from streamrec.services.scheduler.repair import OutputRepair
+from streamrec.services.scheduler.retrain import Retrainer
+from streamrec.services.scheduler.trend_keeper import TrendKeeper
+from streamrec.store import activity, models, retrains, state
+
+_RETRAINS_KEPT = 200
+
+
+class Scheduler:
+    def __init__(self, deployment: Deployment) -> None:
+        self.health = Health()
+        self._deployment, self._settings = deployment, deployment.settings.scheduler
+        self._trigger = trigger_for(self._settings)
+        self._database = deployment.database
+        deployment.cluster.require(deployment.settings.topics.recommendations)
+        self._name = f"{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:6]}"
+        self._keeper = TrendKeeper(deployment)
+        self._repair: OutputRepair | None = None
+        self._leading = False
+        self._outages: dict[str, str] = {}
+        self._failure: Exception | None = None
+
+    def run(self, stop: threading.Event) -> None:
+        retrainer = Retrainer(self._deployment, self._keeper, self._name, stop)
+        jobs = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
+        every = {
+            self._plan: 0.5,
+            retrainer.run_next: 0.25,
+            self._keeper.step: 1,
+            self._repair_output: 1,
+            self._prune: 60,
+        }
+        for job, seconds in every.items():
+            jobs.add_job(self._as_leader, "interval", [job, stop], seconds=seconds)
+        jobs.start()
+        logger.info("scheduler_started", scheduler=self._name)
+        try:
+            while not stop.is_set():
+                self._attempt(self._renew_lease, stop)
+                self.health.beat(next(iter(self._outages.copy().values()), None))
+                stop.wait(min(1, self._settings.lease_seconds / 4))
+        finally:
+            stop.set()
+            jobs.shutdown()
+            self._close_repair()
+            with suppress(OutageError), self._database.transaction() as tx:
+                retrains.release_lease(tx, self._name)
+        if self._failure:
+            raise self._failure
+        logger.info("scheduler_stopped")
+
+    def _as_leader(self, job: Callable[[], None], stop: threading.Event) -> None:
+        if self._leading and not stop.is_set():
+            self._attempt(job, stop)
+        else:
+            self._outages.pop(job.__name__, None)
+
+    def _attempt(self, job: Callable[[], None], stop: threading.Event) -> None:
+        """Outages are retried at the job's next turn. Anything else is a bug, and stops the process."""
+        try:
+            job()
+            self._outages.pop(job.__name__, None)
+        except OutageError as error:
+            metrics.OUTAGES.labels("scheduler").inc()
+            if self._outages.get(job.__name__) != str(error):
+                logger.warning("retrying", job=job.__qualname__, cause=str(error))
+            self._outages[job.__name__] = str(error)
+        except Exception as error:
+            self._failure = error
+            stop.set()
+
+    def _renew_lease(self) -> None:
+        with self._database.transaction() as tx:
+            leading = retrains.renew_lease(tx, self._name, self._settings.lease_seconds)
+        if leading != self._leading:
+            logger.info("leading" if leading else "standing_by")
+        self._leading = leading
+        metrics.LEADER.set(leading)
+
+    def _plan(self) -> None:
+        with self._database.transaction() as tx:
+            now, versions = state.read(tx), models.versions(tx)
+            clock = datetime.fromtimestamp(state.clock(tx) / 1e6, UTC)
+            ages = [(clock - v.created_at).total_seconds() for v in versions if v.version == now.active_version]
+            metrics.MODEL_AGE.set(max(ages, default=0))
+            metrics.LIVE_WORKERS.set(len(activity.live_workers(tx)))
+            recent, newest, logged = retrains.recent(tx, 10), next(iter(versions), None), activity.logged_events(tx)
+            if not now.pinned and (
+                cause := cause_to_retrain(self._trigger, self._settings, recent, newest, logged, clock)
+            ):
+                retrains.request(tx, cause)
+
+    def _repair_output(self) -> None:
+        try:
+            self._repair = self._repair or OutputRepair(self._deployment)
+            self._repair.step()
+        except OutageError:
+            self._close_repair()
+            raise
+
+    def _close_repair(self) -> None:
+        repair, self._repair = self._repair, None
+        if repair:
+            repair.close()
+
+    def _prune(self) -> None:
+        with self._database.transaction() as tx:
+            activity.prune(tx)
+            retrains.prune(tx, _RETRAINS_KEPT)
+            models.prune(tx, self._settings.keep_models)

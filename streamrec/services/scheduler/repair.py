@@ -1,0 +1,143 @@
+"""Tailing the output topic, so that each user's last record ends up being the stored one.
+
+A worker can lose its lock, deliver late and die, or be acknowledged and never commit. Both leave a wrong record last.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamrec.broker.publisher import Publisher
+from streamrec.broker.reader import TopicReader
+from streamrec.errors import OutageError
+from streamrec.positions import Partition, Position
+from streamrec.services.admin.erase import erase
+from streamrec.services.runtime import metrics
+from streamrec.services.runtime.deployment import Deployment
+from streamrec.services.runtime.logs import logger
+from streamrec.services.writing.event_writer import Ledger
+from streamrec.services.writing.list_publisher import Delivery, next_revisions
+from streamrec.services.writing.records import Mark, mark_of, tombstone
+from streamrec.store import erasures, offsets, state, users
+
+_RECORDS_PER_STEP = 100_000
+_USERS_PER_REPAIR = 1_000
+_NO_ROW = 0
+
+
+class Seen(NamedTuple):
+    mark: Mark
+    partition: int
+    offset: int
+
+    @property
+    def expected(self) -> int:
+        """The revision that the user's row should have."""
+        return _NO_ROW if self.mark.tombstone else self.mark.revision
+
+
+class OutputRepair:
+    """Make a new one after any error: it starts from the position stored in Postgres."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        self._database, self._cluster = deployment.database, deployment.cluster
+        self._name = deployment.settings.topics.recommendations
+        self._publisher = Publisher(deployment.settings)
+        self._ledger = Ledger(self._database)
+        self._delivery = Delivery(deployment.settings, self._ledger, self._publisher)
+        self._topic = self._cluster.require(self._name)[self._name]
+        self._reader = TopicReader(deployment.settings, self._starting_points())
+        self._unconfirmed: dict[str, Seen] = {}
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def step(self) -> None:
+        if self._cluster.require(self._name)[self._name] != self._topic:
+            raise OutageError(f"the topic {self._name} has been recreated or has more partitions")
+        # Rows first, then the topic: Kafka had any record that these rows speak of before they were committed.
+        stored = self._stored_revisions()
+        suspects = {user: seen for user, seen in self._unconfirmed.items() if stored[user] != seen.expected}
+        self._unconfirmed = dict(suspects)
+        if self._read_to_end():
+            wrong = sorted(user for user, seen in suspects.items() if self._unconfirmed[user] is seen)
+            for start in range(0, len(wrong), _USERS_PER_REPAIR):
+                self._repair({user: stored[user] for user in wrong[start : start + _USERS_PER_REPAIR]})
+        self._checkpoint()
+
+    def _starting_points(self) -> dict[Partition, int]:
+        partitions = self._topic.partitions
+        firsts, ends = self._cluster.first_offsets(partitions), self._cluster.end_offsets(partitions)
+        with self._database.transaction() as tx:
+            self._ledger.state(tx)
+            stored = {p: at for p, at in offsets.read(tx).items() if p.topic == self._name}
+            if all(
+                at.topic_id == self._topic.id and firsts[p] <= at.next_offset <= ends[p] for p, at in stored.items()
+            ):
+                return firsts | {p: at.next_offset for p, at in stored.items()}
+            logger.warning("output_lost", cause=f"{self._name} was recreated or cut; workers will republish every list")
+            offsets.remove(tx, stored)
+            offsets.add(tx, {p: Position(self._topic.id, first) for p, first in firsts.items()})
+            state.mark(tx, "output_lost")
+        return firsts
+
+    def _stored_revisions(self) -> dict[str, int]:
+        with self._database.transaction() as tx:
+            self._ledger.state(tx)
+            rows = users.read(tx, list(self._unconfirmed), ["revision"])
+        return dict.fromkeys(self._unconfirmed, _NO_ROW) | dict(zip(rows.id, rows.revision.tolist(), strict=True))
+
+    def _read_to_end(self) -> bool:
+        """False when there was too much for one step."""
+        count = 0
+        for records in self._reader.read_until(self._cluster.end_offsets(self._topic.partitions)):
+            erased = []
+            for record in records:
+                if mark := mark_of(record):
+                    self._unconfirmed[mark.user_id] = Seen(mark, record.partition() or 0, record.offset() or 0)
+                    if mark.erased_until is not None:
+                        erased.append((mark.user_id, mark.erased_until))
+            for user_id, until in erased:
+                self._complete_erasure(user_id, until)
+            if (count := count + len(records)) >= _RECORDS_PER_STEP:
+                return False
+        return True
+
+    def _complete_erasure(self, user_id: str, until: int) -> None:
+        """Its transaction may have aborted, or the database been restored from before it."""
+        with self._database.transaction() as tx:
+            row = users.lock(tx, [user_id], ["event_count"])  # waits for an erasure that is still under way
+            users.delete(tx, row.key[row.event_count == 0])
+            recorded = erasures.find(tx, [user_id]).get(user_id, -1)
+        if recorded < until:
+            erase(self._deployment, self._publisher, user_id, until)
+            logger.warning("erasure_repeated")
+
+    def _repair(self, stored: dict[str, int]) -> None:
+        """Look again under the lock. A row that has changed since has a newer record, which the next step will see."""
+        with self._database.transaction() as tx:
+            rows = users.lock(tx, list(stored), (*users.LIST, "event_count"))
+            self._ledger.state(tx)
+            absent = rows.event_count == 0
+            unchanged = rows.revision == np.array([stored[user] for user in rows.id])
+            rows.revision = np.maximum(rows.revision, [self._unconfirmed[user].mark.revision for user in rows.id])
+            listed = rows.where(unchanged & ~absent & ~rows.stale)
+            self._delivery.publish(tx, listed, ("revision",))
+            gone = rows.where(absent)
+            self._publisher.deliver(self._name, map(tombstone, gone.id, next_revisions(tx, gone).tolist()))
+            users.delete(tx, gone.key)
+        for user in rows.where(rows.stale & ~absent).id:  # a worker is bound to publish for these
+            del self._unconfirmed[user]
+        if repaired := len(listed) + len(gone):
+            metrics.REPAIRS.inc(repaired)
+            logger.info("output_repaired", users=repaired)
+
+    def _checkpoint(self) -> None:
+        checked = {partition.partition: offset for partition, offset in self._reader.positions.items()}
+        for seen in self._unconfirmed.values():
+            checked[seen.partition] = min(checked[seen.partition], seen.offset)
+        positions = {Partition(self._name, number): offset for number, offset in checked.items()}
+        with self._database.transaction() as tx:
+            self._ledger.state(tx)
+            offsets.put(tx, {p: Position(self._topic.id, offset) for p, offset in positions.items()})

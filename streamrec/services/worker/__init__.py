@@ -1,0 +1,1 @@
+"""The worker: events from Kafka become stored histories and published lists."""

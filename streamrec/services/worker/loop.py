@@ -1,0 +1,117 @@
+"""The worker's loop: fetch, decode, apply, refresh a little, and start again from Postgres after any failure."""
+
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+
+from streamrec.broker.consumer import LARGE, GroupConsumer, LostPlaceError
+from streamrec.broker.publisher import Publisher
+from streamrec.errors import OutageError
+from streamrec.services.runtime import metrics
+from streamrec.services.runtime.deployment import Deployment
+from streamrec.services.runtime.health import Health
+from streamrec.services.runtime.logs import logger
+from streamrec.services.runtime.snapshot import ServingLoader
+from streamrec.services.worker.ingest import Batch, BatchDecoder, Ingest
+from streamrec.services.worker.inputs import Inputs
+from streamrec.services.worker.meter import Meter
+from streamrec.services.worker.refresh import Refresher
+from streamrec.services.writing.event_writer import Ledger
+from streamrec.services.writing.list_publisher import Delivery
+from streamrec.store import activity
+
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
+
+
+class Worker:
+    def __init__(self, deployment: Deployment) -> None:
+        settings = deployment.settings
+        self.health = Health()
+        self._deployment = deployment
+        self._ledger = Ledger(deployment.database)
+        deployment.cluster.require(*settings.required_topics)
+        publisher = Publisher(settings)
+        publisher.warm_up(settings.topics.recommendations, settings.topics.dead_letters)
+        delivery = Delivery(settings, self._ledger, publisher)
+        self._decoder = BatchDecoder(settings)
+        self._ingest = Ingest(deployment, self._ledger, delivery, publisher)
+        self._refresher = Refresher(deployment, self._ledger, delivery)
+        self._inputs = Inputs(deployment)
+        self._loader = ServingLoader(deployment.database)
+        self._meter = Meter(deployment)
+        self._applier = ThreadPoolExecutor(1, thread_name_prefix="applier")
+        self._in_flight: Future[None] | None = None
+        self._checked_at = 0.0
+        self._backoff = _FIRST_BACKOFF
+
+    def run(self, stop: threading.Event) -> None:
+        settings = self._deployment.settings
+        if not self._loader.current.state.counts_as(settings.events):
+            logger.warning("weights_not_adopted", remedy="the stored weights stay in force until `streamrec rebuild`")
+        with self._loader, closing(GroupConsumer(settings, settings.input_topics)) as consumer, self._applier:
+            logger.info("worker_started", group=settings.group, topics=settings.input_topics)
+            while not stop.is_set():
+                try:
+                    self._turn(consumer)
+                    self.health.beat(None if consumer.joined else "joining the consumer group")
+                except OutageError as error:
+                    self._recover(consumer, error, stop)
+        logger.info("worker_stopped")
+
+    def _turn(self, consumer: GroupConsumer) -> None:
+        if consumer.must_seek or time.monotonic() > self._checked_at + (
+            activity.SAMPLE_SECONDS if self._in_flight else 1
+        ):
+            self._finish()
+            self._check_inputs(consumer)
+        try:
+            fetched = consumer.fetch(wait=0 if self._in_flight or self._refresher.busy else 0.1)
+        except LostPlaceError as lost:
+            self._finish()
+            self._inputs.halt(lost)
+            consumer.must_seek = True
+            return
+        items = events = None
+        if fetched:
+            items, events = self._decoder.decode(fetched)
+            self._ingest.prepare(items, events)
+        self._finish()
+        if fetched and fetched.large:  # a backlog: prepare the next batch while this one is applied
+            self._in_flight = self._applier.submit(self._apply, items, events)
+        else:
+            self._apply(items, events)
+
+    def _apply(self, items: Batch | None, events: Batch | None) -> None:
+        if items and items.advances:
+            self._ingest.apply_items(items)
+        if events and events.advances:
+            self._meter.add(self._ingest.apply_events(events, self._loader.current), events)
+            self._backoff = _FIRST_BACKOFF
+        self._meter.add(self._refresher.step(self._loader.current, live=bool(events and 0 < len(events.rows) < LARGE)))
+
+    def _finish(self) -> None:
+        in_flight, self._in_flight = self._in_flight, None
+        if in_flight:
+            in_flight.result()
+
+    def _check_inputs(self, consumer: GroupConsumer) -> None:
+        """Follow Postgres if it says otherwise than memory: after a rebalance, a restore or an accepted gap."""
+        stored = self._inputs.positions(consumer.assigned)
+        if consumer.must_seek or stored != consumer.positions:
+            consumer.seek(stored)
+            self._refresher.restart()  # a worker that left may have written stale lists
+        consumer.mirror()
+        self._meter.sample(consumer.lag(), self._loader.current.version)
+        self._checked_at = time.monotonic()
+
+    def _recover(self, consumer: GroupConsumer, error: OutageError, stop: threading.Event) -> None:
+        logger.warning("retrying", cause=str(error), after_seconds=self._backoff)
+        metrics.OUTAGES.labels("worker").inc()
+        self.health.beat(str(error))
+        with suppress(OutageError):
+            self._finish()
+        self._ledger.forget()
+        consumer.must_seek = True
+        stop.wait(self._backoff)
+        self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)

@@ -1,0 +1,150 @@
+"""Keeping idle users' lists current, a small step at a time between live batches.
+
+Nothing records that a refresh is done: a worker on an old model may write behind the cursor. Each worker goes round
+all users whenever what it ranks with has changed, and now and then besides.
+"""
+
+import math
+import random
+import time
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.ranking import republish
+from streamrec.services.runtime import metrics
+from streamrec.services.runtime.deployment import Deployment
+from streamrec.services.runtime.snapshot import Serving
+from streamrec.services.writing.event_writer import Ledger, recompute_outdated
+from streamrec.services.writing.list_publisher import Delivery
+from streamrec.store import users
+from streamrec.store.columns import Ragged
+from streamrec.store.state import State
+from streamrec.store.users import Users
+
+_SCAN_ROWS = 5_000
+_STEP_USERS, _STEP_USERS_WHEN_LIVE = 1_000, 250  # events wait for a step to end
+_RETRY_SECONDS = 1
+_NO_KEYS = np.empty(0, np.int64)
+_AGING = np.dtype([("last_active", "i8"), ("key", "i8")])
+
+
+class Refresher:
+    def __init__(self, deployment: Deployment, ledger: Ledger, delivery: Delivery) -> None:
+        self._database, self._settings = deployment.database, deployment.settings
+        self._ledger, self._delivery = ledger, delivery
+        self._serving: Serving | None = None
+        self._cursor: int | None = None
+        self._round_end: int | None = None  # the key at which this round ends, once the cursor has wrapped
+        self._wrapped = False
+        self._next_round = 0.0
+        self._stale = _NO_KEYS
+        self._aging = np.empty(0, _AGING)  # due for a timed republish, which has a rate budget
+        self._next_republish = 0.0
+
+    def restart(self) -> None:
+        self._serving, self._stale, self._aging = None, _NO_KEYS, self._aging[:0]
+
+    @property
+    def busy(self) -> bool:
+        return self._round_end is not None or len(self._stale) > 0
+
+    def step(self, serving: Serving, live: bool) -> int:
+        """Do a little, or less while events are coming, and return the number of lists published."""
+        now, most = time.monotonic(), _STEP_USERS_WHEN_LIVE if live else _STEP_USERS
+        if serving is not self._serving or (now > self._next_round and not self.busy):
+            self._begin_round(serving)
+        if len(self._stale):
+            keys, self._stale = np.split(self._stale, [most])
+            return self._refresh(keys, serving, "refresh")
+        if len(self._aging) and now >= self._next_republish:
+            rate = self._settings.ranking.republish_per_second
+            taken, self._aging = np.split(self._aging, [int(np.clip(rate / 5, 1, most))])
+            self._next_republish = now + len(taken) / rate
+            return self._refresh(taken["key"], serving, "timer")
+        if self._round_end is not None:
+            self._scan(serving)
+        return 0
+
+    def _begin_round(self, serving: Serving) -> None:
+        if self._cursor is None:  # workers start apart, so that they share the work
+            with self._database.transaction() as tx:
+                self._cursor = random.randint(0, users.last_key(tx))
+        self._serving, self._round_end, self._wrapped = serving, self._cursor, False
+        self._next_round = time.monotonic() + self._settings.worker.sweep_interval_seconds
+
+    def _scan(self, serving: Serving) -> None:
+        with self._database.transaction() as tx:
+            now = self._ledger.state(tx)
+            rows = users.page(tx, self._cursor or 0, _SCAN_ROWS, users.FRESHNESS)
+        stale, short, aging = self._sort_out(rows, serving, now)
+        self._stale = rows.key[stale | short]
+        self._queue_aging(rows, aging & ~stale & ~short)
+        at_end = len(rows) < _SCAN_ROWS
+        self._cursor = 0 if at_end else int(rows.key[-1])
+        if self._wrapped and (at_end or self._cursor >= (self._round_end or 0)):
+            self._round_end = None
+        self._wrapped |= at_end
+
+    def _queue_aging(self, rows: Users, which: NDArray[np.bool_]) -> None:
+        """Keep as many as the budget allows until the next snapshot, the most recently active first."""
+        if which.any():
+            ranking = self._settings.ranking
+            found = np.rec.fromarrays([rows.last_active[which], rows.key[which]], dtype=_AGING)
+            queue = np.concatenate([self._aging[~np.isin(self._aging["key"], found["key"])], found])
+            budget = math.ceil(ranking.republish_per_second * ranking.trend_interval_seconds)
+            self._aging = queue[np.argsort(-queue["last_active"])[:budget]]
+
+    def _sort_out(self, rows: Users, serving: Serving, now: State) -> tuple[NDArray[np.bool_], ...]:
+        """Lists that must be replaced; short ones that may now fill; and those due for a timed republish."""
+        ranking = self._settings.ranking
+        stale = (
+            rows.stale
+            | (rows.weights_version != now.weights_version)
+            | (rows.revision < now.output_lost)
+            | (rows.list.lengths > ranking.list_length)
+            | _holds_any(rows.list, serving.unavailable)
+        )
+        if not serving.is_active(now):  # still loading: leave the rest to the right model
+            return stale, np.zeros_like(stale), np.zeros_like(stale)
+        short = (rows.list.lengths < ranking.list_length) & (rows.basis < serving.basis)
+        aging = republish.due(rows.last_active, rows.ranked_at, serving.model, serving.trend, ranking)
+        return stale | (rows.model_version != serving.version), short, aging
+
+    def _refresh(self, keys: NDArray[np.int64], serving: Serving, cause: str) -> int:
+        with self._database.transaction() as tx:
+            rows = users.lock_existing(tx, keys, {*users.HISTORY, *users.FRESHNESS, "personal"}, wait=False)
+            if len(rows) < len(keys):  # their holder may abort, so look again
+                self._next_round = min(self._next_round, time.monotonic() + _RETRY_SECONDS)
+            now = self._ledger.state(tx)
+            stale, short, aging = self._sort_out(rows, serving, now)
+            wanted = stale | short | aging
+            rows, stale = rows.where(wanted), stale[wanted]
+            rewritten = users.HISTORY if (rows.weights_version != now.weights_version).any() else ()
+            recompute_outdated(tx, rows, now)
+            old_list, was_personal = rows.list, rows.personal
+            self._delivery.rank(rows, serving)
+            changed = stale | (rows.personal != was_personal) | _differ(old_list, rows.list)
+            users.save(tx, rows.where(~changed), ("ranked_at", "basis"))
+            self._delivery.publish(tx, rows.where(changed), rewritten + users.RANKING)
+        metrics.LISTS.labels(cause).inc(published := int(changed.sum()))
+        return published
+
+
+def _rows_with(lists: Ragged, marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return np.diff(np.concatenate([[0], np.cumsum(marked)])[lists.starts]) > 0
+
+
+def _holds_any(lists: Ragged, unavailable: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    if not len(unavailable):
+        return np.zeros(len(lists.starts) - 1, bool)
+    keys = lists.values["item"]
+    return _rows_with(lists, unavailable.take(keys, mode="clip") & (keys < len(unavailable)))
+
+
+def _differ(old: Ragged, new: Ragged) -> NDArray[np.bool_]:
+    """In items or their order. Scores alone are not worth a record."""
+    differ = old.lengths != new.lengths
+    old, new = old.where(~differ), new.where(~differ)
+    differ[~differ] = _rows_with(new, old.values["item"] != new.values["item"])
+    return differ

@@ -1,0 +1,1 @@
+"""Writing events and publishing lists, for every service that does either."""

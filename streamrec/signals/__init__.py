@@ -1,0 +1,1 @@
+"""The evidence that ranking weighs. Arrays in, arrays out."""

@@ -1,0 +1,91 @@
+"""Readable float64 twins of the kernels, to test and audit them by."""
+
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.history.histories import STRENGTH_UNIT, Vectors
+from streamrec.signals.als.basis import serial_blas
+from streamrec.signals.als.params import Hyper
+
+if TYPE_CHECKING:
+    from streamrec.signals.als.factors import Factors
+
+_WELL_CONDITIONED = 1e8
+
+
+def terms(
+    entries: NDArray[np.void], rows: NDArray[np.int32], hyper: Hyper
+) -> tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.bool_]]:
+    """Which entries count, given their `rows` in the model, and the c − 1 and p of those that do."""
+    usable = (rows >= 0) & (entries["strength"] != 0)
+    strength = entries["strength"][usable] / STRENGTH_UNIT
+    amount = np.abs(strength) if hyper.confidence == "linear" else np.log1p(np.abs(strength))
+    return usable, hyper.alpha * amount, strength > 0
+
+
+def influence(seen: NDArray, a: NDArray, b: NDArray, gram: NDArray, ridge: float) -> NDArray[np.float64]:
+    """Row j is bⱼ·A⁻¹yⱼ, with A = gram + ridge·I + Σ a·yyᵀ. The rows add up to the x of Ax = Σ b·y.
+
+    seen: (n, d), the y. A itself is never formed, as one huge a would round the rest of it away.
+    """
+    root = np.linalg.cholesky(gram + ridge * np.eye(len(gram))).T
+    stacked = np.vstack([np.sqrt(a)[:, None] * seen, root])
+    order = np.argsort(-np.abs(stacked).max(axis=1))  # QR is accurate with the heavy equations first
+    q, r = np.linalg.qr(stacked[order])
+    targets = np.divide(b, np.sqrt(a), out=np.zeros(len(a)), where=a > 0)
+    return np.linalg.solve(r, q[np.argsort(order)[: len(a)]].T * targets).T
+
+
+def influence_reference(factors: "Factors", entries: NDArray[np.void], weights: NDArray | None = None) -> NDArray:
+    """Each entry's part of the user's factor: (entries, d)."""
+    usable, seen, a, b, ridge = _problem(factors, entries, weights)
+    parts = np.zeros((len(entries), factors.hyper.factors))
+    with serial_blas():
+        parts[usable] = influence(seen, a, b, factors.gram, ridge)
+    return parts
+
+
+def fold_in_reference(factors: "Factors", entries: NDArray[np.void], weights: NDArray | None = None) -> NDArray:
+    """One user's factor, by a direct solve in float64."""
+    _, seen, a, b, ridge = _problem(factors, entries, weights)
+    matrix = factors.gram + ridge * np.eye(len(factors.gram)) + seen.T * a @ seen
+    if matrix.trace() < _WELL_CONDITIONED * ridge:
+        return np.linalg.solve(matrix, b @ seen)
+    return influence_reference(factors, entries, weights).sum(axis=0)
+
+
+def _problem(
+    factors: "Factors", entries: NDArray[np.void], weights: NDArray | None
+) -> tuple[NDArray[np.bool_], NDArray, NDArray, NDArray, float]:
+    """Which entries count; their y, a and b; and the ridge."""
+    rows = factors.rows_of(entries["item"])
+    usable, boost, liked = terms(entries, rows, factors.hyper)
+    w = 1.0 if weights is None else weights[usable].astype(np.float64)
+    ridge = factors.hyper.ridge(len(boost), len(factors.keys))
+    return usable, factors.items[rows[usable]], w * boost, w * (1 + boost) * liked, ridge
+
+
+def loss(factors: "Factors", vectors: Vectors, users: NDArray | None = None) -> float:
+    """Σ c(p − x·y)² over all pairs, plus regularisation. Users are folded in unless their factors are given."""
+    hyper, items = factors.hyper, factors.items
+    users = factors.fold_in(vectors) if users is None else users
+    total, raters, active = 0.0, np.zeros(len(items)), 0
+    # Blocks of whole users, so that memory stays bounded.
+    edges = np.unique(
+        np.append(np.searchsorted(vectors.starts, np.arange(0, vectors.starts[-1], 50_000)), len(vectors))
+    )
+    for start, stop in pairwise(edges):
+        entries = vectors.entries[vectors.starts[start] : vectors.starts[stop]]
+        rows = factors.rows_of(entries["item"])
+        usable, boost, liked = terms(entries, rows, hyper)
+        owner = np.repeat(np.arange(stop - start), np.diff(vectors.starts[start : stop + 1]))[usable]
+        x, lengths = users[start:stop].astype(np.float64), np.bincount(owner, minlength=stop - start)
+        scores = np.einsum("ij,ij->i", x[owner], items[rows[usable]])
+        total += np.sum(x @ factors.gram * x) + np.sum((1 + boost) * (liked - scores) ** 2 - scores**2)
+        total += hyper.ridge(lengths, len(items)) @ np.sum(x**2, axis=1)
+        raters += np.bincount(rows[usable], minlength=len(items))
+        active += int(np.count_nonzero(lengths))
+    return float(total + hyper.ridge(raters, active) @ np.einsum("ij,ij->i", items, items, dtype=np.float64))

@@ -1,0 +1,1 @@
+"""Which items users tend to like after which."""

@@ -1,0 +1,174 @@
+"""Followers: for each item, the items that people tend to like next."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.arrays.jit import kernel
+from streamrec.arrays.simd import read_only
+from streamrec.history.observations import LOOKBACK, NEVER
+from streamrec.signals.trend.counts import SECOND
+
+KEPT = 50  # for each item, in a snapshot
+MOST_KEPT = 1_800_000  # for all items together
+
+# An item's row counts its followers in buckets of one cache line. A full bucket keeps the strongest.
+_BUCKETS, _WAYS = 16, 8
+_MOST_ROWS = 1 << 18
+_RESCALE_AFTER = 16  # half-lives
+# A row's counts stand at its `time`. `lost` is the weight of other items that wanted the row.
+_ROW = np.dtype([("item", "<i4"), ("changed", "?"), ("time", "<i8"), ("total", "<f8"), ("lost", "<f8")], align=True)
+
+
+class Followers(NamedTuple):
+    """Item a is followed by `items[starts[a]:starts[a + 1]]`, strongest first."""
+
+    starts: NDArray[np.int64]
+    items: NDArray[np.int32]
+    shares: NDArray[np.float32]  # c(a, b) / Σc(a, ·)
+    support: NDArray[np.float32]  # for each a, Σc / (Σc + 1), which holds back an item that few have followed
+
+    def only(self, kept: NDArray[np.integer]) -> "Followers":
+        """The same table with just the pairs at these places, which rise."""
+        return Followers(np.searchsorted(kept, self.starts), self.items[kept], self.shares[kept], self.support)
+
+
+class FollowerCounts:
+    """c(a, b): each liking of b adds 1/distance for the user's latest items a, and decays in event time."""
+
+    def __init__(self, half_life: float) -> None:
+        self._rate = 1 / (half_life * SECOND)
+        self._rows = np.zeros(0, _ROW)
+        self._slots = np.zeros((0, _BUCKETS, 2, _WAYS), np.int32)  # item keys, then the bits of float32 counts
+        self._keys = 0
+        self._strongest = np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32)
+
+    def add(self, observations: NDArray[np.void], now: int) -> None:
+        """An observation dated after `now` counts as of now."""
+        newest_key = max(observations["item"].max(initial=-1), observations["follows"].max(initial=-1))
+        self._keys = max(self._keys, int(newest_key) + 1)
+        if len(self._rows) < min(self._keys, _MOST_ROWS):
+            size = min(self._keys + self._keys // 4, _MOST_ROWS)
+            self._rows, self._slots = _grown(self._rows, size), _grown(self._slots, size)
+        _count(self._rows, self._slots, self._slots.view(np.float32), read_only(observations), now, self._rate)
+
+    def snapshot(self, now: int) -> Followers:
+        tables = self._rows, self._slots, self._slots.view(np.float32)
+        self._strongest = starts, items, shares = _strongest(*tables, *self._strongest, self._keys)
+        used = self._rows[self._rows["total"] > 0]
+        totals = np.zeros(self._keys)
+        # The lower bound keeps the numbers in float32's range.
+        totals[used["item"]] = used["total"] * np.exp2(np.clip((used["time"] - now) * self._rate, -60, 0))
+        table = Followers(starts, items, shares, (totals / (totals + 1)).astype(np.float32))
+        if len(items) <= MOST_KEPT:
+            return table
+        counts = shares * np.repeat(totals.astype(np.float32), np.diff(starts))
+        return table.only(np.sort(np.argpartition(counts, -MOST_KEPT)[-MOST_KEPT:]))
+
+
+def _grown(table: NDArray, rows: int) -> NDArray:
+    grown = np.zeros((rows, *table.shape[1:]), table.dtype)
+    grown[: len(table)] = table
+    return grown
+
+
+@kernel
+def _count(rows: NDArray, items: NDArray, counts: NDArray, observations: NDArray, now: int, rate: float) -> None:
+    for seen in observations:
+        # A repeat only makes up for what the user's last one has lost to decay.
+        change = 1.0 if seen["old_time"] == NEVER else 1 - np.exp2((seen["old_time"] - seen["time"]) * rate)
+        time = min(seen["time"], now)
+        bucket = (seen["item"] * 0x9E3779B1 >> 28) % _BUCKETS
+        for step in range(LOOKBACK):
+            earlier = seen["follows"][step]
+            if earlier < 0:
+                break
+            at = earlier % _MOST_ROWS
+            row = rows[at]
+            ahead = (time - row["time"]) * rate
+            if row["total"] == 0:
+                row["item"], row["time"], ahead = earlier, time, 0.0
+            elif ahead > _RESCALE_AFTER:
+                _rescale(row, counts[at], np.exp2(-ahead))
+                row["time"], ahead = time, 0.0
+            weight = change / (step + 1) * np.exp2(ahead)
+            if row["item"] != earlier:  # more items than rows: the more followed one holds the row
+                row["lost"] += weight
+                if row["lost"] <= row["total"]:
+                    continue
+                _rescale(row, counts[at], 0.0)
+                row["item"] = earlier
+            _count_one(items[at, bucket, 0], counts[at, bucket, 1], seen["item"], weight)
+            row["total"] += weight
+            row["changed"] = True
+
+
+@kernel
+def _rescale(row: np.void, counts: NDArray, factor: float) -> None:
+    row["total"] *= factor
+    row["lost"] *= factor
+    row["changed"] = True
+    counts[:, 1] *= np.float32(factor)
+
+
+@kernel
+def _count_one(items: NDArray, counts: NDArray, item: int, weight: float) -> None:
+    weakest = 0
+    for way in range(_WAYS):
+        if items[way] == item:
+            counts[way] += weight
+            return
+        if counts[way] < counts[weakest]:
+            weakest = way
+    if weight >= counts[weakest]:
+        items[weakest], counts[weakest] = item, weight
+    else:
+        counts[weakest] -= weight  # wearing it down lets a steady newcomer in
+
+
+@kernel
+def _strongest(
+    rows: NDArray, slots: NDArray, counts: NDArray, starts: NDArray, items: NDArray, shares: NDArray, keys: int
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The previous table with each changed row sorted anew."""
+    room = len(items) + KEPT * np.count_nonzero(rows["changed"])
+    new_starts, new_items, new_shares = (
+        np.zeros(keys + 1, np.int64),
+        np.empty(room, np.int32),
+        np.empty(room, np.float32),
+    )
+    filled = 0
+    for key in range(keys):
+        at = key % _MOST_ROWS
+        row = rows[at]
+        if row["item"] == key and row["changed"]:
+            row["changed"] = False
+            filled += _sort_row(slots[at], counts[at], row["total"], new_items[filled:], new_shares[filled:])
+        elif row["item"] == key and key < len(starts) - 1:
+            first, length = starts[key], starts[key + 1] - starts[key]
+            for offset in range(np.uint64(length)):
+                new_items[np.uint64(filled) + offset] = items[np.uint64(first) + offset]
+                new_shares[np.uint64(filled) + offset] = shares[np.uint64(first) + offset]
+            filled += length
+        new_starts[key + 1] = filled
+    return new_starts, new_items[:filled], new_shares[:filled]
+
+
+@kernel
+def _sort_row(slots: NDArray, counts: NDArray, total: float, items: NDArray, shares: NDArray) -> int:
+    length = 0
+    for bucket in range(_BUCKETS):
+        for way in range(_WAYS):
+            item, share = slots[bucket, 0, way], np.float32(min(counts[bucket, 1, way] / total, 1.0))
+            if total <= 0 or not share > 1e-6:
+                continue
+            place = length
+            length = min(length + 1, KEPT)
+            while place > 0 and (share > shares[place - 1] or (share == shares[place - 1] and item < items[place - 1])):
+                if place < KEPT:
+                    items[place], shares[place] = items[place - 1], shares[place - 1]
+                place -= 1
+            if place < KEPT:
+                items[place], shares[place] = item, share
+    return length

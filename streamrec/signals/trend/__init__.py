@@ -1,0 +1,1 @@
+"""How many users like each item lately."""

@@ -1,0 +1,1 @@
+"""Making a model from a log: holdout, tuning, fit and release check."""

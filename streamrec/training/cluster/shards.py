@@ -1,0 +1,101 @@
+"""The tasks that Dask workers run. None changes its arguments, which Dask owns."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+from uuid import uuid4
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.arrays.simd import padded, zero_rows
+from streamrec.history.histories import Vectors
+from streamrec.signals.als.basis import serial_blas, transform
+from streamrec.signals.als.ials import Turn, take_turn
+from streamrec.signals.als.interactions import Interactions, positions_of, rated_keys
+from streamrec.signals.als.params import Hyper
+
+ShardReader = Callable[[int, int], Vectors]
+
+
+class WorkerLost(Exception):
+    """A worker has gone, and its shards with it."""
+
+
+class Reading(NamedTuple):
+    vectors: Vectors
+    stamp: str
+
+
+class Solved(NamedTuple):
+    rows: NDArray[np.float32]
+    gram: NDArray[np.float64]
+
+
+def read(read_shard: ShardReader, shard: int, shards: int) -> Reading:
+    return Reading(read_shard(shard, shards), uuid4().hex)
+
+
+def survey(reading: Reading) -> tuple[NDArray[np.int32], str]:
+    return rated_keys(reading.vectors), reading.stamp
+
+
+def encode(reading: Reading, stamp: str, keys: NDArray[np.int32], hyper: Hyper) -> Interactions:
+    # Dask repeats lost tasks by itself, but the log has moved on, and a second reading would not fit the other shards.
+    if reading.stamp != stamp:
+        raise WorkerLost
+    return Interactions.of(reading.vectors, positions_of(keys), hyper).without_empty_rows()
+
+
+def census(by_user: Interactions, items: int) -> tuple[int, NDArray[np.int64]]:
+    """The number of users, and of entries for each item."""
+    return by_user.rows, np.bincount(by_user.columns, minlength=items)
+
+
+def piece(by_user: Interactions, start: int, stop: int) -> Interactions:
+    """Only the items from `start` to `stop`, numbered from 0."""
+    kept = np.flatnonzero((by_user.columns >= start) & (by_user.columns < stop))
+    return Interactions(np.searchsorted(kept, by_user.starts), by_user.columns[kept] - start, by_user.boosts[kept])
+
+
+def users_of(by_user: Interactions, start: int, stop: int) -> NDArray[np.int32]:
+    """The users with an entry in that piece: the only ones whose factors its owner needs."""
+    return np.flatnonzero(np.diff(piece(by_user, start, stop).starts)).astype(np.int32)
+
+
+def parcel(by_user: Interactions, start: int, stop: int) -> Interactions:
+    return piece(by_user, start, stop).without_empty_rows()
+
+
+def join(parcels: list[Interactions], items: int) -> Interactions:
+    """One row for each item, with users numbered in the order of the parcels."""
+    starts = np.cumsum(np.concatenate([[0], *(np.diff(each.starts) for each in parcels)]))
+    columns, boosts = [each.columns for each in parcels], [each.boosts for each in parcels]
+    return Interactions(starts, np.concatenate(columns), np.concatenate(boosts)).transposed(items)
+
+
+def solve_users(turn: Turn, by_user: Interactions, items: NDArray[np.float32], before: NDArray | None) -> Solved:
+    users = zero_rows(by_user.rows, items.shape[1]) if before is None else padded(before)
+    with serial_blas():
+        return Solved(users, take_turn(turn, by_user, padded(items), users))
+
+
+def gram(solved: Solved) -> NDArray[np.float64]:
+    return solved.gram
+
+
+def in_basis(turn: Turn, solved: Solved) -> NDArray[np.float32]:
+    users = padded(solved.rows)
+    with serial_blas():
+        transform(users, turn.to_basis)
+    return users
+
+
+def select(users: NDArray[np.float32], wanted: NDArray[np.int32]) -> NDArray[np.float32]:
+    return users[wanted]
+
+
+def solve_items(turn: Turn, by_item: Interactions, blocks: list[NDArray], items: NDArray, start: int) -> Solved:
+    users = np.concatenate(blocks, out=zero_rows(sum(map(len, blocks)), items.shape[1]))
+    own = padded(items[start : start + by_item.rows])
+    with serial_blas():
+        return Solved(own, take_turn(turn, by_item, users, own))

@@ -1,0 +1,62 @@
+"""The workers that one attempt at a fit is pinned to."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import Any
+
+from distributed import Client, Future, KilledWorker
+from distributed.exceptions import WorkerStartTimeoutError
+
+from streamrec.errors import OutageError
+from streamrec.training.cluster.shards import WorkerLost
+
+PATIENCE_SECONDS = 60
+
+
+class Crew:
+    """Every method raises `WorkerLost` once a member has gone."""
+
+    def __init__(self, client: Client) -> None:
+        try:
+            client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
+        except WorkerStartTimeoutError:
+            raise OutageError(f"the Dask cluster has had no workers for {PATIENCE_SECONDS} s") from None
+        self._client, self._addresses = client, sorted(client.nthreads())
+        if not self._addresses:
+            raise WorkerLost
+
+    def __len__(self) -> int:
+        return len(self._addresses)
+
+    def run(self, worker: int, task: Callable[..., Any], *arguments: Any) -> Future:
+        """Pinned, or Dask would move shards around to even out the load."""
+        try:
+            return self._client.submit(task, *arguments, workers=[self._addresses[worker]], pure=False)
+        except CancelledError as error:
+            raise WorkerLost from error
+
+    def share(self, value: Any) -> Future:
+        """Hand a value to one worker, from which the others fetch it."""
+        try:
+            return self._client.scatter([value], self._addresses[:1], direct=False, hash=False, timeout=2)[0]
+        except OSError as error:
+            raise WorkerLost from error
+
+    def results(self, futures: list[Future]) -> list[Any]:
+        return self._client.sync(self._results, futures)
+
+    async def _results(self, futures: list[Future]) -> list[Any]:
+        gathering = asyncio.ensure_future(self._client.gather(futures, asynchronous=True))
+        try:
+            # A task pinned to a dead worker would wait for ever, so keep calling the roll.
+            while not (await asyncio.wait([gathering], timeout=0.5))[0]:
+                if self._client.status != "running":
+                    raise ConnectionError("the scheduler has gone")
+                if set(self._addresses) - set(await self._client.nthreads(asynchronous=True)):
+                    raise WorkerLost
+            return gathering.result()
+        except (CancelledError, asyncio.CancelledError, KilledWorker) as error:
+            raise WorkerLost from error
+        finally:
+            gathering.cancel()

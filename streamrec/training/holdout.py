@@ -1,0 +1,164 @@
+"""Trying settings on the newest part of a log, with a model and trends that have not seen it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.history.histories import Events, Vectors
+from streamrec.history.observations import NEVER, latest_likes
+from streamrec.history.recency import Recency
+from streamrec.ranking.params import AWAY_AFTER
+from streamrec.ranking.pipeline import Model, rank
+from streamrec.ranking.republish import BACK_OFF
+from streamrec.settings.ranking import RankingSettings
+from streamrec.signals.als.factors import ALL_AVAILABLE, Factors
+from streamrec.signals.als.ials import Hyper, train
+from streamrec.signals.snapshot import NO_TREND, HalfLives, Trend
+from streamrec.signals.transitions.counts import FollowerCounts, Followers
+from streamrec.signals.trend.counts import SECOND, ItemCounts
+from streamrec.training.metrics import gains, positions
+from streamrec.training.split import split_time
+from streamrec.training.timeline import Timeline, Visits
+
+MOST_EVENTS = 3_000_000  # a longer log is rehearsed on a sample of its users
+LEAST_VISITS, LEAST_USERS = 150, 20  # in each half, to tell settings apart
+_HELD_OUT, _HELD_OUT_OF_FEW, _FEW_EVENTS = 0.1, 0.25, 20_000
+_MOMENTS, _VISITS_PER_MOMENT, _VISITS_PER_USER, _MOST_ENTRIES = 24, 160, 30, 2_000_000
+_OLDEST_LIST = 12 * 3_600 * SECOND  # on average, with a retrain a day
+_SWEEPS = 8
+
+
+class Moment(NamedTuple):
+    """Visits whose lists were published at about the same time, and so share a trend snapshot."""
+
+    time: int
+    visits: Visits
+    vectors: Vectors
+
+
+@dataclass(frozen=True, eq=False)
+class Half:
+    moments: list[Moment]
+    visits: Visits  # those of all the moments, in order
+    vectors: Vectors
+
+
+class Rehearsal:
+    """Models are fitted before a cut in time. The `first` half of what follows is to tune on, the `second` to check."""
+
+    def __init__(self, events: Events, users: int, settings: RankingSettings, seed: int) -> None:
+        rng = np.random.default_rng(seed)
+        if len(events.user) > MOST_EVENTS:
+            events = events.take((rng.random(users) < MOST_EVENTS / len(events.user))[events.user])
+        self.settings, self._timeline = settings, Timeline(events, users)
+        share = _HELD_OUT if len(events.user) > _FEW_EVENTS else _HELD_OUT_OF_FEW
+        self.cut = split_time(events.time, share) if len(events.user) else 0
+        self._training = Vectors.of(self._timeline.before(self.cut), users)
+
+        visits = self._timeline.visits(self.cut, settings.allow_repeats)
+        visits = visits.take(np.flatnonzero(visits.previous != NEVER))
+        later = visits.time >= (split_time(visits.time, 0.5) if len(visits.time) else 0)
+        self.first, self.second = (self._half(visits.take(np.flatnonzero(side))) for side in (~later, later))
+        self._wanted_rows: dict[int, list[NDArray[np.int32]]] = defaultdict(list)  # of followers, by time
+        for moment in sorted(self.first.moments + self.second.moments, key=lambda moment: moment.time):
+            self._wanted_rows[moment.time].append(latest_likes(moment.vectors).ravel())
+
+        self.factors = lru_cache(3)(self._fit)
+        self._heat, self._followers = lru_cache(6)(self._count_items), lru_cache(4)(self._count_followers)
+
+    @property
+    def can_judge(self) -> bool:
+        return bool((self._training.entries["strength"] > 0).any()) and all(
+            len(half.vectors) >= LEAST_VISITS and len(np.unique(half.visits.user)) >= LEAST_USERS
+            for half in (self.first, self.second)
+        )
+
+    def forget(self) -> None:
+        """Free the log, the trends and the models. Only `fold_in_gains` works afterwards."""
+        del self._timeline, self._training, self._heat, self._followers, self.factors
+
+    def trends(self, half: Half, half_lives: HalfLives) -> Iterator[tuple[Moment, Trend]]:
+        followers, heats = self._followers(half_lives.slow), [self._heat(life) for life in (*half_lives, math.inf)]
+        for moment in half.moments:
+            heat = np.vstack([by_time[moment.time] for by_time in heats])
+            yield moment, Trend(moment.time, heat, followers[moment.time])
+
+    def blend_gains(self, half: Half, model: Model) -> NDArray[np.float64]:
+        """The NDCG of each target, as for all the `gains` methods."""
+        return self._ranked_gains(self.trends(half, model.half_lives), model)
+
+    def trending_gains(self, half: Half, half_life: float) -> NDArray[np.float64]:
+        heat = self._heat(half_life)
+        trends = ((moment, replace(NO_TREND, heat=heat[moment.time])) for moment in half.moments)
+        return self._ranked_gains(trends, None)
+
+    def fold_in_gains(self, half: Half, factors: Factors, recency: Recency) -> NDArray[np.float64]:
+        tastes = factors.fold_in(half.vectors, recency.weights(half.vectors))
+        lists, _ = factors.top(tastes, self.settings.list_length, None if self.settings.allow_repeats else half.vectors)
+        return gains(positions(lists, half.visits.targets))
+
+    def _ranked_gains(self, trends: Iterator[tuple[Moment, Trend]], model: Model | None) -> NDArray[np.float64]:
+        places = [
+            positions(rank(moment.vectors, model, trend, self.settings, ALL_AVAILABLE).items, moment.visits.targets)
+            for moment, trend in trends
+        ]
+        return gains(np.concatenate(places))
+
+    def _half(self, visits: Visits) -> Half:
+        published = np.maximum(_typical_publication(visits), self.cut)
+        order = np.argsort(published, kind="stable")
+        # Runs of consecutive lists, not a thin sample, so that a few snapshots are as fresh as production's.
+        runs = [block[:_VISITS_PER_MOMENT] for block in np.array_split(order, _MOMENTS)]
+        fair = self._fair_share(visits, np.concatenate(runs))
+        runs = [kept for run in runs if len(kept := run[fair[run]])]
+
+        chosen = visits.take(np.concatenate([order[:0], *runs]))
+        vectors = self._timeline.vectors(chosen.user, chosen.time)
+        rows = (np.arange(start, stop) for start, stop in pairwise(np.cumsum([0, *map(len, runs)])))
+        moments = [
+            Moment(int(published[run[0]]), chosen.take(some), vectors.take(some))
+            for run, some in zip(runs, rows, strict=True)
+        ]
+        return Half(moments, chosen, vectors)
+
+    def _fair_share(self, visits: Visits, drawn: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Which of the `drawn` visits to keep, so that no user decides the result and no history the cost."""
+        rng, user = np.random.default_rng(0), visits.user
+        keep_chance = np.minimum(_VISITS_PER_USER / np.bincount(user[drawn])[user[drawn]], 1)
+        entries = float(keep_chance @ self._timeline.history_lengths(visits)[drawn])
+        fair = np.zeros(len(user), np.bool_)
+        fair[drawn] = rng.random(len(drawn)) < keep_chance * min(_MOST_ENTRIES / max(entries, 1), 1)
+        return fair
+
+    def _fit(self, hyper: Hyper) -> Factors:
+        return train(self._training, replace(hyper, sweeps=min(hyper.sweeps, _SWEEPS)))
+
+    def _count_items(self, half_life: float) -> dict[int, NDArray[np.float32]]:
+        counts, heats = ItemCounts([half_life]), {}
+        for start, stop in pairwise([NEVER, *self._wanted_rows]):
+            counts.add(self._timeline.observations(start, stop))
+            heats[stop] = counts.heat()
+        return heats
+
+    def _count_followers(self, half_life: float) -> dict[int, Followers]:
+        counts, tables = FollowerCounts(half_life), {}
+        for start, stop in pairwise([NEVER, *self._wanted_rows]):
+            counts.add(self._timeline.observations(start, stop), stop)
+            table = counts.snapshot(stop)
+            wanted = np.isin(np.arange(len(table.support)), np.concatenate(self._wanted_rows[stop]))
+            tables[stop] = table.only(np.flatnonzero(np.repeat(wanted, np.diff(table.starts))))
+        return tables
+
+
+def _typical_publication(visits: Visits) -> NDArray[np.int64]:
+    """About when the list that a visit finds was published, under the policy of `due`."""
+    absence = visits.time - visits.previous
+    republished = visits.time - np.minimum(absence // (2 * BACK_OFF), _OLDEST_LIST)
+    return np.where(absence > AWAY_AFTER, republished, visits.previous)

@@ -1,0 +1,68 @@
+"""A whole file of events as arrays, counted as an import would count it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from streamrec.errors import StreamrecError
+from streamrec.events.batch import EVENT_COLUMNS, NO_WEIGHT, Rejection
+from streamrec.events.files.reader import read_events
+from streamrec.history.histories import Events, strengths
+from streamrec.settings.events import EventSettings
+from streamrec.settings.sources import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """Events in time order. Users and items are numbered from 0, in the order in which they first appear."""
+
+    events: Events
+    value: NDArray[np.float64]
+    user_ids: list[str]
+    item_ids: list[str]
+    rejected: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+    timed: bool = True  # False for a file with no times, whose rows are given times a second apart
+
+
+def load_log(path: Path, source: Source, settings: EventSettings) -> Log:
+    frames = [pl.DataFrame(schema=EVENT_COLUMNS)]
+    rejected: list[Rejection] = []
+    dropped: Counter[str] = Counter()
+    for chunk in read_events(path, source, settings):
+        frames.append(chunk.rows)
+        rejected += chunk.rejected
+        dropped += chunk.dropped
+    rows = pl.concat(frames)
+    if len(rejected) > len(rows):
+        raise StreamrecError(
+            f"most rows of {path} are not valid events; line {rejected[0].index}: {rejected[0].reason}"
+        )
+
+    weights = settings.counted_weights
+    weighted = rows.filter(pl.col("type").is_in(list(weights)))
+    dropped += Counter({NO_WEIGHT: len(rows) - len(weighted)})
+    if weighted.is_empty():
+        causes = ", ".join(f"{count:,} dropped ({cause})" for cause, count in dropped.items())
+        raise StreamrecError(f"{path} has no events that count" + (f": {causes}" if causes else ""))
+    timed = weighted["time"].count() > 0
+    rows = (
+        weighted.unique(["user_id", "identity"], keep="first", maintain_order=True)
+        .with_columns(time=pl.col("time").backward_fill() if timed else pl.int_range(pl.len()) * 1_000_000)
+        .sort("time", maintain_order=True)
+    )
+    (user, user_ids), (item, item_ids) = _numbered(rows["user_id"]), _numbered(rows["item_id"])
+    weight = rows["type"].replace_strict(weights, return_dtype=pl.Float64).to_numpy()
+    value = rows["value"].to_numpy(writable=True)
+    strength = strengths(weight, value, rows["skipped"].to_numpy())
+    events = Events(user, item, strength, rows["time"].to_numpy(writable=True))
+    return Log(events, value, user_ids, item_ids, len(rejected), dropped, timed)
+
+
+def _numbered(ids: pl.Series) -> tuple[NDArray[np.int32], list[str]]:
+    distinct = ids.unique(maintain_order=True)
+    return ids.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.int32), distinct.to_list()

@@ -1,0 +1,84 @@
+"""A log in time order, and what was known at each moment of it."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.history.histories import Events, Vectors
+from streamrec.history.observations import NEVER, in_time_order, observe
+
+
+class Visits(NamedTuple):
+    """Each is one user's events at one time, such as a click or a basket. One list has to predict them all."""
+
+    user: NDArray[np.int32]
+    time: NDArray[np.int64]
+    previous: NDArray[np.int64]  # the time of the user's event before, or NEVER
+    targets: Vectors  # the items that the list should hold
+
+    def take(self, which: NDArray[np.integer]) -> "Visits":
+        return Visits(self.user[which], self.time[which], self.previous[which], self.targets.take(which))
+
+    @property
+    def user_of_target(self) -> NDArray[np.int32]:
+        return np.repeat(self.user, self.targets.lengths)
+
+
+class Timeline:
+    def __init__(self, events: Events, users: int) -> None:
+        self.events, self.users = events.take(np.argsort(events.time, kind="stable")), users
+        # Rising, so that one search finds where a user's events reach any time.
+        self._user_and_place = np.sort(self.events.user.astype(np.int64) << 32 | np.arange(len(events.user)))
+
+    def before(self, time: int) -> Events:
+        return self.events.take(slice(np.searchsorted(self.events.time, time)))
+
+    def vectors(self, users: NDArray[np.int32], before: NDArray[np.int64]) -> Vectors:
+        """Each of `users` as they stood strictly before the matching time."""
+        first, counts = self._spans(users, before)
+        rows = np.repeat(np.arange(len(users), dtype=np.int32), counts)
+        places = self._user_and_place[np.arange(len(rows)) + (first - np.cumsum(counts) + counts)[rows]] & 0xFFFFFFFF
+        return Vectors.of(self.events.take(places)._replace(user=rows), len(users))
+
+    def history_lengths(self, visits: Visits) -> NDArray[np.int64]:
+        """The events behind each visit's vector, which decide its cost."""
+        return self._spans(visits.user, visits.time)[1]
+
+    def _spans(self, users: NDArray[np.int32], before: NDArray[np.int64]) -> tuple[NDArray, NDArray]:
+        owners = users.astype(np.int64) << 32
+        first = np.searchsorted(self._user_and_place, owners)
+        return first, np.searchsorted(self._user_and_place, owners | np.searchsorted(self.events.time, before)) - first
+
+    def observations(self, start: int, stop: int) -> NDArray[np.void]:
+        """Those of the events from the time `start` to just before `stop`."""
+        observations, times = self._observations
+        return observations[np.searchsorted(times, start) : np.searchsorted(times, stop)]
+
+    def newest_observed(self, before: int) -> int:
+        """The `as_of` of a trend snapshot taken at that time."""
+        return int(self.observations(NEVER, before)["time"][-1:].sum())
+
+    @cached_property
+    def _observations(self) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+        observations = in_time_order(observe(Vectors.empty(self.users), self.events))
+        return observations, observations["time"].copy()
+
+    def visits(self, since: int, repeats: bool) -> Visits:
+        """Visits from `since` on in which an item was liked: one new to the user, unless `repeats`. In time order."""
+        events = self.events.take(self._user_and_place & 0xFFFFFFFF)
+        same_user = np.diff(events.user, prepend=-1) == 0
+        opens = ~same_user | (np.diff(events.time, prepend=0) != 0)
+        visit, openers = np.cumsum(opens) - 1, np.flatnonzero(opens)
+        previous = np.where(same_user[openers], events.time[openers - 1], NEVER)
+
+        wanted = (events.strength > 0) & (events.time >= since)
+        if not repeats:
+            pairs = events.user.astype(np.int64) << 32 | events.item
+            _, first_of_pair, pair = np.unique(pairs, return_index=True, return_inverse=True)
+            wanted &= events.time == events.time[first_of_pair][pair]
+        kept, rows = np.unique(visit[wanted], return_inverse=True)
+        targets = Vectors.of(events.take(wanted)._replace(user=rows.astype(np.int32)), len(kept))
+        visits = Visits(events.user[openers[kept]], events.time[openers[kept]], previous[kept], targets)
+        return visits.take(np.argsort(visits.time, kind="stable"))

@@ -1,0 +1,78 @@
+"""Seeded logs in which the right recommendation is known."""
+
+import numpy as np
+
+from streamrec.history.histories import Events, Vectors
+from streamrec.history.observations import observe
+from streamrec.ranking.params import Recipe
+from streamrec.ranking.pipeline import Model
+from streamrec.signals.als.ials import Hyper, train
+from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, TrendCounts
+
+SECOND = 1_000_000
+MINUTE, HOUR, DAY = 60 * SECOND, 3_600 * SECOND, 86_400 * SECOND
+START = 1_600_000_000 * SECOND
+LIKE, SKIP, DISLIKE = 1000, 0, -5000
+ALL = np.zeros(0, bool)
+GENRE = 30  # items
+
+
+def events(user, item, time, strength=LIKE):
+    user, item, strength, time = (np.ravel(column) for column in np.broadcast_arrays(user, item, strength, time))
+    return Events(user.astype(np.int32), item.astype(np.int32), strength.astype(np.int64), time.astype(np.int64))
+
+
+def joined(*logs):
+    return Events(*map(np.concatenate, zip(*logs, strict=True)))
+
+
+def history(items, strength=LIKE, start=START + 10 * DAY):
+    """One user who had `items` in that order, a minute apart."""
+    return Vectors.of(events(0, items, start + MINUTE * np.arange(len(items)), strength), 1)
+
+
+def visit_times(rng, users, length):
+    return START + rng.integers(10 * DAY, size=(users, 1)) + MINUTE * np.arange(length)
+
+
+def tastes(users=600, genres=8, length=10, seed=0):
+    """Each user likes random items of one genre."""
+    rng = np.random.default_rng(seed)
+    picks = rng.random((users, GENRE)).argsort(axis=1)[:, :length] + GENRE * rng.integers(genres, size=(users, 1))
+    return events(np.arange(users)[:, None], picks, visit_times(rng, users, length)), users
+
+
+def playlists(users=600, items=240, length=10, seed=0):
+    """Each user plays consecutive items, from a random one on."""
+    rng = np.random.default_rng(seed)
+    picks = (rng.integers(items, size=(users, 1)) + np.arange(length)) % items
+    return events(np.arange(users)[:, None], picks, visit_times(rng, users, length)), users
+
+
+def headlines(users=1500, length=6, seed=0):
+    """An item comes out every half hour, and everyone picks among the newest."""
+    rng = np.random.default_rng(seed)
+    times = visit_times(rng, users, length)
+    picks = (times - START) // (30 * MINUTE) + rng.integers(15, size=times.shape)
+    return events(np.arange(users)[:, None], picks, times), users
+
+
+def noise(users=400, items=100, count=4000, seed=0, strengths=(LIKE,)):
+    """Items have nothing to do with users or times, though some are more popular."""
+    rng = np.random.default_rng(seed)
+    picks, times = (items * rng.random(count) ** 2).astype(int), START + SECOND * rng.integers(864_000, size=count)
+    return events(rng.integers(users, size=count), picks, times, rng.choice(strengths, count)), users
+
+
+def model_of(log, users, **recipe):
+    return Model(train(Vectors.of(log, users), Hyper(factors=8, sweeps=5)), Recipe(**recipe))
+
+
+def counts_of(log, users, half_lives=DEFAULT_HALF_LIVES, **options):
+    counts = TrendCounts(half_lives, **options)
+    counts.add(observe(Vectors.empty(users), log))
+    return counts
+
+
+def trend_of(log, users, half_lives=DEFAULT_HALF_LIVES, **options):
+    return counts_of(log, users, half_lives, **options).snapshot()
