@@ -10,39 +10,43 @@ from scipy.sparse import csr_matrix
 
 from benchmarks import data_file
 from streamrec.arrays.jit import allowed_cores
-from streamrec.history.histories import STRENGTH_UNIT, Events, Vectors
+from streamrec.history.histories import STRENGTH_UNIT, Events, Histories
 from streamrec.signals.als.interactions import Interactions
-from streamrec.signals.als.params import Hyper
+from streamrec.signals.als.params import AlsParams
 
 QUICK = "--quick" in sys.argv  # a small run, to check that the answers agree; its speeds are not judged
 LOGS = ("listens", "news", "shop")
 WIDTHS = (64,) if QUICK else (64, 128)
 
 
-def likes(users: np.ndarray, items: np.ndarray) -> Vectors:
+def likes(users: np.ndarray, items: np.ndarray) -> Histories:
     """Each pair as one event of strength 1."""
     strength, time = np.full(len(users), STRENGTH_UNIT), np.zeros(len(users), np.int64)
-    return Vectors.of(Events(users.astype(np.int32), items.astype(np.int32), strength, time), users.max() + 1)
+    return Histories.of(Events(users.astype(np.int32), items.astype(np.int32), strength, time), users.max() + 1)
 
 
-def vectors_of(log: str) -> Vectors:
+def vectors_of(log: str) -> Histories:
     """Users and items are numbered without gaps, so that a key is also a peer's column."""
     rows = pl.read_parquet(data_file(log), columns=["user_id", "item_id"], n_rows=30_000 if QUICK else None)
     return likes(*rows.select(pl.all().rank("dense") - 1).to_numpy().T)
 
 
-def confidences(vectors: Vectors, hyper: Hyper) -> csr_matrix:
+def confidences(histories: Histories, als_params: AlsParams) -> csr_matrix:
     """The users × items matrix of c."""
-    items = vectors.entries["item"].max() + 1
-    rows = Interactions.of(vectors, np.arange(items, dtype=np.int32), hyper)
-    return csr_matrix((rows.boosts + 1, rows.columns, rows.starts.astype(np.int32)), (len(vectors), items))
+    items = histories.entries["item"].max() + 1
+    rows = Interactions.of(histories, np.arange(items, dtype=np.int32), als_params)
+    return csr_matrix((rows.boosts + 1, rows.columns, rows.starts.astype(np.int32)), (len(histories), items))
 
 
-def implicit_model(hyper: Hyper):
+def implicit_model(als_params: AlsParams):
     from implicit.cpu.als import AlternatingLeastSquares
 
     return AlternatingLeastSquares(
-        hyper.factors, hyper.regularization, iterations=hyper.sweeps, num_threads=allowed_cores(), random_state=0
+        als_params.factors,
+        als_params.regularization,
+        iterations=als_params.sweeps,
+        num_threads=allowed_cores(),
+        random_state=0,
     )
 
 

@@ -10,21 +10,21 @@ from distributed import Client, LocalCluster
 
 from benchmarks import finish
 from benchmarks.als_peers import vectors_of
-from streamrec.history.histories import Vectors
-from streamrec.signals.als.ials import Hyper, train
+from streamrec.history.histories import Histories
+from streamrec.signals.als.ials import AlsParams, train
 from streamrec.signals.als.reference import loss
 from streamrec.training import cluster
 
-LOG, WORKERS, HYPER = "news", 4, Hyper(64)
+LOG, WORKERS, HYPER = "news", 4, AlsParams(64)
 
 
-def read_shard(parts: list[str], shard: int, shards: int) -> Vectors:
-    return Vectors(**np.load(parts[shard]))
+def read_shard(parts: list[str], shard: int, shards: int) -> Histories:
+    return Histories(**np.load(parts[shard]))
 
 
 def main() -> None:
-    vectors, sent = vectors_of(LOG), []
-    alone = train(vectors, HYPER)
+    histories, sent = vectors_of(LOG), []
+    alone = train(histories, HYPER)
     with (
         TemporaryDirectory() as folder,
         LocalCluster(n_workers=WORKERS, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as dask,
@@ -32,7 +32,7 @@ def main() -> None:
     ):
         parts = [f"{folder}/{shard}.npz" for shard in range(WORKERS)]
         for shard, path in enumerate(parts):
-            np.savez(path, **vars(vectors.take(np.arange(shard, len(vectors), WORKERS))))
+            np.savez(path, **vars(histories.take(np.arange(shard, len(histories), WORKERS))))
 
         def peak_megabytes() -> float:
             status = client.run(lambda: Path("/proc/self/status").read_text()).values()
@@ -41,13 +41,13 @@ def main() -> None:
         def count_bytes(*_: object) -> None:
             sent.append(sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values()))
 
-        few = vectors.take(np.arange(100))
+        few = histories.take(np.arange(100))
         cluster.train(dask.scheduler_address, lambda *_: few, HYPER)  # loads the code, for the baseline
         idle = peak_megabytes()
         factors = cluster.train(dask.scheduler_address, partial(read_shard, parts), HYPER, count_bytes)
         busy = peak_megabytes()
 
-    gap = loss(factors, vectors) / loss(alone, vectors) - 1
+    gap = loss(factors, histories) / loss(alone, histories) - 1
     figures = (
         f"{LOG} on {WORKERS} workers: loss {gap:+.5%} from one machine's, "
         f"{np.diff(sent).mean() / 1e6:.0f} MB a sweep between workers, {busy:.0f} MB a worker ({idle:.0f} MB idle)"

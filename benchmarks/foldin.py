@@ -12,20 +12,20 @@ from benchmarks import finish
 from benchmarks.als_peers import LOGS, QUICK, WIDTHS, best_time, confidences, implicit_model, vectors_of
 from streamrec.arrays.jit import allowed_cores
 from streamrec.signals.als.factors import recall_of
-from streamrec.signals.als.ials import Hyper, train
+from streamrec.signals.als.ials import AlsParams, train
 
 USERS = 500 if QUICK else 10_000
 K = 20
 
 
-def compare(log: str, hyper: Hyper) -> tuple[float, float]:
+def compare(log: str, als_params: AlsParams) -> tuple[float, float]:
     """How many times as fast as implicit, and the share of its items that streamrec also lists."""
-    vectors = vectors_of(log)
-    factors = train(vectors, hyper)
-    chosen = np.random.default_rng(0).permutation(len(vectors))[:USERS]
-    batch, matrix = vectors.take(chosen), confidences(vectors, hyper)[chosen]
+    histories = vectors_of(log)
+    factors = train(histories, als_params)
+    chosen = np.random.default_rng(0).permutation(len(histories))[:USERS]
+    batch, matrix = histories.take(chosen), confidences(histories, als_params)[chosen]
     with threadpool_limits(1, "blas"):
-        peer = implicit_model(hyper)
+        peer = implicit_model(als_params)
     peer.item_factors = factors.items.copy()
 
     def ours() -> np.ndarray:
@@ -44,14 +44,14 @@ def compare(log: str, hyper: Hyper) -> tuple[float, float]:
     peer_seconds, peer_keys = min(runs, key=lambda run: run[0])
     agreement = recall_of(peer_keys, keys)
     print(
-        f"{log} d={hyper.factors}: implicit {peer_seconds / len(batch) * 1e6:.1f} µs a user, streamrec "
+        f"{log} d={als_params.factors}: implicit {peer_seconds / len(batch) * 1e6:.1f} µs a user, streamrec "
         f"{seconds / len(batch) * 1e6:.1f} µs: {peer_seconds / seconds:.1f}×; {agreement:.2%} of items agree"
     )
     return peer_seconds / seconds, agreement
 
 
 def main() -> None:
-    runs = [compare(log, Hyper(width, alpha=10, regularization=10)) for log, width in product(LOGS, WIDTHS)]
+    runs = [compare(log, AlsParams(width, alpha=10, regularization=10)) for log, width in product(LOGS, WIDTHS)]
     ratios, agreements = np.array(runs).T
     missed = ["the same lists"] * int(agreements.min() < 0.995)
     if not QUICK:

@@ -5,17 +5,17 @@ import polars as pl
 
 from benchmarks import data_file, finish
 from benchmarks.als_peers import likes
-from streamrec.signals.als.ials import Hyper, train
+from streamrec.signals.als.ials import AlsParams, train
 
 ALPHA = 1 / 0.3  # the paper weighs unobserved pairs by 0.3; here they weigh 1
-HYPER = Hyper(192, ALPHA, 0.007 * (1 + ALPHA), frequency_scaling=1, confidence="linear", sweeps=12)
+HYPER = AlsParams(192, ALPHA, 0.007 * (1 + ALPHA), frequency_scaling=1, confidence="linear", sweeps=12)
 
 
 def main() -> None:
     seen, test = pl.read_parquet(data_file("ml-1m-train")), pl.read_parquet(data_file("ml-1m-test"))
-    vectors = likes(*seen.select("user_id", "item_id").unique().to_numpy().T)
-    factors = train(vectors, HYPER, exact=True)
-    users = factors.fold_in(vectors)[test["user_id"].to_numpy()]
+    histories = likes(*seen.select("user_id", "item_id").unique().to_numpy().T)
+    factors = train(histories, HYPER, exact=True)
+    users = factors.fold_in(histories)[test["user_id"].to_numpy()]
 
     candidates = np.column_stack([test["item_id"], np.stack(test["negatives"].to_numpy())])
     rows = factors.rows_of(candidates)

@@ -14,9 +14,9 @@ import numpy as np
 from benchmarks import finish
 from benchmarks.als_peers import QUICK, best_time, likes
 from streamrec.arrays.jit import allowed_cores
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.signals.als.factors import LEAST_RECALL, recall_of, with_index
-from streamrec.signals.als.ials import Hyper, train
+from streamrec.signals.als.ials import AlsParams, train
 
 ITEMS = 20_000 if QUICK else 1_000_000
 USERS, EVENTS, TASTES = ITEMS // 2, 15 * ITEMS, 200
@@ -26,7 +26,7 @@ WIDTHS = [int(K * 1.5**step) for step in range(15)]
 Searches = Iterator[tuple[str, Callable[[np.ndarray], np.ndarray]]]  # one index's settings, cheapest first
 
 
-def simulated_log(flat: bool) -> Vectors:
+def simulated_log(flat: bool) -> Histories:
     """Each user mixes three tastes. Every item is had at least once."""
     rng = np.random.default_rng(0)
     users, per_taste = rng.integers(USERS, size=EVENTS), ITEMS // TASTES
@@ -79,9 +79,9 @@ def time_to_recall(name: str, searches: Searches, queries: np.ndarray, truth: np
 
 def main() -> None:
     faiss.omp_set_num_threads(allowed_cores())
-    vectors = simulated_log("--flat" in sys.argv)
-    factors = with_index(train(vectors, Hyper(64)), vectors.take(np.arange(QUERIES, 2 * QUERIES)), K)
-    users = factors.fold_in(vectors.take(np.arange(QUERIES)))
+    histories = simulated_log("--flat" in sys.argv)
+    factors = with_index(train(histories, AlsParams(64)), histories.take(np.arange(QUERIES, 2 * QUERIES)), K)
+    users = factors.fold_in(histories.take(np.arange(QUERIES)))
     users, items = users[users.any(axis=1)], factors.items.copy()
     truth = faiss.knn(users, items, K, faiss.METRIC_INNER_PRODUCT)[1].astype(np.int32)
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from streamrec.errors import NotFoundError, StreamrecError
 from streamrec.events.files.reader import read_items
-from streamrec.history.histories import STRENGTH_UNIT, Events, Vectors
+from streamrec.history.histories import STRENGTH_UNIT, Events, Histories
 from streamrec.history.observations import observe
 from streamrec.progress import Progress, no_progress
 from streamrec.ranking.explain import explain
@@ -48,7 +48,7 @@ class Recommender:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._events = Events(*(np.empty(0, kind) for kind in ("i4", "i4", "i8", "i8")))
-        self._vectors = Vectors.empty(0)
+        self._histories = Histories.empty(0)
         self._bots = np.zeros(0, bool)
         self._user_rows: dict[str, int] = {}
         self._item_keys: dict[str, int] = {}
@@ -131,7 +131,7 @@ class Recommender:
         with _as_file(events) as path:
             return load_log(path, self.settings.source(source), self.settings.events)
 
-    def _append(self, log: Log) -> tuple[Vectors, Events]:
+    def _append(self, log: Log) -> tuple[Histories, Events]:
         """Returns the vectors from before, and the events that were new."""
         user, item, strength, times = log.events
         if not log.timed:  # a microsecond apart, after all others
@@ -143,33 +143,33 @@ class Recommender:
         new = _not_among(given, self._events)
         self._events = Events(*(np.concatenate([held, new[column]]) for column, held in enumerate(self._events)))
 
-        newcomers = 0, len(self._user_rows) - len(self._vectors)
-        before = Vectors.from_lengths(np.pad(self._vectors.lengths, newcomers), self._vectors.entries)
+        newcomers = 0, len(self._user_rows) - len(self._histories)
+        before = Histories.from_lengths(np.pad(self._histories.lengths, newcomers), self._histories.entries)
         merged = before.merge(new)
         self._bots = np.pad(self._bots, newcomers) | (merged.lengths > self.settings.events.max_items_per_user)
-        self._vectors = merged.cleared(self._bots)
+        self._histories = merged.cleared(self._bots)
         self._forget("_item_ids", "_unavailable")
         return before, new
 
     def _fit(self, previous: Model | None, force: bool, progress: Progress) -> None:
-        events, users = self._events.take(~self._bots[self._events.user]), len(self._vectors)
+        events, users = self._events.take(~self._bots[self._events.user]), len(self._histories)
         candidate = build_candidate(events, users, previous, self.settings.model, self.settings.ranking, progress)
         if candidate.refusal and not force:
             raise StreamrecError(f"the model did not pass its check: {candidate.refusal}; force=True overrides")
         counts = TrendCounts(candidate.model.half_lives)
-        counts.add(observe(Vectors.empty(users), events))
+        counts.add(observe(Histories.empty(users), events))
         self._model, self._counts, self.report = candidate.model, counts, candidate.report
         self._forget("_trend")
 
-    def _vector(self, user: Id | None, history: Sequence[Id] | None) -> Vectors:
+    def _vector(self, user: Id | None, history: Sequence[Id] | None) -> Histories:
         if history is None:
             row = None if user is None else self._user_rows.get(str(user))
-            return Vectors.empty(1) if row is None else self._vectors.take(np.array([row]))
+            return Histories.empty(1) if row is None else self._histories.take(np.array([row]))
         if user is not None or isinstance(history, str):
             raise StreamrecError("give either a user, or a history that is a list of item ids")
         keys = np.array([self._key(item) for item in history], np.int32)
         times = self._trend.as_of + np.arange(len(keys))
-        return Vectors.of(Events(np.zeros_like(keys), keys, np.full(len(keys), STRENGTH_UNIT), times), 1)
+        return Histories.of(Events(np.zeros_like(keys), keys, np.full(len(keys), STRENGTH_UNIT), times), 1)
 
     def _key(self, item: Id) -> int:
         if str(item) not in self._item_keys:

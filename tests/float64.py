@@ -7,15 +7,15 @@ import numpy as np
 
 def solve(model, entries):
     """The x that minimises Σ c(p − x·y)² + λ‖x‖² over all items, with each had item's extra confidence aged."""
-    factors, hyper, (half_life, floor) = model.factors, model.factors.hyper, model.recipe.recency
+    factors, als_params, (half_life, floor) = model.factors, model.factors.als_params, model.params.recency
     liked_at = entries["last_seen"][entries["strength"] > 0]
     entries = entries[np.isin(entries["item"], factors.keys) & (entries["strength"] != 0)]
     later = (liked_at > entries["last_seen"][:, None]).sum(axis=1)
     weight = floor + (1 - floor) * 0.5 ** (later / half_life) * (later < 12 * half_life)
-    confidence = 1 + hyper.alpha * np.log1p(np.abs(entries["strength"]) / 1000)
+    confidence = 1 + als_params.alpha * np.log1p(np.abs(entries["strength"]) / 1000)
     every, gram = widened(model)
     had = every[[np.flatnonzero(factors.keys == key)[0] for key in entries["item"]]]
-    lhs = gram + hyper.regularization * np.eye(len(gram)) + had.T * (weight * (confidence - 1)) @ had
+    lhs = gram + als_params.regularization * np.eye(len(gram)) + had.T * (weight * (confidence - 1)) @ had
     return np.linalg.solve(lhs, weight * confidence * (entries["strength"] > 0) @ had)
 
 
@@ -37,11 +37,11 @@ def blended_scores(model, trend, entries, suggested):
 
     `suggested` holds fold-in's own candidates.
     """
-    size = trend.heat.shape[1]
+    size = trend.log_counts.shape[1]
     fold_in, followers, new = np.zeros(size), np.zeros(size), np.ones(size)
     fold_in[model.factors.keys] = plain_scores(model, entries)[model.factors.keys].clip(0)
     new[model.factors.keys] = 0
-    by_trend = np.argsort(-trend.heat[0], kind="stable")
+    by_trend = np.argsort(-trend.log_counts[0], kind="stable")
     candidates = [*by_trend[~np.isin(by_trend, entries["item"])][:40], *suggested]
 
     table, liked = trend.followers, np.sort(entries[entries["strength"] > 0], order=["last_seen", "item"])
@@ -53,10 +53,10 @@ def blended_scores(model, trend, entries, suggested):
         candidates += list(table.items[pairs])
 
     candidates = np.setdiff1d(candidates, entries["item"])
-    counts = 2 ** (trend.heat.astype(np.float64) - trend.heat.max(axis=1, keepdims=True))
+    counts = 2 ** (trend.log_counts.astype(np.float64) - trend.log_counts.max(axis=1, keepdims=True))
     signals = np.vstack([fold_in / (fold_in[candidates].max() or 1), followers, counts, new])[:, candidates]
     away = entries["last_seen"].max() <= trend.as_of - 30 * 60e6
-    weights, softness = np.array(model.recipe.away if away else model.recipe.present)
+    weights, softness = np.array(model.params.away if away else model.params.present)
     scores = np.full(size, -np.inf)
     scores[candidates] = weights @ np.log1p(signals / softness[:, None])
     return scores

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from streamrec.history.histories import Events, Vectors
+from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
-from streamrec.ranking.params import Recipe
+from streamrec.ranking.params import RankingParams
 from streamrec.ranking.pipeline import Model
-from streamrec.signals.als.ials import Hyper, train
+from streamrec.signals.als.ials import AlsParams, train
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, TrendCounts
 
 SECOND = 1_000_000
@@ -28,7 +28,7 @@ def joined(*logs):
 
 def history(items, strength=LIKE, start=START + 10 * DAY):
     """One user who had `items` in that order, a minute apart."""
-    return Vectors.of(events(0, items, start + MINUTE * np.arange(len(items)), strength), 1)
+    return Histories.of(events(0, items, start + MINUTE * np.arange(len(items)), strength), 1)
 
 
 def visit_times(rng, users, length):
@@ -64,13 +64,13 @@ def noise(users=400, items=100, count=4000, seed=0, strengths=(LIKE,)):
     return events(rng.integers(users, size=count), picks, times, rng.choice(strengths, count)), users
 
 
-def model_of(log, users, **recipe):
-    return Model(train(Vectors.of(log, users), Hyper(factors=8, sweeps=5)), Recipe(**recipe))
+def model_of(log, users, **params):
+    return Model(train(Histories.of(log, users), AlsParams(factors=8, sweeps=5)), RankingParams(**params))
 
 
 def counts_of(log, users, half_lives=DEFAULT_HALF_LIVES, **options):
     counts = TrendCounts(half_lives, **options)
-    counts.add(observe(Vectors.empty(users), log))
+    counts.add(observe(Histories.empty(users), log))
     return counts
 
 

@@ -11,7 +11,7 @@ from streamrec.cli.terminal import ConfigOption, SourceOption, interrupt_once, p
 from streamrec.errors import StreamrecError
 
 if TYPE_CHECKING:
-    from streamrec.demo.display_state import Scene
+    from streamrec.demo.display_state import DisplayState
 
 _INTERRUPTED = 130
 
@@ -34,32 +34,40 @@ def demo(
     from rich.live import Live
 
     from streamrec.demo import summary
-    from streamrec.demo.display_state import Scene
+    from streamrec.demo.display_state import DisplayState
     from streamrec.demo.view import View
 
     interrupt_once()
     console = Console()
     live = console.is_interactive and sys.stdout.isatty()
-    scene = Scene() if live else Scene(say=lambda line: print(printable(line), flush=True))
-    view = View(scene, printable)
+    display = DisplayState() if live else DisplayState(say=lambda line: print(printable(line), flush=True))
+    view = View(display, printable)
     try:
         with Live(view, console=console, transient=True, refresh_per_second=8) if live else nullcontext():
-            _perform(scene, events, items, source, seconds, config)
+            _perform(display, events, items, source, seconds, config)
     except KeyboardInterrupt:
         raise StreamrecError("interrupted; the demo has stopped all that it started", exit_code=_INTERRUPTED) from None
     if live:
         console.print(view)
     options = [*(["--source", source] if source else []), *(["--config", str(config)] if config else [])]
-    for title, rows in ("Measured here", summary.measurements(scene)), ("Try next", summary.next_steps(scene, options)):
+    for title, rows in (
+        ("Measured here", summary.measurements(display)),
+        ("Try next", summary.next_steps(display, options)),
+    ):
         console.print(f"\n{title}", style="bold")
         width = max(len(name) for name, _ in rows)
         print(*(printable(f"  {name:{width}}  {text}") for name, text in rows), sep="\n")
 
 
 def _perform(
-    scene: "Scene", events: Path | None, items: Path | None, source: str | None, seconds: int, config: Path | None
+    display: "DisplayState",
+    events: Path | None,
+    items: Path | None,
+    source: str | None,
+    seconds: int,
+    config: Path | None,
 ) -> None:
-    scene.begin(f"Reading {events.name}" if events else "Simulating listeners")
+    display.begin(f"Reading {events.name}" if events else "Simulating listeners")
     from streamrec.demo.recording import recorded
     from streamrec.demo.run import perform
     from streamrec.demo.scenario import simulated
@@ -68,7 +76,7 @@ def _perform(
     # Settings left in the environment are about the user's own data, and would spoil the simulation.
     wishes = read_settings(config) if events or config else Settings.model_validate({})
     if events:
-        programme = recorded(events, items, wishes.source(source), wishes.events, seconds, scene.progress)
+        scenario = recorded(events, items, wishes.source(source), wishes.events, seconds, display.progress)
     else:
-        programme = simulated(wishes.events, seconds)
-    perform(programme, wishes, seconds, scene)
+        scenario = simulated(wishes.events, seconds)
+    perform(scenario, wishes, seconds, display)

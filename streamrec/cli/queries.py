@@ -44,10 +44,10 @@ def recommend(
 ) -> None:
     """Rank one user's list now."""
     from streamrec.services.queries import lists
-    from streamrec.services.runtime.snapshot import ServingLoader
+    from streamrec.services.runtime.snapshot import SnapshotLoader
 
     with connect(config) as deployment:
-        found = lists.recommend(deployment, ServingLoader(deployment.database).current, user, explain)
+        found = lists.recommend(deployment, SnapshotLoader(deployment.database).current, user, explain)
     if as_json:
         return print_json(found)
     _print_picks(
@@ -63,14 +63,14 @@ def similar(
 ) -> None:
     """List an item's nearest neighbours."""
     from streamrec.services.queries import lists
-    from streamrec.services.runtime.snapshot import ServingLoader
+    from streamrec.services.runtime.snapshot import SnapshotLoader
 
     with connect(config) as deployment:
-        serving = ServingLoader(deployment.database).current
-        picks = lists.similar(deployment, serving, item, count)
+        snapshot = SnapshotLoader(deployment.database).current
+        picks = lists.similar(deployment, snapshot, item, count)
     if as_json:
-        return print_json({"item_id": item, "model_version": serving.version, "items": picks})
-    _print_picks(picks, f"Nearest to {item}, by cosine in model {serving.version}")
+        return print_json({"item_id": item, "model_version": snapshot.version, "items": picks})
+    _print_picks(picks, f"Nearest to {item}, by cosine in model {snapshot.version}")
 
 
 def _print_picks(picks: "list[Pick]", title: str) -> None:

@@ -35,7 +35,7 @@ class Listing(NamedTuple):
 
 
 @dataclass
-class Scene:
+class DisplayState:
     say: Callable[[str], None] = lambda line: None  # each moment worth a line of a transcript
     label: str = ""
     file: Path | None = None

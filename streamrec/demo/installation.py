@@ -18,7 +18,7 @@ from streamrec.services.runtime.deployment import Deployment
 from streamrec.settings import PREFIX, Settings
 
 
-class Rig:
+class Installation:
     def __init__(self, servers: Servers, wishes: Settings, stack: ExitStack) -> None:
         self._servers, self._stack = servers, stack
         self._tables = demo_tables(wishes)
@@ -50,9 +50,9 @@ class Rig:
 
 
 @contextmanager
-def temporary_rig(wishes: Settings, progress: Progress) -> Iterator[Rig]:
+def temporary_rig(wishes: Settings, progress: Progress) -> Iterator[Installation]:
     with local_servers(progress=progress) as servers, ExitStack() as stack:
-        yield Rig(servers, wishes, stack)
+        yield Installation(servers, wishes, stack)
 
 
 def demo_tables(wishes: Settings) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 import msgspec
 
 from streamrec.broker.reader import TopicReader
-from streamrec.demo.display_state import Listing, Play, Scene, counted
+from streamrec.demo.display_state import DisplayState, Listing, Play, counted
 from streamrec.events.topics.messages import Event, RecommendationList
 from streamrec.services.runtime.deployment import Deployment
 
@@ -19,11 +19,11 @@ class _Heading(msgspec.Struct):
     model_version: int | None
 
 
-class Audience:
-    def __init__(self, deployment: Deployment, scene: Scene, imported: Counter[str]) -> None:
+class ListReader:
+    def __init__(self, deployment: Deployment, display: DisplayState, imported: Counter[str]) -> None:
         topic, cluster = deployment.settings.topics.recommendations, deployment.cluster
         self._reader = TopicReader(deployment.settings, cluster.first_offsets(cluster.require(topic)[topic].partitions))
-        self._scene, self._event_counts = scene, imported
+        self._display, self._event_counts = display, imported
         self._awaited: defaultdict[str, deque[tuple[int, float]]] = defaultdict(deque)  # event count, time sent
         self._version_of: dict[str, int | None] = {}
         self._users_on: Counter[int | None] = Counter()
@@ -38,27 +38,27 @@ class Audience:
 
     def expect(self, event: Event) -> None:
         """To be called just before the event is sent."""
-        scene, user, item = self._scene, str(event.user_id), str(event.item_id)
+        display, user, item = self._display, str(event.user_id), str(event.item_id)
         self._event_counts[user] += 1
         self._awaited[user].append((self._event_counts[user], time.monotonic()))
-        if user == scene.user:
-            listed = scene.listings[-1].items if scene.listings else []
+        if user == display.user:
+            listed = display.listings[-1].items if display.listings else []
             kind = "skip" if event.played_ms == 0 else str(event.type)
-            scene.plays.append(Play(kind, item, listed.index(item) + 1 if item in listed else None))
+            display.plays.append(Play(kind, item, listed.index(item) + 1 if item in listed else None))
 
     def read(self, wait: float) -> None:
-        scene, records, now = self._scene, self._reader.poll(wait), time.monotonic()
+        display, records, now = self._display, self._reader.poll(wait), time.monotonic()
         for value in (record.value() or b"" for record in records):
             heading = msgspec.json.decode(value, type=_Heading)
             self._note(heading, now)
-            if heading.user_id == scene.user:
+            if heading.user_id == display.user:
                 self._show(msgspec.json.decode(value, type=RecommendationList))
-        scene.lists_read += len(records)
-        scene.users, scene.users_on_newest = len(self._event_counts), self._users_on_newest
+        display.lists_read += len(records)
+        display.users, display.users_on_newest = len(self._event_counts), self._users_on_newest
 
     @property
     def _users_on_newest(self) -> int:
-        return self._users_on[max(self._scene.versions, default=None)]
+        return self._users_on[max(self._display.versions, default=None)]
 
     def _note(self, heading: _Heading, now: float) -> None:
         user = heading.user_id
@@ -68,26 +68,26 @@ class Audience:
         self._users_on[heading.model_version] += 1
         awaited = self._awaited[user]
         while awaited and awaited[0][0] <= heading.event_count:
-            self._scene.delays.append(now - awaited.popleft()[1])
+            self._display.delays.append(now - awaited.popleft()[1])
         if not awaited:
             del self._awaited[user]
 
     def _show(self, found: RecommendationList) -> None:
-        scene = self._scene
+        display = self._display
         new = Listing([item.item_id for item in found.items], found.model_version, found.event_count, found.source)
-        old = scene.listings[-1] if scene.listings else None
-        if not scene.streaming:
-            scene.listings[:] = [new]
+        old = display.listings[-1] if display.listings else None
+        if not display.streaming:
+            display.listings[:] = [new]
         elif new != old:
-            scene.listings.append(new)
+            display.listings.append(new)
             if old is None or new.event_count != old.event_count:
-                self.announce(f"{scene.plays[-1].kind} {scene.title(scene.plays[-1].item)}")
+                self.announce(f"{display.plays[-1].kind} {display.title(display.plays[-1].item)}")
             elif new.version != old.version:
                 self.announce("the swap")
 
     def announce(self, cause: str) -> None:
         """Put the followed user's list into the transcript."""
-        scene, listing = self._scene, self._scene.listings[-1]
-        top = ", ".join(map(scene.title, listing.items[:_TITLES_SAID])) or "nothing qualifies"
-        scene.say(f"  {cause} ({counted(listing.event_count, 'event')}, model {listing.version or 'none'})")
-        scene.say(f"      -> {top}")
+        display, listing = self._display, self._display.listings[-1]
+        top = ", ".join(map(display.title, listing.items[:_TITLES_SAID])) or "nothing qualifies"
+        display.say(f"  {cause} ({counted(listing.event_count, 'event')}, model {listing.version or 'none'})")
+        display.say(f"      -> {top}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from streamrec.demo.scenario import EVENTS_PER_SECOND, Programme, interleave
+from streamrec.demo.scenario import EVENTS_PER_SECOND, Scenario, interleave
 from streamrec.errors import StreamrecError
 from streamrec.events.batch import EVENT_COLUMNS, NO_WEIGHT
 from streamrec.events.files import reader
@@ -24,7 +24,7 @@ _COUNTED = "counted"
 
 def recorded(
     path: Path, items: Path | None, source: Source, settings: EventSettings, seconds: float, progress: Progress
-) -> Programme:
+) -> Scenario:
     catalogue = _read_items(items, settings) if items else []
     tally = Tally(None)
     rows = _newest_rows(path, source, settings, tally, progress)
@@ -40,7 +40,7 @@ def recorded(
     size = f"the newest {len(rows):,} of its {counted:,}" if counted > MOST_EVENTS else f"{len(rows):,}"
     label = f"{path.name}: {size} events" + (f", {rejected:,} rejected" if rejected else "")
     cues = interleave(_messages(others), len(others), _messages(own), len(own))
-    return Programme(label, user, history, catalogue, cues, path)
+    return Scenario(label, user, history, catalogue, cues, path)
 
 
 def _read_items(path: Path, settings: EventSettings) -> list[Item]:

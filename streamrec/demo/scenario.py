@@ -28,7 +28,7 @@ class Cue(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Programme:
+class Scenario:
     label: str  # where the data comes from
     user: str
     history: pl.DataFrame  # with the event's field names, oldest first
@@ -46,7 +46,7 @@ def interleave(crowd: Iterator[Event | Item], crowd_size: int, followed: Iterato
     )
 
 
-def simulated(settings: EventSettings, seconds: float) -> Programme:
+def simulated(settings: EventSettings, seconds: float) -> Scenario:
     """A folk listener wanders through three other genres, among a crowd."""
     if ignored := sorted({"listen", "like", "dislike"} - settings.counted_weights.keys()):
         raise StreamrecError(f"the simulation sends {ignored[0]} events, which events.ignore_types drops")
@@ -56,7 +56,7 @@ def simulated(settings: EventSettings, seconds: float) -> Programme:
     history = pl.DataFrame(map(msgspec.structs.asdict, [*simulation.history(now), *earlier]))
     crowd = (drawn if isinstance(drawn, Item) else _as_message(drawn) for drawn in simulation.live())
     followed = map(_as_message, simulation.script(_LISTENER, *_PHASES))
-    return Programme(
+    return Scenario(
         label="SIMULATED data: every listener, track and play is invented",
         user=_LISTENER,
         history=history.sort("timestamp"),

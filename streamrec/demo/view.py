@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.table import Column, Table
 from rich.text import Text
 
-from streamrec.demo.display_state import Listing, Play, Scene, counted
+from streamrec.demo.display_state import DisplayState, Listing, Play, counted
 
 _WIDEST = 120
 _LINES_BESIDE_LIST = 12
@@ -21,22 +21,22 @@ _SLOW_STEP_SECONDS = 3
 
 
 class View:
-    def __init__(self, scene: Scene, printable: Callable[[object], str]) -> None:
-        self._scene, self._printable = scene, printable
+    def __init__(self, display: DisplayState, printable: Callable[[object], str]) -> None:
+        self._display, self._printable = display, printable
         self._spinner = Spinner("dots", style="cyan")
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         rows = max(_SHORTEST_LIST, min(_LONGEST_LIST, console.height - _LINES_BESIDE_LIST))
-        heading = Text.assemble(("streamrec demo", "bold cyan"), "  ", self._text(self._scene.label, "yellow"))
+        heading = Text.assemble(("streamrec demo", "bold cyan"), "  ", self._text(self._display.label, "yellow"))
         heading.no_wrap, heading.overflow = True, "ellipsis"
-        body = self._stream(rows) if self._scene.streaming else self._steps()
+        body = self._stream(rows) if self._display.streaming else self._steps()
         yield from console.render(Group(heading, body), options.update_width(min(options.max_width, _WIDEST)))
 
     def _text(self, value: object, style: str = "") -> Text:
         return Text(self._printable(value), style, no_wrap=True, overflow="ellipsis")
 
     def _steps(self) -> RenderableType:
-        steps, seconds = self._scene.steps[:], time.monotonic() - self._scene.step_started
+        steps, seconds = self._display.steps[:], time.monotonic() - self._display.step_started
         table = Table.grid(Column(width=1), Column(), padding=(0, 1))
         for step in steps[:-1]:
             table.add_row(Text("✓", "green"), self._text(step.name))
@@ -50,12 +50,12 @@ class View:
         return Group(Padding(table, 1), footer)
 
     def _stream(self, rows: int) -> RenderableType:
-        scene = self._scene
-        listings = scene.listings[-2:]
+        display = self._display
+        listings = display.listings[-2:]
         origin = f"{listings[-1].source}, model {listings[-1].version or 'none'}" if listings else "none yet"
         panels = Table.grid(Column(ratio=11), Column(ratio=9), expand=True)
         panels.add_row(
-            _panel(self._plays(scene.plays[-rows:]), self._text(f"Events in: {scene.user}"), "blue", rows),
+            _panel(self._plays(display.plays[-rows:]), self._text(f"Events in: {display.user}"), "blue", rows),
             _panel(self._listing(listings, rows), Text(f"List out: {origin}"), "green", rows),
         )
         return Group(panels, _panel(self._system(), Text("Kafka → worker → Postgres → Kafka"), "bright_black", 5))
@@ -65,7 +65,7 @@ class View:
         for age, play in enumerate(reversed(plays)):
             style = "dim" if play.imported else "" if age else "bold"
             aside = Text("earlier", "dim") if play.imported else Text(f"was #{play.place}" * bool(play.place), "green")
-            table.add_row(self._text(play.kind, "blue"), self._text(self._scene.title(play.item), style), aside)
+            table.add_row(self._text(play.kind, "blue"), self._text(self._display.title(play.item), style), aside)
         return table
 
     def _listing(self, listings: list[Listing], rows: int) -> RenderableType:
@@ -75,25 +75,27 @@ class View:
         columns = Column(width=2, justify="right"), Column(ratio=1), Column(width=3, justify="right")
         table = Table.grid(*columns, padding=(0, 1), expand=True)
         for place, item in enumerate(listings[-1].items[:rows], 1):
-            title = self._text(self._scene.title(item), "" if item in before else "bold green")
+            title = self._text(self._display.title(item), "" if item in before else "bold green")
             table.add_row(Text(str(place), "dim"), title, _movement(before.get(item), place))
         return table
 
     def _system(self) -> Table:
-        scene = self._scene
+        display = self._display
         table = Table.grid(Column(style="dim", width=13), Column(no_wrap=True), padding=(0, 1))
-        table.add_row("stream", _side_by_side(_bar(scene.fraction, 20), Text(f"{counted(scene.sent, 'event')} sent")))
-        table.add_row("lists read", f"{scene.lists_read:,}, for {counted(scene.users, 'user')}")
-        table.add_row("event to list", scene.delay)
-        if scene.versions:
-            spread = f"ranks {scene.users_on_newest:,} of {counted(scene.users, 'list')}"
-            table.add_row("model", Text.assemble((f"version {scene.versions[-1]}", "bold"), " ", spread))
+        table.add_row(
+            "stream", _side_by_side(_bar(display.fraction, 20), Text(f"{counted(display.sent, 'event')} sent"))
+        )
+        table.add_row("lists read", f"{display.lists_read:,}, for {counted(display.users, 'user')}")
+        table.add_row("event to list", display.delay)
+        if display.versions:
+            spread = f"ranks {display.users_on_newest:,} of {counted(display.users, 'list')}"
+            table.add_row("model", Text.assemble((f"version {display.versions[-1]}", "bold"), " ", spread))
         else:
             table.add_row("model", "none, so lists are trending")
-        if retrain := scene.retrain:
+        if retrain := display.retrain:
             table.add_row("retrain", _side_by_side(self._spinner, self._text(retrain.detail, "yellow")))
-        elif scene.versions[1:]:
-            table.add_row("retrain", Text(f"✓ version {scene.versions[-1]} swapped in", "bold green"))
+        elif display.versions[1:]:
+            table.add_row("retrain", Text(f"✓ version {display.versions[-1]} swapped in", "bold green"))
         else:
             table.add_row("retrain", Text("idle", "dim"))
         return table

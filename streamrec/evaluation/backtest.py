@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from streamrec.errors import StreamrecError
 from streamrec.evaluation.baselines import BASELINES, OURS, Retrain, retrains
-from streamrec.evaluation.replay import Contender, Ranker, last_publications, replay
-from streamrec.history.histories import Events, Vectors
+from streamrec.evaluation.replay import Method, Ranker, last_publications, replay
+from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import NEVER
 from streamrec.progress import Progress, no_progress
 from streamrec.settings import Settings
@@ -90,10 +90,10 @@ def run_backtest(
 
     schedules = _schedules(history, plan.retrain_seconds)
     published = [last_publications(timeline, visits, times, rankers) for rankers in schedules.values()]
-    contenders = [Contender([r.rankers[name] for r in history], published[0].ticks, visits.time) for name in BASELINES]
+    methods = [Method([r.rankers[name] for r in history], published[0].ticks, visits.time) for name in BASELINES]
     for rankers, (ticks, _) in zip(schedules.values(), published, strict=True):
-        contenders += [Contender(rankers, ticks, visits.time), _batch(rankers, visits, times)]
-    lists = iter(replay(timeline, visits, times, contenders, progress))
+        methods += [Method(rankers, ticks, visits.time), _batch(rankers, visits, times)]
+    lists = iter(replay(timeline, visits, times, methods, progress))
     baselines = {name: next(lists) for name in BASELINES}
     cadences = [Cadence(seconds, next(lists), next(lists)) for seconds in schedules]
     catalogue = int(np.count_nonzero(np.bincount(timeline.events.item)))
@@ -138,17 +138,17 @@ def _schedules(history: Sequence[Retrain], seconds: float) -> dict[float | None,
     return schedules
 
 
-def _batch(rankers: Sequence[Ranker], visits: Visits, times: NDArray[np.int64]) -> Contender:
+def _batch(rankers: Sequence[Ranker], visits: Visits, times: NDArray[np.int64]) -> Method:
     swaps = np.array([ranker.since for ranker in rankers])
     ticks = swaps[np.searchsorted(times[swaps], visits.time) - 1]
-    return Contender(rankers, ticks, times[ticks])
+    return Method(rankers, ticks, times[ticks])
 
 
 def _beyond_limit(events: Events, users: int, most_items: int) -> NDArray[np.bool_]:
     """A user's events from the one that makes them a bot."""
     beyond = np.zeros(len(events.user), np.bool_)
     busy = events.take((np.bincount(events.user, minlength=users) > most_items)[events.user])
-    for user in np.flatnonzero(Vectors.of(busy, users).lengths > most_items):
+    for user in np.flatnonzero(Histories.of(busy, users).lengths > most_items):
         own = np.flatnonzero(events.user == user)
         own = own[np.argsort(events.time[own], kind="stable")]
         beyond[own[np.sort(np.unique(events.item[own], return_index=True)[1])[most_items] :]] = True

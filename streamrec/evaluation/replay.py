@@ -29,7 +29,7 @@ class Ranker(NamedTuple):
     settings: RankingSettings
 
 
-class Contender(NamedTuple):
+class Method(NamedTuple):
     rankers: Sequence[Ranker]  # the first from tick 0
     ticks: NDArray[np.int64]  # for each visit, the tick whose trend and ranker made its list
     known_before: NDArray[np.int64]  # for each visit, the list reflects the user's events before this time
@@ -49,7 +49,7 @@ def lists_at(
     settings: RankingSettings,
 ) -> Lists:
     """The list of each of `users` that reflects their events strictly before the matching time."""
-    return rank(timeline.vectors(users, before), model, trend, settings, ALL_AVAILABLE)
+    return rank(timeline.histories(users, before), model, trend, settings, ALL_AVAILABLE)
 
 
 def last_publications(
@@ -91,22 +91,22 @@ def replay(
     timeline: Timeline,
     visits: Visits,
     times: NDArray[np.int64],
-    contenders: Sequence[Contender],
+    methods: Sequence[Method],
     progress: Progress,
 ) -> list[NDArray[np.int32]]:
     """Each contender's list for each visit. One pass serves all, as they share most trends."""
-    lists = [np.full((len(visits.time), c.rankers[0].settings.list_length), -1, np.int32) for c in contenders]
+    lists = [np.full((len(visits.time), c.rankers[0].settings.list_length), -1, np.int32) for c in methods]
     costs = timeline.history_lengths(visits)
-    queues = [_by_tick(contender.ticks, len(times), costs) for contender in contenders]
-    rankers = [contender.rankers[0] for contender in contenders]
+    queues = [_by_tick(method.ticks, len(times), costs) for method in methods]
+    rankers = [method.rankers[0] for method in methods]
     trends = _Trends(timeline)
     for tick, time in enumerate(times):
-        for at, contender in enumerate(contenders):
-            rankers[at] = next((ranker for ranker in contender.rankers if ranker.since == tick), rankers[at])
+        for at, method in enumerate(methods):
+            rankers[at] = next((ranker for ranker in method.rankers if ranker.since == tick), rankers[at])
         trends.move_to(time, {ranker.half_lives for ranker in rankers})
-        for contender, ranker, queue, found in zip(contenders, rankers, queues, lists, strict=True):
+        for method, ranker, queue, found in zip(methods, rankers, queues, lists, strict=True):
             for rows in queue[tick]:
-                trend, before = trends.snapshot(ranker.half_lives), contender.known_before[rows]
+                trend, before = trends.snapshot(ranker.half_lives), method.known_before[rows]
                 found[rows] = lists_at(timeline, visits.user[rows], before, ranker.model, trend, ranker.settings).items
         progress("replaying", (tick + 1) / len(times))
     return lists

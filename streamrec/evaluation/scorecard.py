@@ -65,15 +65,15 @@ def scorecard(backtest: Backtest) -> dict[str, Any]:
 
 
 def _retrain(retrain: Retrain) -> dict[str, Any]:
-    verdict, (hyper, half_lives) = retrain.verdict, retrain.baselines
+    verdict, (als_params, half_lives) = retrain.verdict, retrain.baselines
     return {
         "time": _moment(retrain.time + 1),
-        "settings": asdict(verdict.hyper) | verdict.recipe.to_json(),
+        "settings": asdict(verdict.als_params) | verdict.params.to_json(),
         "reason": verdict.reason,
         "refusal": verdict.refusal,
         "baselines": {
-            "alpha": hyper.alpha,
-            "regularization": hyper.regularization,
+            "alpha": als_params.alpha,
+            "regularization": als_params.regularization,
             "trending_half_life_seconds": half_lives.fast,
             "followers_half_life_seconds": half_lives.slow,
         },

@@ -18,7 +18,7 @@ ENTRY = np.dtype([("item", "<i4"), ("strength", "<i8"), ("last_seen", "<i8")])
 class Events(NamedTuple):
     """Columns of equal length, in any order."""
 
-    user: NDArray[np.int32]  # a row of the `Vectors` that these events go with
+    user: NDArray[np.int32]  # a row of the `Histories` that these events go with
     item: NDArray[np.int32]  # item keys: small, not negative, with gaps
     strength: NDArray[np.int64]  # in 1/STRENGTH_UNIT; 0 is a skip, below 0 a dislike
     time: NDArray[np.int64]  # µs since the epoch
@@ -40,7 +40,7 @@ def strengths(weight: NDArray[np.float64], value: NDArray[np.float64], skipped: 
 
 
 @dataclass(frozen=True, eq=False)
-class Vectors:
+class Histories:
     """Row u is `entries[starts[u]:starts[u + 1]]`: one entry for each item the user has had, by rising item key."""
 
     starts: NDArray[np.int64]

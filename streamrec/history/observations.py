@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.simd import read_only
-from streamrec.history.histories import Events, Vectors
+from streamrec.history.histories import Events, Histories
 
 LOOKBACK = 10
 NEVER = np.iinfo(np.int64).min
@@ -27,7 +27,7 @@ OBSERVATION = np.dtype(
 _OBSERVATION_TYPE: Any = numba.from_dtype(OBSERVATION)
 
 
-def observe(before: Vectors, events: Events) -> NDArray[np.void]:
+def observe(before: Histories, events: Events) -> NDArray[np.void]:
     """One observation for each event that begins, renews or ends a liking. `before` does not yet hold `events`."""
     if not len(events.user):
         return np.empty(0, OBSERVATION)
@@ -45,9 +45,9 @@ def in_time_order(observations: NDArray[np.void]) -> NDArray[np.void]:
     return observations.take(np.lexsort((observations["item"], observations["time"])))
 
 
-def latest_likes(vectors: Vectors) -> NDArray[np.int32]:
+def latest_likes(histories: Histories) -> NDArray[np.int32]:
     """(users, LOOKBACK): each user's liked items, latest first, padded with -1."""
-    return _latest_likes(read_only(vectors.starts), read_only(vectors.entries))
+    return _latest_likes(read_only(histories.starts), read_only(histories.entries))
 
 
 @kernel

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.simd import read_only
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 
 _HALVINGS = 12
 
@@ -19,13 +19,13 @@ class Recency(NamedTuple):
     half_life: float
     floor: float
 
-    def weights(self, vectors: Vectors) -> NDArray[np.float32] | None:
+    def weights(self, histories: Histories) -> NDArray[np.float32] | None:
         """One for each entry, or None when all are 1."""
         if self.floor == 1:
             return None
-        reach = min(self._reach, int(vectors.lengths.max(initial=0)))
+        reach = min(self._reach, int(histories.lengths.max(initial=0)))
         by_later = self._weight(np.arange(reach + 1)).astype(np.float32)
-        return _weights(read_only(vectors.starts), read_only(vectors.entries), by_later)
+        return _weights(read_only(histories.starts), read_only(histories.entries), by_later)
 
     def reference_weights(self, entries: NDArray[np.void]) -> NDArray[np.float64]:
         """The readable twin of `weights`, for one user."""

@@ -19,12 +19,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "streamrec").absolute()
 
 
-def cached(name: str, recipe: Sequence[str], install: Callable[[Path, IO[str]], None], progress: Progress) -> Path:
-    """The folder that `install(folder, lock)` fills. A new `recipe` gets a new folder.
+def cached(name: str, params: Sequence[str], install: Callable[[Path, IO[str]], None], progress: Progress) -> Path:
+    """The folder that `install(folder, lock)` fills. A new `params` gets a new folder.
 
     Installed programs remember their path, so they are built in place, and a marker says that they are whole.
     """
-    digest = hashlib.sha256("\n".join(recipe).encode()).hexdigest()[:8]
+    digest = hashlib.sha256("\n".join(params).encode()).hexdigest()[:8]
     folder = cache_folder() / f"{name}-{digest}"
     complete = folder / ".complete"
     if complete.exists():

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.history.observations import LOOKBACK
 from streamrec.ranking.blend import FOLD_IN, FOLLOWERS, PERSONAL, Candidates
 from streamrec.signals.als.factors import Factors
@@ -18,9 +18,9 @@ _SPARE_TRENDING = 20
 
 
 def gather(
-    barred: Vectors,
+    excluded: Histories,
     latest: NDArray[np.int32],
-    tastes: NDArray[np.float32] | None,
+    user_factors: NDArray[np.float32] | None,
     suggested: NDArray[np.int32],
     factors: Factors,
     trend: Trend,
@@ -29,24 +29,24 @@ def gather(
 ) -> Candidates:
     """The union of the trend's leaders, the followers of each user's `latest` likes and fold-in's `suggested` items.
 
-    Leaders come first, so the trend breaks ties. Without `tastes`, the users' factors, fold-in's signal is 0.
+    Leaders come first, so the trend breaks ties. Without `user_factors`, the users' factors, fold-in's signal is 0.
     """
     trending = k + _SPARE_TRENDING
-    room = len(barred) * (trending + suggested.shape[1] + STEP_FOLLOWERS.sum())
-    starts, items = np.zeros(len(barred) + 1, np.int64), np.empty(room, np.int32)
+    room = len(excluded) * (trending + suggested.shape[1] + STEP_FOLLOWERS.sum())
+    starts, items = np.zeros(len(excluded) + 1, np.int64), np.empty(room, np.int32)
     found = Candidates(starts, items, np.empty((PERSONAL, room), np.float32))
-    slots = np.zeros(max(trend.heat.shape[1], len(factors.row_of_key)), np.int32)
+    slots = np.zeros(max(trend.log_counts.shape[1], len(factors.row_of_key)), np.int32)
     sources = trend.leaders, trending, latest, *trend.followers, STEP_WEIGHTS, STEP_FOLLOWERS, suggested
-    _gather(barred.starts, barred.entries, unavailable, *sources, slots, *found)
-    if tastes is not None:
-        _score(tastes, factors.row_of_key, factors.padded_items, starts, items, found.signals[FOLD_IN])
+    _gather(excluded.starts, excluded.entries, unavailable, *sources, slots, *found)
+    if user_factors is not None:
+        _score(user_factors, factors.row_of_key, factors.padded_items, starts, items, found.signals[FOLD_IN])
     return found
 
 
 @kernel
 def _gather(
-    barred_starts: NDArray,
-    barred: NDArray,
+    excluded_starts: NDArray,
+    excluded: NDArray,
     unavailable: NDArray,
     leaders: NDArray,
     trending: int,
@@ -67,7 +67,7 @@ def _gather(
     filled = 0
     for user in range(len(latest)):
         first, off_limits = filled, -1 - user
-        for entry in barred[barred_starts[user] : barred_starts[user + 1]]:
+        for entry in excluded[excluded_starts[user] : excluded_starts[user + 1]]:
             if entry["item"] < len(slots):
                 slots[entry["item"]] = off_limits
 
@@ -102,17 +102,17 @@ def _gather(
 
 @kernel
 def _score(
-    tastes: NDArray, row_of_key: NDArray, matrix: NDArray, starts: NDArray, items: NDArray, signal: NDArray
+    user_factors: NDArray, row_of_key: NDArray, matrix: NDArray, starts: NDArray, items: NDArray, signal: NDArray
 ) -> None:
     """max(score, 0) over the user's best score. An item newer than the model keeps 0."""
-    for user in range(len(tastes)):
+    for user in range(len(user_factors)):
         best = np.float32(0)
         for at in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
             row = row_of_key[np.uint32(items[at])] if items[at] < len(row_of_key) else -1
             if row >= 0:
                 score = np.float32(0)
-                for column in range(np.uint64(tastes.shape[1])):
-                    score += tastes[np.uint64(user), column] * matrix[np.uint32(row), column]
+                for column in range(np.uint64(user_factors.shape[1])):
+                    score += user_factors[np.uint64(user), column] * matrix[np.uint32(row), column]
                 signal[at] = max(score, np.float32(0))
                 best = max(best, score)
         if best > 0:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.history.observations import latest_likes
 from streamrec.ranking.blend import FOLD_IN, FOLLOWERS, SIGNALS
 from streamrec.ranking.candidates import STEP_FOLLOWERS, STEP_WEIGHTS
@@ -40,7 +40,11 @@ class Explanation(NamedTuple):
 
 
 def explain(
-    vector: Vectors, model: Model | None, trend: Trend | None, settings: RankingSettings, unavailable: NDArray[np.bool_]
+    vector: Histories,
+    model: Model | None,
+    trend: Trend | None,
+    settings: RankingSettings,
+    unavailable: NDArray[np.bool_],
 ) -> list[Explanation]:
     """The list that `rank` gives to the one user in `vector`, item by item. `trending` marks what only fills it."""
     lists, entries = rank(vector, model, trend, settings, unavailable), vector.row(0)
@@ -56,7 +60,7 @@ def explain(
         lifts = np.zeros((len(SIGNALS), len(items)))
         lifts[FOLD_IN], weights = scores[: len(items)], None
     else:
-        lifts, weights = _lifts(ranking, model, trend, items), model.recipe.recency.reference_weights(entries)
+        lifts, weights = _lifts(ranking, model, trend, items), model.params.recency.reference_weights(entries)
     fold_in = _shared_out(lifts[FOLD_IN], model.factors.contributions(entries, items, weights))
     followers = _shared_out(lifts[FOLLOWERS], _follower_terms(vector, trend, items))
 
@@ -77,10 +81,10 @@ def _lifts(ranking: Ranking, model: Model, trend: Trend, items: NDArray[np.int32
     candidates = ranking.candidates(ranking.suggested(), 0, 1)
     places = (candidates.items[: candidates.starts[1]] == items[:, None]).argmax(axis=1)
     signals = np.vstack([candidates.signals[:, places], model.item_signals(trend)[:, items]])
-    return model.recipe.blends[ranking.away[0]].lifts(signals)
+    return model.params.blends[ranking.away[0]].lifts(signals)
 
 
-def _follower_terms(vector: Vectors, trend: Trend, items: NDArray[np.int32]) -> NDArray[np.float64]:
+def _follower_terms(vector: Histories, trend: Trend, items: NDArray[np.int32]) -> NDArray[np.float64]:
     """(items, entries): what each past item adds to each item's follower signal."""
     table, had = trend.followers, vector.row(0)["item"]
     terms = np.zeros((len(items), len(had)))

@@ -13,7 +13,7 @@ AWAY_AFTER = 30 * 60 * SECOND  # without an event, after which a user's visit is
 _DEFAULT_BLEND = Blend(weights=(2.0, 1.0, 0.3, 0.0, 0.0, 0.6), softness=(0.2, 0.02, 0.05, 0.05, 0.05, 0.05))
 
 
-class Recipe(NamedTuple):
+class RankingParams(NamedTuple):
     """The defaults serve a log that is too small to tune on."""
 
     recency: Recency = Recency(half_life=4.0, floor=0.1)
@@ -33,7 +33,7 @@ class Recipe(NamedTuple):
         present, away = (blend._replace(weights=(0.0, *blend.weights[FOLD_IN + 1 :])) for blend in self.blends)
         return self._replace(present=present, away=away, fold_in_candidates=0)
 
-    def fixed_by(self, settings: RankingSettings) -> "Recipe":
+    def fixed_by(self, settings: RankingSettings) -> "RankingParams":
         """This recipe, with whatever the settings fix in place of its own values."""
         recency = Recency(
             _either(settings.recency_half_life, self.recency.half_life),
@@ -51,7 +51,7 @@ class Recipe(NamedTuple):
             for blend in self.blends
         )
         candidates = _either(settings.fold_in_candidates, self.fold_in_candidates)
-        return Recipe(NO_RECENCY if settings.plain_fold_in else recency, half_lives, present, away, candidates)
+        return RankingParams(NO_RECENCY if settings.plain_fold_in else recency, half_lives, present, away, candidates)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from streamrec.arrays.jit import in_chunks, kernel
 from streamrec.arrays.packing import pack, unpack
 from streamrec.arrays.simd import read_only
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.history.observations import NEVER, latest_likes
 from streamrec.ranking.blend import FOLD_IN, FOLLOWERS, PERSONAL, SIGNALS, Candidates, pick_best
 from streamrec.ranking.candidates import gather
-from streamrec.ranking.params import AWAY_AFTER, Recipe
+from streamrec.ranking.params import AWAY_AFTER, RankingParams
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.reference import fold_in_reference
@@ -35,23 +35,23 @@ class Search(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Model:
     factors: Factors
-    recipe: Recipe = field(default_factory=Recipe)
+    params: RankingParams = field(default_factory=RankingParams)
     search: Search = field(default_factory=Search)
 
     @property
     def half_lives(self) -> HalfLives:
-        return self.recipe.half_lives
+        return self.params.half_lives
 
-    def fold_in(self, vectors: Vectors) -> NDArray[np.float32]:
-        return self.factors.fold_in(vectors, self.recipe.recency.weights(vectors))
+    def fold_in(self, histories: Histories) -> NDArray[np.float32]:
+        return self.factors.fold_in(histories, self.params.recency.weights(histories))
 
     def reference_factor(self, entries: NDArray[np.void]) -> NDArray[np.float64]:
         """One user's factor by a float64 solve, recency included."""
-        return fold_in_reference(self.factors, entries, self.recipe.recency.reference_weights(entries))
+        return fold_in_reference(self.factors, entries, self.params.recency.reference_weights(entries))
 
     def item_signals(self, trend: Trend) -> NDArray[np.float32]:
         """(signals, item keys): those that are the same for all users. The last marks items newer than the model."""
-        known = trend.heat.shape[1]
+        known = trend.log_counts.shape[1]
         signals = np.zeros((len(SIGNALS) - PERSONAL, max(known, len(self.factors.row_of_key))), np.float32)
         signals[:-1, :known], signals[-1] = trend.strength, 1
         signals[-1, self.factors.keys] = 0
@@ -62,7 +62,7 @@ class Model:
         priors = self._priors.get(trend)
         if priors is None:
             signals = self.item_signals(trend)
-            priors = np.array([blend.lifts(signals, PERSONAL).sum(axis=0) for blend in self.recipe.blends])
+            priors = np.array([blend.lifts(signals, PERSONAL).sum(axis=0) for blend in self.params.blends])
             self._priors[trend] = priors
         return priors
 
@@ -76,14 +76,14 @@ class Model:
         return self.factors.keys[np.argsort(-np.linalg.norm(self.factors.items, axis=1), kind="stable")]
 
     def to_bytes(self) -> bytes:
-        ranking = json.dumps({"recipe": self.recipe.to_json(), "search": self.search}, allow_nan=False)
+        ranking = json.dumps({"recipe": self.params.to_json(), "search": self.search}, allow_nan=False)
         return pack({"ranking": ranking, **self.factors.arrays()})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         arrays = unpack(data, "model")
         ranking = json.loads(arrays["ranking"].item())
-        return cls(Factors.from_arrays(arrays), Recipe.from_json(ranking["recipe"]), Search(*ranking["search"]))
+        return cls(Factors.from_arrays(arrays), RankingParams.from_json(ranking["recipe"]), Search(*ranking["search"]))
 
 
 class Lists(NamedTuple):
@@ -95,27 +95,29 @@ class Lists(NamedTuple):
 
 
 def rank(
-    vectors: Vectors,
+    histories: Histories,
     model: Model | None,
     trend: Trend | None,
     settings: RankingSettings,
     unavailable: NDArray[np.bool_],
 ) -> Lists:
     """Pure and thread-safe. A user's list does not depend on who else is in the batch."""
-    trend, shape = trend or NO_TREND, (len(vectors), settings.list_length)
-    vectors, unavailable = _read_only(vectors), read_only(unavailable, np.bool_)
+    trend, shape = trend or NO_TREND, (len(histories), settings.list_length)
+    histories, unavailable = _read_only(histories), read_only(unavailable, np.bool_)
     if model is None:
-        barred, factors = _barred(vectors, settings), np.empty((len(vectors), 0), np.float32)
+        excluded, factors = _barred(histories, settings), np.empty((len(histories), 0), np.float32)
         items, scores = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
     else:
-        ranking = Ranking(vectors, model, trend, settings, unavailable)
-        barred, factors = ranking.barred, ranking.tastes
+        ranking = Ranking(histories, model, trend, settings, unavailable)
+        excluded, factors = ranking.excluded, ranking.user_factors
         items, scores = ranking.personal_lists()
     personal = items[:, 0] >= 0
     lengths = np.count_nonzero(items >= 0, axis=1).astype(np.int32)
 
     def fill_from(order: NDArray[np.int32]) -> None:
-        _fill(items, scores, lengths, personal, barred.starts, barred.entries, unavailable, order, trend.strength[0])
+        _fill(
+            items, scores, lengths, personal, excluded.starts, excluded.entries, unavailable, order, trend.strength[0]
+        )
 
     if (lengths < settings.list_length).any():
         fill_from(trend.leaders)
@@ -130,28 +132,33 @@ class Ranking:
     """The steps of `rank` that depend on users' histories, which tuning and `explain` look into."""
 
     def __init__(
-        self, vectors: Vectors, model: Model, trend: Trend, settings: RankingSettings, unavailable: NDArray[np.bool_]
+        self,
+        histories: Histories,
+        model: Model,
+        trend: Trend,
+        settings: RankingSettings,
+        unavailable: NDArray[np.bool_],
     ) -> None:
-        self._vectors, self._model, self._trend = _read_only(vectors), model, trend
+        self._histories, self._model, self._trend = _read_only(histories), model, trend
         self._settings, self._unavailable = settings, read_only(unavailable, np.bool_)
-        self.barred = _barred(self._vectors, settings)
-        self.tastes = model.fold_in(vectors)
+        self.excluded = _barred(self._histories, settings)
+        self.user_factors = model.fold_in(histories)
 
     @cached_property
     def away(self) -> NDArray[np.uint8]:
         """For each user, which of the recipe's two blends applies."""
-        last_active = _last_active(self._vectors.starts, self._vectors.entries)
+        last_active = _last_active(self._histories.starts, self._histories.entries)
         return (last_active <= self._trend.as_of - AWAY_AFTER).view(np.uint8)
 
     def personal_lists(self) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         """Items and scores. A row may be short, and is empty where the history says nothing."""
         model, k = self._model, self._settings.list_length
         if self._settings.plain_fold_in:
-            plain = self.tastes if model.recipe.recency.floor == 1 else model.factors.fold_in(self._vectors)
-            return model.factors.top(plain, k, self.barred, self._unavailable)
+            plain = self.user_factors if model.params.recency.floor == 1 else model.factors.fold_in(self._histories)
+            return model.factors.top(plain, k, self.excluded, self._unavailable)
 
-        items, scores = np.full((len(self.barred), k), -1, np.int32), np.zeros((len(self.barred), k), np.float32)
-        blends, priors = np.array(model.recipe.blends, np.float32), model.priors(self._trend)
+        items, scores = np.full((len(self.excluded), k), -1, np.int32), np.zeros((len(self.excluded), k), np.float32)
+        blends, priors = np.array(model.params.blends, np.float32), model.priors(self._trend)
         away, suggested = self.away, self.suggested()
 
         def work(start: int, stop: int) -> None:
@@ -163,21 +170,21 @@ class Ranking:
 
     def suggested(self) -> NDArray[np.int32]:
         """Fold-in's own best items for each user, where the recipe wants them or no trend offers any."""
-        recipe = self._model.recipe
-        if not recipe.uses(FOLD_IN) or (not recipe.fold_in_candidates and self._trend.heat.size):
-            return np.empty((len(self.barred), 0), np.int32)
-        count = max(recipe.fold_in_candidates, self._settings.list_length)
-        return self._model.factors.top(self.tastes, count, self.barred, self._unavailable)[0]
+        params = self._model.params
+        if not params.uses(FOLD_IN) or (not params.fold_in_candidates and self._trend.log_counts.size):
+            return np.empty((len(self.excluded), 0), np.int32)
+        count = max(params.fold_in_candidates, self._settings.list_length)
+        return self._model.factors.top(self.user_factors, count, self.excluded, self._unavailable)[0]
 
     def candidates(self, suggested: NDArray[np.int32], start: int, stop: int) -> Candidates:
-        recipe = self._model.recipe
-        vectors, barred = (
-            Vectors(rows.starts[start : stop + 1], rows.entries) for rows in (self._vectors, self.barred)
+        params = self._model.params
+        histories, excluded = (
+            Histories(rows.starts[start : stop + 1], rows.entries) for rows in (self._histories, self.excluded)
         )
         return gather(
-            barred,
-            latest_likes(vectors) if recipe.uses(FOLLOWERS) else np.empty((stop - start, 0), np.int32),
-            self.tastes[start:stop] if recipe.uses(FOLD_IN) else None,
+            excluded,
+            latest_likes(histories) if params.uses(FOLLOWERS) else np.empty((stop - start, 0), np.int32),
+            self.user_factors[start:stop] if params.uses(FOLD_IN) else None,
             suggested[start:stop],
             self._model.factors,
             self._trend,
@@ -186,16 +193,16 @@ class Ranking:
         )
 
 
-def _barred(vectors: Vectors, settings: RankingSettings) -> Vectors:
+def _barred(histories: Histories, settings: RankingSettings) -> Histories:
     """What must stay out of each user's list."""
     if not settings.allow_repeats:
-        return vectors
-    disliked = np.flatnonzero(vectors.entries["strength"] < 0)
-    return _read_only(Vectors(np.searchsorted(disliked, vectors.starts), vectors.entries[disliked]))
+        return histories
+    disliked = np.flatnonzero(histories.entries["strength"] < 0)
+    return _read_only(Histories(np.searchsorted(disliked, histories.starts), histories.entries[disliked]))
 
 
-def _read_only(vectors: Vectors) -> Vectors:
-    return Vectors(read_only(vectors.starts), read_only(vectors.entries))
+def _read_only(histories: Histories) -> Histories:
+    return Histories(read_only(histories.starts), read_only(histories.entries))
 
 
 @kernel
@@ -213,8 +220,8 @@ def _fill(
     scores: NDArray,
     lengths: NDArray,
     personal: NDArray,
-    barred_starts: NDArray,
-    barred: NDArray,
+    excluded_starts: NDArray,
+    excluded: NDArray,
     unavailable: NDArray,
     order: NDArray,
     strength: NDArray,
@@ -223,7 +230,7 @@ def _fill(
     taken_by = np.zeros(order.max() + 1 if len(order) else 0, np.int32)
     for user in np.flatnonzero(lengths < items.shape[1]):
         length = lengths[user]
-        for entry in barred[barred_starts[user] : barred_starts[user + 1]]:
+        for entry in excluded[excluded_starts[user] : excluded_starts[user + 1]]:
             if entry["item"] < len(taken_by):
                 taken_by[entry["item"]] = user + 1
         for item in items[user, :length]:

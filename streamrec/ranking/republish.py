@@ -25,7 +25,7 @@ def due(
     if trend is None or not settings.republish_per_second or (settings.plain_fold_in and model is not None):
         return np.zeros(len(last_active), np.bool_)
     half_life = (model.half_lives if model else DEFAULT_HALF_LIVES).fast
-    two_blends = model is not None and model.recipe.present != model.recipe.away
+    two_blends = model is not None and model.params.present != model.params.away
     window = int(settings.republish_window_seconds * SECOND)
     times = read_only(last_active, np.int64), read_only(ranked_at, np.int64)
     return _due(*times, trend.as_of, window, int(half_life * SECOND), two_blends)

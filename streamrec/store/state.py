@@ -26,7 +26,7 @@ class State:
     catalog_changed: int
     vectors_changed: int
     output_lost: int
-    incarnation: str  # differs after a restart or restore, when anything cached may be wrong
+    database_epoch: str  # differs after a restart or restore, when anything cached may be wrong
 
     def counts_as(self, settings: EventSettings) -> bool:
         return (self.weights, self.max_items_per_user) == (settings.counted_weights, settings.max_items_per_user)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.history.stored import from_stored, to_stored
 from streamrec.store.columns import TID, Array, Ragged, fetch_columns
 from streamrec.store.database import ContentionError, Transaction, cursor
@@ -57,7 +57,7 @@ class Users:
     bot: NDArray[np.bool_]
     personal: NDArray[np.bool_]
     stale: NDArray[np.bool_]
-    vector: Vectors
+    vector: Histories
     factor: Ragged
     list: Ragged
 
@@ -75,7 +75,7 @@ class Users:
 
 def _subset(column: Any, keep: NDArray[np.bool_]) -> Any:
     match column:
-        case Vectors():
+        case Histories():
             return column.take(np.flatnonzero(keep))
         case Ragged():
             return column.where(keep)
@@ -123,17 +123,19 @@ def page(tx: Transaction, after: int, size: int, columns: Iterable[str]) -> User
     return _select(tx, columns, "WHERE key > %s ORDER BY key LIMIT %s", after, size)
 
 
-def shard(tx: Transaction, index: int, shards: int) -> Vectors:
+def shard(tx: Transaction, index: int, shards: int) -> Histories:
     """The vectors of one of `shards` disjoint sets of users."""
-    parts: list[Vectors] = []
+    parts: list[Histories] = []
     after = 0
     clauses = "WHERE key > %s AND key %% %s = %s ORDER BY key LIMIT 2000"
     while len(users := _select(tx, ["vector"], clauses, after, shards, index)):
         parts.append(users.vector)
         after = int(users.key[-1])
     if not parts:
-        return Vectors.empty(0)
-    return Vectors.from_lengths(np.concatenate([p.lengths for p in parts]), np.concatenate([p.entries for p in parts]))
+        return Histories.empty(0)
+    return Histories.from_lengths(
+        np.concatenate([p.lengths for p in parts]), np.concatenate([p.entries for p in parts])
+    )
 
 
 def save(tx: Transaction, users: Users, columns: Sequence[str]) -> None:
@@ -141,7 +143,7 @@ def save(tx: Transaction, users: Users, columns: Sequence[str]) -> None:
     if not len(users):
         return
     values = [getattr(users, name) for name in ("ctid", *columns)]
-    arrays = [Array(Ragged(*to_stored(v)) if isinstance(v, Vectors) else v) for v in values]
+    arrays = [Array(Ragged(*to_stored(v)) if isinstance(v, Histories) else v) for v in values]
     types = ["bytea" if isinstance(_KINDS[name], list) else _SQL_TYPES[_KINDS[name]] for name in columns]
     given = ", ".join(f"unnest(%b::{kind}[]) AS {name}" for name, kind in zip(columns, types, strict=True))
     assignments = ", ".join(f"{name} = given.{name}" for name in columns)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.history.histories import Events, Vectors
+from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import NEVER, latest_likes
 from streamrec.history.recency import Recency
 from streamrec.ranking.params import AWAY_AFTER
@@ -19,9 +19,9 @@ from streamrec.ranking.pipeline import Model, rank
 from streamrec.ranking.republish import BACK_OFF
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als.factors import ALL_AVAILABLE, Factors
-from streamrec.signals.als.ials import Hyper, train
+from streamrec.signals.als.ials import AlsParams, train
 from streamrec.signals.snapshot import NO_TREND, HalfLives, Trend
-from streamrec.signals.transitions.counts import FollowerCounts, Followers
+from streamrec.signals.transitions.counts import TransitionCounts, Transitions
 from streamrec.signals.trend.counts import SECOND, ItemCounts
 from streamrec.training.metrics import gains, positions
 from streamrec.training.split import split_time
@@ -40,17 +40,17 @@ class Moment(NamedTuple):
 
     time: int
     visits: Visits
-    vectors: Vectors
+    histories: Histories
 
 
 @dataclass(frozen=True, eq=False)
 class Half:
     moments: list[Moment]
     visits: Visits  # those of all the moments, in order
-    vectors: Vectors
+    histories: Histories
 
 
-class Rehearsal:
+class Holdout:
     """Models are fitted before a cut in time. The `first` half of what follows is to tune on, the `second` to check."""
 
     def __init__(self, events: Events, users: int, settings: RankingSettings, seed: int) -> None:
@@ -60,7 +60,7 @@ class Rehearsal:
         self.settings, self._timeline = settings, Timeline(events, users)
         share = _HELD_OUT if len(events.user) > _FEW_EVENTS else _HELD_OUT_OF_FEW
         self.cut = split_time(events.time, share) if len(events.user) else 0
-        self._training = Vectors.of(self._timeline.before(self.cut), users)
+        self._training = Histories.of(self._timeline.before(self.cut), users)
 
         visits = self._timeline.visits(self.cut, settings.allow_repeats)
         visits = visits.take(np.flatnonzero(visits.previous != NEVER))
@@ -68,45 +68,50 @@ class Rehearsal:
         self.first, self.second = (self._half(visits.take(np.flatnonzero(side))) for side in (~later, later))
         self._wanted_rows: dict[int, list[NDArray[np.int32]]] = defaultdict(list)  # of followers, by time
         for moment in sorted(self.first.moments + self.second.moments, key=lambda moment: moment.time):
-            self._wanted_rows[moment.time].append(latest_likes(moment.vectors).ravel())
+            self._wanted_rows[moment.time].append(latest_likes(moment.histories).ravel())
 
         self.factors = lru_cache(3)(self._fit)
-        self._heat, self._followers = lru_cache(6)(self._count_items), lru_cache(4)(self._count_followers)
+        self._log_counts, self._followers = lru_cache(6)(self._count_items), lru_cache(4)(self._count_followers)
 
     @property
     def can_judge(self) -> bool:
         return bool((self._training.entries["strength"] > 0).any()) and all(
-            len(half.vectors) >= LEAST_VISITS and len(np.unique(half.visits.user)) >= LEAST_USERS
+            len(half.histories) >= LEAST_VISITS and len(np.unique(half.visits.user)) >= LEAST_USERS
             for half in (self.first, self.second)
         )
 
     def forget(self) -> None:
         """Free the log, the trends and the models. Only `fold_in_gains` works afterwards."""
-        del self._timeline, self._training, self._heat, self._followers, self.factors
+        del self._timeline, self._training, self._log_counts, self._followers, self.factors
 
     def trends(self, half: Half, half_lives: HalfLives) -> Iterator[tuple[Moment, Trend]]:
-        followers, heats = self._followers(half_lives.slow), [self._heat(life) for life in (*half_lives, math.inf)]
+        followers, by_half_life = (
+            self._followers(half_lives.slow),
+            [self._log_counts(life) for life in (*half_lives, math.inf)],
+        )
         for moment in half.moments:
-            heat = np.vstack([by_time[moment.time] for by_time in heats])
-            yield moment, Trend(moment.time, heat, followers[moment.time])
+            log_counts = np.vstack([by_time[moment.time] for by_time in by_half_life])
+            yield moment, Trend(moment.time, log_counts, followers[moment.time])
 
     def blend_gains(self, half: Half, model: Model) -> NDArray[np.float64]:
         """The NDCG of each target, as for all the `gains` methods."""
         return self._ranked_gains(self.trends(half, model.half_lives), model)
 
     def trending_gains(self, half: Half, half_life: float) -> NDArray[np.float64]:
-        heat = self._heat(half_life)
-        trends = ((moment, replace(NO_TREND, heat=heat[moment.time])) for moment in half.moments)
+        log_counts = self._log_counts(half_life)
+        trends = ((moment, replace(NO_TREND, log_counts=log_counts[moment.time])) for moment in half.moments)
         return self._ranked_gains(trends, None)
 
     def fold_in_gains(self, half: Half, factors: Factors, recency: Recency) -> NDArray[np.float64]:
-        tastes = factors.fold_in(half.vectors, recency.weights(half.vectors))
-        lists, _ = factors.top(tastes, self.settings.list_length, None if self.settings.allow_repeats else half.vectors)
+        user_factors = factors.fold_in(half.histories, recency.weights(half.histories))
+        lists, _ = factors.top(
+            user_factors, self.settings.list_length, None if self.settings.allow_repeats else half.histories
+        )
         return gains(positions(lists, half.visits.targets))
 
     def _ranked_gains(self, trends: Iterator[tuple[Moment, Trend]], model: Model | None) -> NDArray[np.float64]:
         places = [
-            positions(rank(moment.vectors, model, trend, self.settings, ALL_AVAILABLE).items, moment.visits.targets)
+            positions(rank(moment.histories, model, trend, self.settings, ALL_AVAILABLE).items, moment.visits.targets)
             for moment, trend in trends
         ]
         return gains(np.concatenate(places))
@@ -120,13 +125,13 @@ class Rehearsal:
         runs = [kept for run in runs if len(kept := run[fair[run]])]
 
         chosen = visits.take(np.concatenate([order[:0], *runs]))
-        vectors = self._timeline.vectors(chosen.user, chosen.time)
+        histories = self._timeline.histories(chosen.user, chosen.time)
         rows = (np.arange(start, stop) for start, stop in pairwise(np.cumsum([0, *map(len, runs)])))
         moments = [
-            Moment(int(published[run[0]]), chosen.take(some), vectors.take(some))
+            Moment(int(published[run[0]]), chosen.take(some), histories.take(some))
             for run, some in zip(runs, rows, strict=True)
         ]
-        return Half(moments, chosen, vectors)
+        return Half(moments, chosen, histories)
 
     def _fair_share(self, visits: Visits, drawn: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Which of the `drawn` visits to keep, so that no user decides the result and no history the cost."""
@@ -137,18 +142,18 @@ class Rehearsal:
         fair[drawn] = rng.random(len(drawn)) < keep_chance * min(_MOST_ENTRIES / max(entries, 1), 1)
         return fair
 
-    def _fit(self, hyper: Hyper) -> Factors:
-        return train(self._training, replace(hyper, sweeps=min(hyper.sweeps, _SWEEPS)))
+    def _fit(self, als_params: AlsParams) -> Factors:
+        return train(self._training, replace(als_params, sweeps=min(als_params.sweeps, _SWEEPS)))
 
     def _count_items(self, half_life: float) -> dict[int, NDArray[np.float32]]:
-        counts, heats = ItemCounts([half_life]), {}
+        counts, by_half_life = ItemCounts([half_life]), {}
         for start, stop in pairwise([NEVER, *self._wanted_rows]):
             counts.add(self._timeline.observations(start, stop))
-            heats[stop] = counts.heat()
-        return heats
+            by_half_life[stop] = counts.log_counts()
+        return by_half_life
 
-    def _count_followers(self, half_life: float) -> dict[int, Followers]:
-        counts, tables = FollowerCounts(half_life), {}
+    def _count_followers(self, half_life: float) -> dict[int, Transitions]:
+        counts, tables = TransitionCounts(half_life), {}
         for start, stop in pairwise([NEVER, *self._wanted_rows]):
             counts.add(self._timeline.observations(start, stop), stop)
             table = counts.snapshot(stop)

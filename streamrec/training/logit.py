@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 from streamrec.ranking.blend import SIGNALS, Blend
-from streamrec.ranking.params import Recipe
+from streamrec.ranking.params import RankingParams
 from streamrec.settings.ranking import RankingSettings
 
 _WEIGHTS = dict.fromkeys(SIGNALS, (0, 20)) | {"slow": (-20, 20), "popular": (-20, 20)}
@@ -37,7 +37,7 @@ class Choices(NamedTuple):
 def fit_blend(choices: Choices, start: Blend, settings: RankingSettings) -> Blend:
     """The most likely blend, with the values that `settings` fix. Every list has a liked candidate."""
     starts, likes = np.cumsum(choices.lengths) - choices.lengths, choices.likes.astype(np.float32)
-    liked, total, default = np.flatnonzero(choices.liked), likes.sum(), _parameters(Recipe().present)
+    liked, total, default = np.flatnonzero(choices.liked), likes.sum(), _parameters(RankingParams().present)
     ratios, logs = np.empty_like(choices.signals), np.empty_like(choices.signals)
 
     def loss(parameters: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 
 MISSED = -1
 
@@ -20,7 +20,7 @@ class Estimate(NamedTuple):
     high: float
 
 
-def positions(lists: NDArray, relevant: Vectors) -> NDArray[np.int16]:
+def positions(lists: NDArray, relevant: Histories) -> NDArray[np.int16]:
     """For each entry of `relevant`, its place from 0 in its row's list, or MISSED."""
     found = np.repeat(lists, relevant.lengths, axis=0) == relevant.entries["item"][:, None]
     return np.where(found.any(axis=1), found.argmax(axis=1), MISSED).astype(np.int16)
@@ -31,19 +31,19 @@ def gains(places: NDArray) -> NDArray[np.float64]:
     return np.where(places == MISSED, 0.0, 1 / np.log2(np.maximum(places, 0) + 2.0))
 
 
-def ndcg(lists: NDArray, relevant: Vectors) -> NDArray[np.float64]:
+def ndcg(lists: NDArray, relevant: Histories) -> NDArray[np.float64]:
     """Each row's NDCG against all its relevant items; 0 for a row with none."""
     ideal = np.cumsum(gains(np.arange(lists.shape[1])))
     best = ideal[np.clip(relevant.lengths, 1, len(ideal)) - 1]
     return _row_sums(gains(positions(lists, relevant)), relevant) / best
 
 
-def recall(lists: NDArray, relevant: Vectors) -> NDArray[np.float64]:
+def recall(lists: NDArray, relevant: Histories) -> NDArray[np.float64]:
     """The share of each row's relevant items that its list holds; 0 for a row with none."""
     return _row_sums(positions(lists, relevant) != MISSED, relevant) / np.maximum(relevant.lengths, 1)
 
 
-def hit_rate(lists: NDArray, relevant: Vectors) -> NDArray[np.float64]:
+def hit_rate(lists: NDArray, relevant: Histories) -> NDArray[np.float64]:
     """1 for each row whose list holds a relevant item, else 0."""
     return (recall(lists, relevant) > 0).astype(np.float64)
 
@@ -88,5 +88,5 @@ def _times_drawn(users: int, rng: np.random.Generator) -> NDArray[np.int64]:
     return np.bincount(rng.integers(users, size=users), minlength=users)
 
 
-def _row_sums(values: NDArray, rows: Vectors) -> NDArray[np.float64]:
+def _row_sums(values: NDArray, rows: Histories) -> NDArray[np.float64]:
     return np.bincount(np.repeat(np.arange(len(rows)), rows.lengths), values, len(rows)).astype(np.float64)

@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.errors import StreamrecError
-from streamrec.history.histories import Events, Vectors
+from streamrec.history.histories import Events, Histories
 from streamrec.progress import Progress, no_progress
-from streamrec.ranking.params import Recipe
+from streamrec.ranking.params import RankingParams
 from streamrec.ranking.pipeline import Model, Search
 from streamrec.settings.model import ModelSettings
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als import ials
 from streamrec.signals.als.factors import Factors, with_index
-from streamrec.signals.als.ials import Hyper
-from streamrec.training.holdout import Rehearsal
+from streamrec.signals.als.ials import AlsParams
+from streamrec.training.holdout import Holdout
 from streamrec.training.metrics import bootstrap, coverage
 from streamrec.training.tuning import tune
 
@@ -39,8 +39,8 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
-    hyper: Hyper
-    recipe: Recipe
+    als_params: AlsParams
+    params: RankingParams
     search: Search
     reason: str
     scores: dict[str, float] = field(default_factory=dict)
@@ -63,31 +63,31 @@ def build_candidate(
     times = [perf_counter()]
 
     progress("tuning", 0)
-    rehearsal = Rehearsal(events, users, ranking_settings, model_settings.seed)
-    verdict = choose_settings(rehearsal, len(events.user), previous, model_settings)
-    failure_of = _fit_check(rehearsal, verdict)
-    rehearsal.forget()
+    holdout = Holdout(events, users, ranking_settings, model_settings.seed)
+    verdict = choose_settings(holdout, len(events.user), previous, model_settings)
+    failure_of = _fit_check(holdout, verdict)
+    holdout.forget()
     times.append(perf_counter())
 
-    vectors = Vectors.of(events, users)
-    if not vectors.entries["strength"].any():
+    histories = Histories.of(events, users)
+    if not histories.entries["strength"].any():
         raise TooLittleData("there is too little data to train on: every like is cancelled by a dislike")
-    factors = train(vectors, verdict.hyper, progress)
+    factors = train(histories, verdict.als_params, progress)
     times.append(perf_counter())
 
     progress("indexing", 0)
-    active = np.random.default_rng(model_settings.seed).permutation(np.flatnonzero(vectors.lengths))
-    sample, k = vectors.take(active[:_SAMPLE_USERS]), ranking_settings.list_length
-    most, weights = max(k, verdict.recipe.fold_in_candidates), verdict.recipe.recency.weights(sample)
+    active = np.random.default_rng(model_settings.seed).permutation(np.flatnonzero(histories.lengths))
+    sample, k = histories.take(active[:_SAMPLE_USERS]), ranking_settings.list_length
+    most, weights = max(k, verdict.params.fold_in_candidates), verdict.params.recency.weights(sample)
     factors = with_index(factors, sample, most, model_settings.retrieval, weights)
-    model = Model(factors, verdict.recipe, verdict.search)
+    model = Model(factors, verdict.params, verdict.search)
     times.append(perf_counter())
 
     report = {
         "events": len(events.user),
         "users": len(active),
         "items": len(factors.keys),
-        "settings": asdict(verdict.hyper) | verdict.recipe.to_json(),
+        "settings": asdict(verdict.als_params) | verdict.params.to_json(),
         "reason": verdict.reason,
         "scores": verdict.scores,
         "judged_events": verdict.judged_events,
@@ -98,36 +98,40 @@ def build_candidate(
     return Candidate(model, report, verdict.refusal or failure_of(factors))
 
 
-def choose_settings(rehearsal: Rehearsal, events: int, previous: Model | None, settings: ModelSettings) -> Verdict:
+def choose_settings(holdout: Holdout, events: int, previous: Model | None, settings: ModelSettings) -> Verdict:
     """Tune on the rehearsal's first half, and judge on its second. A tie keeps the previous settings."""
-    before = (previous.factors.hyper, previous.recipe) if previous else None
-    kept = starting_hyper(previous, settings), (previous.recipe if previous else Recipe()).fixed_by(rehearsal.settings)
-    if not rehearsal.can_judge:
+    before = (previous.factors.als_params, previous.params) if previous else None
+    kept = (
+        starting_als_params(previous, settings),
+        (previous.params if previous else RankingParams()).fixed_by(holdout.settings),
+    )
+    if not holdout.can_judge:
         return Verdict(*kept, Search(), "too little data to judge, so nothing was tuned")
 
     search = previous.search if previous else Search()
     same_kind = before is not None and before[0] == kept[0]
     thorough = not same_kind or events >= 2 * search.events or search.retrains_since + 1 >= RETRAINS_PER_SEARCH
     search = Search(events) if thorough else Search(search.events, search.retrains_since + 1)
-    tuned = tune(rehearsal, *kept, settings, thorough)
+    tuned = tune(holdout, *kept, settings, thorough)
 
-    half = rehearsal.second
+    half = holdout.second
     user = half.visits.user_of_target
     gains = {
-        (hyper, recipe): rehearsal.blend_gains(half, Model(rehearsal.factors(hyper), recipe))
-        for hyper, recipe in dict.fromkeys([tuned, kept, before or kept])
+        (als_params, params): holdout.blend_gains(half, Model(holdout.factors(als_params), params))
+        for als_params, params in dict.fromkeys([tuned, kept, before or kept])
     }
     lead = bootstrap(gains[tuned] - gains[kept], user)
-    chosen = tuned if lead.value > (lead.high - lead.low) / 4 else kept  # by about one standard error
+    # By about one standard error.
+    chosen: tuple[AlsParams, RankingParams] = tuned if lead.value > (lead.high - lead.low) / 4 else kept
     start = "previous" if previous else "default"
     reason = f"tuning beat the {start} settings" if chosen is tuned else f"tuning did not beat the {start} settings"
 
-    rivals = {"trending": rehearsal.trending_gains(half, tuned[1].half_lives.fast)}
+    rivals = {"trending": holdout.trending_gains(half, tuned[1].half_lives.fast)}
     if before:
         rivals["previous"] = gains[before]
     scores = {name: round(float(values.mean()), 5) for name, values in ({"candidate": gains[chosen]} | rivals).items()}
     # Whoever asks for plain fold-in has chosen it over trending.
-    contested = [name for name in rivals if not (name == "trending" and rehearsal.settings.plain_fold_in)]
+    contested = [name for name in rivals if not (name == "trending" and holdout.settings.plain_fold_in)]
     refusal = next(
         (
             f"clearly worse than {'trending' if name == 'trending' else 'the previous settings'}: "
@@ -140,31 +144,33 @@ def choose_settings(rehearsal: Rehearsal, events: int, previous: Model | None, s
     return Verdict(*chosen, search, reason, scores, len(user), refusal)
 
 
-def starting_hyper(previous: Model | None, settings: ModelSettings) -> Hyper:
+def starting_als_params(previous: Model | None, settings: ModelSettings) -> AlsParams:
     """The settings' values, then the previous model's α and λ where those still mean the same, then defaults."""
-    fixed = settings.model_dump(include=set(asdict(Hyper())), exclude_none=True)
-    old = previous.factors.hyper if previous else None
+    fixed = settings.model_dump(include=set(asdict(AlsParams())), exclude_none=True)
+    old = previous.factors.als_params if previous else None
     if old and (old.frequency_scaling, old.confidence) == (settings.frequency_scaling, settings.confidence):
         return replace(old, **fixed)
     # Frequency scaling multiplies λ by some hundreds to the power of ν.
-    return replace(Hyper(regularization=Hyper.regularization / 3 ** round(5 * settings.frequency_scaling)), **fixed)
+    return replace(
+        AlsParams(regularization=AlsParams.regularization / 3 ** round(5 * settings.frequency_scaling)), **fixed
+    )
 
 
 def _clearly_worse(ours: NDArray[np.float64], theirs: NDArray[np.float64], user: NDArray[np.int32]) -> bool:
     return bootstrap(ours - theirs * (1 - _TOLERATED_LOSS), user).high < 0
 
 
-def _fit_check(rehearsal: Rehearsal, verdict: Verdict) -> Callable[[Factors], str | None]:
+def _fit_check(holdout: Holdout, verdict: Verdict) -> Callable[[Factors], str | None]:
     """The full fit will have seen the answers, so it can fall far behind the rehearsal's only by going wrong."""
     if not verdict.judged_events:
         return lambda factors: None
-    half, recency = rehearsal.second, verdict.recipe.recency
-    rehearsed = rehearsal.fold_in_gains(half, rehearsal.factors(verdict.hyper), recency)
+    half, recency = holdout.second, verdict.params.recency
+    partial_fit = holdout.fold_in_gains(half, holdout.factors(verdict.als_params), recency)
 
     def failure_of(factors: Factors) -> str | None:
-        full = rehearsal.fold_in_gains(half, factors, recency)
-        if not _clearly_worse(full, rehearsed / 2, half.visits.user_of_target):
+        full = holdout.fold_in_gains(half, factors, recency)
+        if not _clearly_worse(full, partial_fit / 2, half.visits.user_of_target):
             return None
-        return f"the fit of the full log failed: NDCG {full.mean():.4f} against {rehearsed.mean():.4f} on part of it"
+        return f"the fit of the full log failed: NDCG {full.mean():.4f} against {partial_fit.mean():.4f} on part of it"
 
     return failure_of

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.history.histories import Events, Vectors
+from streamrec.history.histories import Events, Histories
 
 
 def split_time(times: NDArray[np.int64], later_share: float) -> int:
@@ -18,8 +18,8 @@ def split(events: Events, later_share: float) -> tuple[Events, Events]:
     return events.take(~later), events.take(later)
 
 
-def new_likes(history: Vectors, later: Events) -> Vectors:
+def new_likes(history: Histories, later: Events) -> Histories:
     """For each row of `history`, the items that the user likes in `later` and had not had before."""
     had = np.repeat(np.arange(len(history)), history.lengths) << 32 | history.entries["item"]
     new = ~np.isin(later.user.astype(np.int64) << 32 | later.item, had)
-    return Vectors.of(later.take(new & (later.strength > 0)), len(history))
+    return Histories.of(later.take(new & (later.strength > 0)), len(history))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.history.histories import Events, Vectors
+from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import NEVER, in_time_order, observe
 
 
@@ -16,7 +16,7 @@ class Visits(NamedTuple):
     user: NDArray[np.int32]
     time: NDArray[np.int64]
     previous: NDArray[np.int64]  # the time of the user's event before, or NEVER
-    targets: Vectors  # the items that the list should hold
+    targets: Histories  # the items that the list should hold
 
     def take(self, which: NDArray[np.integer]) -> "Visits":
         return Visits(self.user[which], self.time[which], self.previous[which], self.targets.take(which))
@@ -35,12 +35,12 @@ class Timeline:
     def before(self, time: int) -> Events:
         return self.events.take(slice(np.searchsorted(self.events.time, time)))
 
-    def vectors(self, users: NDArray[np.int32], before: NDArray[np.int64]) -> Vectors:
+    def histories(self, users: NDArray[np.int32], before: NDArray[np.int64]) -> Histories:
         """Each of `users` as they stood strictly before the matching time."""
         first, counts = self._spans(users, before)
         rows = np.repeat(np.arange(len(users), dtype=np.int32), counts)
         places = self._user_and_place[np.arange(len(rows)) + (first - np.cumsum(counts) + counts)[rows]] & 0xFFFFFFFF
-        return Vectors.of(self.events.take(places)._replace(user=rows), len(users))
+        return Histories.of(self.events.take(places)._replace(user=rows), len(users))
 
     def history_lengths(self, visits: Visits) -> NDArray[np.int64]:
         """The events behind each visit's vector, which decide its cost."""
@@ -62,7 +62,7 @@ class Timeline:
 
     @cached_property
     def _observations(self) -> tuple[NDArray[np.void], NDArray[np.int64]]:
-        observations = in_time_order(observe(Vectors.empty(self.users), self.events))
+        observations = in_time_order(observe(Histories.empty(self.users), self.events))
         return observations, observations["time"].copy()
 
     def visits(self, since: int, repeats: bool) -> Visits:
@@ -79,6 +79,6 @@ class Timeline:
             _, first_of_pair, pair = np.unique(pairs, return_index=True, return_inverse=True)
             wanted &= events.time == events.time[first_of_pair][pair]
         kept, rows = np.unique(visit[wanted], return_inverse=True)
-        targets = Vectors.of(events.take(wanted)._replace(user=rows.astype(np.int32)), len(kept))
+        targets = Histories.of(events.take(wanted)._replace(user=rows.astype(np.int32)), len(kept))
         visits = Visits(events.user[openers[kept]], events.time[openers[kept]], previous[kept], targets)
         return visits.take(np.argsort(visits.time, kind="stable"))

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from streamrec.history.recency import Recency
 from streamrec.ranking.blend import Blend
-from streamrec.ranking.params import AWAY_AFTER, Recipe
+from streamrec.ranking.params import AWAY_AFTER, RankingParams
 from streamrec.ranking.pipeline import Model, Ranking
 from streamrec.settings.model import ModelSettings
 from streamrec.signals.als.factors import ALL_AVAILABLE, Factors
-from streamrec.signals.als.ials import Hyper
+from streamrec.signals.als.ials import AlsParams
 from streamrec.signals.snapshot import HalfLives
-from streamrec.training.holdout import Half, Rehearsal
+from streamrec.training.holdout import Half, Holdout
 from streamrec.training.logit import Choices, fit_blend
 
 HALF_LIVES = [60.0 * 2**step for step in range(23)]  # a minute to eight years
@@ -35,86 +35,88 @@ Point = tuple[float, ...]
 
 
 def tune(
-    rehearsal: Rehearsal, hyper: Hyper, recipe: Recipe, model_settings: ModelSettings, thorough: bool
-) -> tuple[Hyper, Recipe]:
-    """Improve on `hyper` and `recipe`. Only a `thorough` search varies α, λ and the slow half-life."""
-    halves, settings = [rehearsal.first], rehearsal.settings
-    recency = best_recency(rehearsal, rehearsal.factors(hyper), recipe.recency)
+    holdout: Holdout, als_params: AlsParams, params: RankingParams, model_settings: ModelSettings, thorough: bool
+) -> tuple[AlsParams, RankingParams]:
+    """Improve on `als_params` and `params`. Only a `thorough` search varies α, λ and the slow half-life."""
+    halves, settings = [holdout.first], holdout.settings
+    recency = best_recency(holdout, holdout.factors(als_params), params.recency)
     if thorough:
-        hyper = best_hyper(rehearsal, halves, hyper, recency, model_settings)
-        recency = best_recency(rehearsal, rehearsal.factors(hyper), recency)
-    fast = best_trend_half_life(rehearsal, halves, recipe.half_lives.fast, thorough)
-    slow = [fast * ratio for ratio in _SLOW_RATIOS] if thorough else [max(recipe.half_lives.slow, 4 * fast)]
+        als_params = best_als_params(holdout, halves, als_params, recency, model_settings)
+        recency = best_recency(holdout, holdout.factors(als_params), recency)
+    fast = best_trend_half_life(holdout, halves, params.half_lives.fast, thorough)
+    slow = [fast * ratio for ratio in _SLOW_RATIOS] if thorough else [max(params.half_lives.slow, 4 * fast)]
     # Past a few years, half-lives cannot be told apart.
     lives = dict.fromkeys(HalfLives(fast, min(life, HALF_LIVES[-1])) for life in slow)
-    recipes = dict.fromkeys(recipe._replace(recency=recency, half_lives=pair).fixed_by(settings) for pair in lives)
+    tried_params = dict.fromkeys(params._replace(recency=recency, half_lives=pair).fixed_by(settings) for pair in lives)
     if settings.plain_fold_in:
-        return hyper, next(iter(recipes))
+        return als_params, next(iter(tried_params))
 
-    factors = rehearsal.factors(hyper)
+    factors = holdout.factors(als_params)
 
     @cache
-    def score(tried: Recipe) -> float:
-        return rehearsal.blend_gains(rehearsal.first, Model(factors, tried)).mean()
+    def score(tried: RankingParams) -> float:
+        return holdout.blend_gains(holdout.first, Model(factors, tried)).mean()
 
-    full = max((_with_fitted_blends(rehearsal, factors, tried) for tried in recipes), key=score)
+    full = max((_with_fitted_blends(holdout, factors, tried) for tried in tried_params), key=score)
     by_cost = (full.without_fold_in(), full._replace(fold_in_candidates=0), full)
     allowed = (tried.fixed_by(settings) for tried in by_cost)
-    return hyper, next(tried for tried in allowed if score(tried) * _WORTH_ITS_COST >= score(full))
+    return als_params, next(tried for tried in allowed if score(tried) * _WORTH_ITS_COST >= score(full))
 
 
-def best_hyper(
-    rehearsal: Rehearsal, halves: Sequence[Half], start: Hyper, recency: Recency, settings: ModelSettings
-) -> Hyper:
+def best_als_params(
+    holdout: Holdout, halves: Sequence[Half], start: AlsParams, recency: Recency, settings: ModelSettings
+) -> AlsParams:
     """α and λ, by fold-in's own NDCG."""
 
-    def hyper(point: Point) -> Hyper:
+    def als_params(point: Point) -> AlsParams:
         return replace(start, alpha=point[0], regularization=point[1])
 
     def score(point: Point) -> float:
-        return _mean([rehearsal.fold_in_gains(half, rehearsal.factors(hyper(point)), recency) for half in halves])
+        return _mean([holdout.fold_in_gains(half, holdout.factors(als_params(point)), recency) for half in halves])
 
-    ladders = [] if settings.alpha else _ALPHAS, [] if settings.regularization else _REGULARIZATIONS
-    return hyper(climb(score, (start.alpha, start.regularization), ladders, _MOST_FITS))
+    grids = [] if settings.alpha else _ALPHAS, [] if settings.regularization else _REGULARIZATIONS
+    return als_params(coordinate_search(score, (start.alpha, start.regularization), grids, _MOST_FITS))
 
 
-def best_recency(rehearsal: Rehearsal, factors: Factors, start: Recency) -> Recency:
+def best_recency(holdout: Holdout, factors: Factors, start: Recency) -> Recency:
     """By fold-in's own NDCG."""
-    settings = rehearsal.settings
+    settings = holdout.settings
     if settings.plain_fold_in:
         return start
 
     def score(point: Point) -> float:
-        return rehearsal.fold_in_gains(rehearsal.first, factors, Recency(*point)).mean()
+        return holdout.fold_in_gains(holdout.first, factors, Recency(*point)).mean()
 
     half_lives = _RECENCY_HALF_LIVES if settings.recency_half_life is None else []
     floors = _RECENCY_FLOORS if settings.recency_floor is None else []
-    return Recency(*climb(score, start, (half_lives, floors), _MOST_TRIES))
+    return Recency(*coordinate_search(score, start, (half_lives, floors), _MOST_TRIES))
 
 
-def best_trend_half_life(rehearsal: Rehearsal, halves: Sequence[Half], start: float, thorough: bool) -> float:
+def best_trend_half_life(holdout: Holdout, halves: Sequence[Half], start: float, thorough: bool) -> float:
     """By the trending list's own NDCG."""
-    if rehearsal.settings.trend_half_life_seconds:
-        return rehearsal.settings.trend_half_life_seconds
+    if holdout.settings.trend_half_life_seconds:
+        return holdout.settings.trend_half_life_seconds
 
     @cache
     def score(point: Point) -> float:
-        return _mean([rehearsal.trending_gains(half, point[0]) for half in halves])
+        return _mean([holdout.trending_gains(half, point[0]) for half in halves])
 
     point = max([(start,), *((life,) for life in _TREND_HALF_LIVES[::2])], key=score) if thorough else (start,)
-    return climb(score, point, [_TREND_HALF_LIVES], _MOST_TRIES)[0]
+    return coordinate_search(score, point, [_TREND_HALF_LIVES], _MOST_TRIES)[0]
 
 
-def climb(score: Callable[[Point], float], start: Point, ladders: Sequence[Sequence[float]], most_tries: int) -> Point:
+def coordinate_search(
+    score: Callable[[Point], float], start: Point, grids: Sequence[Sequence[float]], most_tries: int
+) -> Point:
     """Move one value at a time along its ladder, for as long as that pays. An empty ladder fixes a value."""
     best, scores = tuple(start), {tuple(start): score(tuple(start))}
     origin = None
     while best != origin:
         origin = best
-        for axis, upward in product(range(len(ladders)), (True, False)):
-            rungs = [rung for rung in ladders[axis] if (rung > best[axis] if upward else rung < best[axis])]
-            for rung in rungs if upward else reversed(rungs):
-                point = (*best[:axis], rung, *best[axis + 1 :])
+        for axis, upward in product(range(len(grids)), (True, False)):
+            values = [value for value in grids[axis] if (value > best[axis] if upward else value < best[axis])]
+            for value in values if upward else reversed(values):
+                point = (*best[:axis], value, *best[axis + 1 :])
                 if point not in scores and len(scores) < most_tries:
                     scores[point] = score(point)
                 if scores.get(point, 0) <= scores[best] * _WORTH_A_MOVE:
@@ -127,10 +129,10 @@ def _mean(gains: Sequence[NDArray[np.float64]]) -> float:
     return float(np.concatenate(gains).mean())
 
 
-def _with_fitted_blends(rehearsal: Rehearsal, factors: Factors, start: Recipe) -> Recipe:
-    settings, visits = rehearsal.settings, rehearsal.first.visits
-    every_signal = Recipe(start.recency, start.half_lives).fixed_by(settings)
-    choices = _choices(rehearsal, Model(factors, every_signal))
+def _with_fitted_blends(holdout: Holdout, factors: Factors, start: RankingParams) -> RankingParams:
+    settings, visits = holdout.settings, holdout.first.visits
+    every_signal = RankingParams(start.recency, start.half_lives).fixed_by(settings)
+    choices = _choices(holdout, Model(factors, every_signal))
     informative, away = choices.likes > 0, visits.time - visits.previous > AWAY_AFTER
 
     def fitted(lists: NDArray[np.bool_], blend: Blend) -> Blend:
@@ -141,11 +143,11 @@ def _with_fitted_blends(rehearsal: Rehearsal, factors: Factors, start: Recipe) -
     return every_signal._replace(present=fitted(~away, start.present), away=fitted(away, start.away)).fixed_by(settings)
 
 
-def _choices(rehearsal: Rehearsal, model: Model) -> Choices:
+def _choices(holdout: Holdout, model: Model) -> Choices:
     parts = []
-    for moment, trend in rehearsal.trends(rehearsal.first, model.half_lives):
-        ranking = Ranking(moment.vectors, model, trend, rehearsal.settings, ALL_AVAILABLE)
-        starts, items, signals = ranking.candidates(ranking.suggested(), 0, len(moment.vectors))
+    for moment, trend in holdout.trends(holdout.first, model.half_lives):
+        ranking = Ranking(moment.histories, model, trend, holdout.settings, ALL_AVAILABLE)
+        starts, items, signals = ranking.candidates(ranking.suggested(), 0, len(moment.histories))
         items, lengths, targets = items[: starts[-1]], np.diff(starts), moment.visits.targets
         rows = np.arange(len(lengths)) << 32
         liked = np.isin(np.repeat(rows, lengths) | items, np.repeat(rows, targets.lengths) | targets.entries["item"])

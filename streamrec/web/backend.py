@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from streamrec.broker.publisher import Publisher
-from streamrec.history.histories import ENTRY, STRENGTH_UNIT, Vectors
+from streamrec.history.histories import ENTRY, STRENGTH_UNIT, Histories
 from streamrec.ranking.explain import explain
 from streamrec.services.admin.erase import erase
 from streamrec.services.queries.lists import recommend
@@ -19,7 +19,7 @@ from streamrec.services.queries.status import Status, read_status
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.health import Health
-from streamrec.services.runtime.snapshot import Serving, ServingLoader
+from streamrec.services.runtime.snapshot import RankingSnapshot, SnapshotLoader
 from streamrec.store import activity, state
 
 _SHORTEST_REUSE, _LONGEST_REUSE = 1.0, 15.0
@@ -62,7 +62,7 @@ class Backend:
         self.deployment = deployment
         self.services = services
         self.status = SharedStatus(self._read_status)
-        self._loader = ServingLoader(deployment.database)
+        self._loader = SnapshotLoader(deployment.database)
         self._publisher = Publisher(deployment.settings)
         # The publisher's one thread. While Kafka is down, erasures queue here and leave the others to recommendations.
         self._eraser = ThreadPoolExecutor(1, thread_name_prefix="eraser")
@@ -77,13 +77,13 @@ class Backend:
         self._loader.__exit__()
 
     @property
-    def serving(self) -> Serving:
+    def snapshot(self) -> RankingSnapshot:
         return self._loader.current
 
     def _read_status(self) -> Status:
         """Only a process that has tried to load the active model knows that it is damaged."""
-        status, serving = read_status(self.deployment), self.serving
-        if serving.state.active_version != status.model_version or serving.is_active(serving.state):
+        status, snapshot = read_status(self.deployment), self.snapshot
+        if snapshot.state.active_version != status.model_version or snapshot.is_active(snapshot.state):
             return status
         damage = f"model {status.model_version} is damaged; run `streamrec rollback` or `streamrec retrain`"
         return replace(status, problems=[damage, *status.problems])
@@ -102,15 +102,15 @@ class Backend:
 
     def warm_up(self) -> None:
         """Rank for made-up users after each swap, so that no request waits for a kernel to compile."""
-        serving, settings = self.serving, self.deployment.settings.ranking
-        if self._warm == (loaded := (serving.version, serving.trend is not None)):
+        snapshot, settings = self.snapshot, self.deployment.settings.ranking
+        if self._warm == (loaded := (snapshot.version, snapshot.trend is not None)):
             return
-        keys = np.sort(serving.model.factors.keys[:100]) if serving.model else np.arange(100)
+        keys = np.sort(snapshot.model.factors.keys[:100]) if snapshot.model else np.arange(100)
         for length in (0, 3, len(keys)):
-            entries = np.array([(key, STRENGTH_UNIT, serving.ranked_at) for key in keys[:length]], ENTRY)
-            vector = Vectors.from_lengths([len(entries)], entries)
-            explain(vector, serving.model, serving.trend, settings, serving.unavailable)
-        if serving.model:
-            serving.model.factors.similar(int(keys[0]), 1, serving.unavailable)
-        recommend(self.deployment, serving, "anyone")  # reading a user has a kernel too
+            entries = np.array([(key, STRENGTH_UNIT, snapshot.ranked_at) for key in keys[:length]], ENTRY)
+            vector = Histories.from_lengths([len(entries)], entries)
+            explain(vector, snapshot.model, snapshot.trend, settings, snapshot.unavailable)
+        if snapshot.model:
+            snapshot.model.factors.similar(int(keys[0]), 1, snapshot.unavailable)
+        recommend(self.deployment, snapshot, "anyone")  # reading a user has a kernel too
         self._warm = loaded

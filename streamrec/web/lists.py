@@ -35,20 +35,20 @@ class Erased:
 @router.get("/users/{id:path}/recommendations", response_model_exclude_defaults=True)
 async def recommendations(backend: Shared, user_id: Id, explain: bool = False) -> Recommendations:
     """The user's list, ranked now; the trending list for a stranger. `explain` adds each item's reasons."""
-    return await run_in_threadpool(lists.recommend, backend.deployment, backend.serving, user_id, explain)
+    return await run_in_threadpool(lists.recommend, backend.deployment, backend.snapshot, user_id, explain)
 
 
 @router.get("/trending", response_model_exclude_defaults=True)
 async def trending(backend: Shared) -> Recommendations:
     """The list for a user with no history."""
-    return await run_in_threadpool(lists.recommend, backend.deployment, backend.serving, None)
+    return await run_in_threadpool(lists.recommend, backend.deployment, backend.snapshot, None)
 
 
 @router.get("/items/{id:path}/similar", response_model_exclude_defaults=True)
 def similar(backend: Shared, item_id: Id, limit: Limit = 20) -> Similar:
     """The item's nearest neighbours, by the cosine of item factors."""
-    serving = backend.serving
-    return Similar(item_id, serving.version, lists.similar(backend.deployment, serving, item_id, limit))
+    snapshot = backend.snapshot
+    return Similar(item_id, snapshot.version, lists.similar(backend.deployment, snapshot, item_id, limit))
 
 
 @router.get("/users/{id:path}/history")

@@ -16,7 +16,7 @@ from rich.console import Console
 
 from streamrec.cli.terminal import printable
 from streamrec.demo import recording
-from streamrec.demo.display_state import Listing, Play, Scene
+from streamrec.demo.display_state import DisplayState, Listing, Play
 from streamrec.demo.installation import demo_tables
 from streamrec.demo.view import View
 from streamrec.progress import no_progress
@@ -140,19 +140,19 @@ def test_a_bad_file_is_one_line_before_any_server_starts(tmp_path, content, word
 def test_the_newest_part_of_an_unsorted_log_is_split_by_time(tmp_path, monkeypatch):
     monkeypatch.setattr(recording, "MOST_EVENTS", 500)
     events = logs.clicks(900)
-    programme = recorded(write(tmp_path, random.Random(0).sample(events * 2, 1800)))
-    cues = list(programme.cues)
-    assert programme.history["item_id"].to_list() == [event["item_id"] for event in events[400:800]]
+    scenario = recorded(write(tmp_path, random.Random(0).sample(events * 2, 1800)))
+    cues = list(scenario.cues)
+    assert scenario.history["item_id"].to_list() == [event["item_id"] for event in events[400:800]]
     assert sorted(cue.message.item_id for cue in cues) == sorted(event["item_id"] for event in events[800:])
     assert [cue.at for cue in cues] == sorted(cue.at for cue in cues) and cues[-1].at < 1
 
 
 def test_an_untimed_log_keeps_its_order_and_a_watchable_user_is_followed(tmp_path):
     users = ["regular", "crawler", "quiet"] * 200 + ["crawler"] * 125 + ["regular", "newcomer"] * 12 + ["quiet"]
-    programme = recorded(write(tmp_path, [logs.click(user, f"i{n}") for n, user in enumerate(users)]))
-    assert programme.user == "regular"
-    assert programme.history["item_id"].to_list() == [f"i{n}" for n in range(600)]
-    assert programme.history["timestamp"].is_sorted() and programme.history["timestamp"].is_unique().all()
+    scenario = recorded(write(tmp_path, [logs.click(user, f"i{n}") for n, user in enumerate(users)]))
+    assert scenario.user == "regular"
+    assert scenario.history["item_id"].to_list() == [f"i{n}" for n in range(600)]
+    assert scenario.history["timestamp"].is_sorted() and scenario.history["timestamp"].is_unique().all()
 
 
 def test_only_settings_that_shape_lists_are_taken_over():
@@ -166,11 +166,11 @@ def test_only_settings_that_shape_lists_are_taken_over():
 @pytest.mark.parametrize(("width", "height"), [(80, 24), (50, 18), (200, 60)])
 def test_the_view_fits_the_terminal_and_titles_stay_text(width, height):
     items = [f"i{n}" for n in range(30)]
-    scene = Scene(label=HOSTILE * 20, user=HOSTILE, titles={"i0": HOSTILE, "i1": "長い" * 200}, streaming=True)
-    scene.plays = [Play("listen", item, 3) for item in reversed(items)]
-    scene.listings = [Listing(items[:0:-1], 1, 4, "personal"), Listing(items, 2, 5, "personal")]
+    display = DisplayState(label=HOSTILE * 20, user=HOSTILE, titles={"i0": HOSTILE, "i1": "長い" * 200}, streaming=True)
+    display.plays = [Play("listen", item, 3) for item in reversed(items)]
+    display.listings = [Listing(items[:0:-1], 1, 4, "personal"), Listing(items, 2, 5, "personal")]
     console = Console(file=io.StringIO(), width=width, height=height, color_system=None)
-    console.print(View(scene, printable))
+    console.print(View(display, printable))
     frame = console.file.getvalue()
     assert len(frame.splitlines()) < height
     assert "\x1b" not in frame and re.search(r" 1 \[/bold\].* new", frame)

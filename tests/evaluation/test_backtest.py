@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 from streamrec.cli.main import app
 from streamrec.errors import StreamrecError
 from streamrec.evaluation.backtest import Plan, run_backtest
-from streamrec.evaluation.replay import Contender, Ranker, last_publications, replay
+from streamrec.evaluation.replay import Method, Ranker, last_publications, replay
 from streamrec.evaluation.scorecard import scorecard
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.history.observations import observe
 from streamrec.ranking.pipeline import rank
 from streamrec.ranking.republish import due
@@ -36,24 +36,24 @@ def test_the_replay_finds_the_lists_of_a_worker_that_takes_one_event_at_a_time()
     models = {tick: planted.model_of(timeline.before(times[tick]), users, half_lives=half_lives) for tick in (0, 20)}
 
     past = timeline.before(times[0])
-    vectors, counts = Vectors.of(past, users), planted.counts_of(past, users, half_lives)
+    histories, counts = Histories.of(past, users), planted.counts_of(past, users, half_lives)
     lists, ranked_at, found = np.empty((users, 5), int), np.zeros(users, np.int64), {}
     for hour in range(times[0], START + 10 * DAY, HOUR):
         found[hour], stale = lists.copy(), np.zeros(users, bool)
         if hour in times:
             tick, trend = times.tolist().index(hour), counts.snapshot()
             model = models[20 if tick >= 20 else 0]
-            last_active = np.array([vectors.row(user)["last_seen"].max() for user in range(users)])
+            last_active = np.array([histories.row(user)["last_seen"].max() for user in range(users)])
             stale = due(last_active, ranked_at, model, trend, settings) | (tick in models)
         arrived = timeline.events.take(timeline.events.time == hour)
-        counts.add(observe(vectors, arrived))
-        vectors, stale[arrived.user] = vectors.merge(arrived), True
-        lists[stale], ranked_at[stale] = rank(vectors, model, trend, settings, ALL).items[stale], trend.as_of
+        counts.add(observe(histories, arrived))
+        histories, stale[arrived.user] = histories.merge(arrived), True
+        lists[stale], ranked_at[stale] = rank(histories, model, trend, settings, ALL).items[stale], trend.as_of
 
     visits = timeline.visits(times[0] + 1, repeats=False)
     rankers = [Ranker(tick, model, half_lives, settings) for tick, model in models.items()]
     ticks, republished = last_publications(timeline, visits, times, rankers)
-    (replayed,) = replay(timeline, visits, times, [Contender(rankers, ticks, visits.time)], lambda *_: None)
+    (replayed,) = replay(timeline, visits, times, [Method(rankers, ticks, visits.time)], lambda *_: None)
     assert republished > 100 and len(replayed) > 100
     np.testing.assert_equal(replayed, [found[time][user] for user, time in zip(visits.user, visits.time, strict=True)])
 

@@ -13,20 +13,20 @@ import pytest
 from streamrec.broker.publisher import Publisher
 from streamrec.errors import OutageError
 from streamrec.services.admin.erase import erase
-from streamrec.services.writing.event_writer import Ledger
+from streamrec.services.writing.event_writer import EventWriter
 from streamrec.store import log, users
 from tests.faults.proxy import CommitLosingProxy
 from tests.logs import START, click, clicks, counts
 
 SABOTEUR = Path(__file__).with_name("saboteur.py")
 STEPS = {
-    "item keys given": "services.writing.event_writer.Ledger.prepare",
+    "item keys given": "services.writing.event_writer.EventWriter.prepare",
     "offsets advanced": "store.offsets.advance",
     "users locked": "store.users.lock",
     "log appended": "store.log.append",
-    "ranked": "services.writing.list_publisher.Delivery.rank",
+    "ranked": "services.writing.list_publisher.ListPublisher.rank",
     "rows written": "store.users.save",
-    "lists acknowledged": "services.writing.list_publisher.Delivery.publish",
+    "lists acknowledged": "services.writing.list_publisher.ListPublisher.publish",
     "about to commit": "store.activity.count",
     "committed": "services.worker.ingest.Ingest.apply_events",
 }
@@ -74,7 +74,7 @@ def test_a_lost_commit_reply_doubles_nothing(system):
 def test_a_worker_that_wakes_after_a_rebalance_is_fenced_by_the_offsets(system):
     """Its batch is old news: it must neither undo a later change nor move the offset back."""
     system.send([{"item_id": "i", "available": False}], system.topics.items)
-    frozen = sabotaged_worker(system, signal.SIGSTOP, "services.writing.event_writer.Ledger.prepare_items")
+    frozen = sabotaged_worker(system, signal.SIGSTOP, "services.writing.event_writer.EventWriter.prepare_items")
     await_frozen(system, frozen)
     system.send([{"item_id": "i", "available": True}], system.topics.items)
     system.worker()
@@ -176,10 +176,10 @@ def test_an_erasure_cannot_slip_between_append_and_lock(system, monkeypatch):
 
 
 def test_a_batch_prepared_before_a_restore_does_not_use_its_item_keys(system):
-    ledger = Ledger(system.deployment.database)
-    ledger.assume()
-    ledger.catalog.keys(["old"])
+    writer = EventWriter(system.deployment.database)
+    writer.assume()
+    writer.catalog.keys(["old"])
     system.sql("ALTER TABLE state RENAME TO was; CREATE TABLE state AS TABLE was; DELETE FROM items")
     with pytest.raises(OutageError, match="restored"), system.deployment.database.transaction() as tx:
-        ledger.state(tx)
-    assert [(key,) for key in ledger.catalog.keys(["old"])] == system.sql("SELECT key FROM items")
+        writer.state(tx)
+    assert [(key,) for key in writer.catalog.keys(["old"])] == system.sql("SELECT key FROM items")

@@ -10,7 +10,7 @@ from alembic.config import Config
 
 from streamrec.services.admin import versions
 from streamrec.services.queries.status import read_status
-from streamrec.services.runtime.snapshot import ServingLoader
+from streamrec.services.runtime.snapshot import SnapshotLoader
 from streamrec.store.database import Database
 from streamrec.store.revisions import MIGRATIONS
 from tests.logs import START, click, item_ids
@@ -80,7 +80,7 @@ def test_nothing_is_lost_and_the_deployment_carries_on(released):
     had = {item for (item,) in system.sql(query, "u1")}
     answer = system.cli_json("recommend", "u1")
     assert (answer["source"], answer["model_version"], len(set(item_ids(answer)) - had)) == ("personal", 1, 20)
-    assert ServingLoader(system.deployment.database).current.trend is not None
+    assert SnapshotLoader(system.deployment.database).current.trend is not None
 
     system.worker()
     system.scheduler()
@@ -94,7 +94,9 @@ def test_nothing_is_lost_and_the_deployment_carries_on(released):
     # The events that were queued for the trend are in it.
     def trend_is_whole():
         likes = sum(int((entries["strength"] > 0).sum()) for entries in system.histories().values())
-        return round(float((2 ** ServingLoader(system.deployment.database).current.trend.heat[2]).sum())) == likes
+        return (
+            round(float((2 ** SnapshotLoader(system.deployment.database).current.trend.log_counts[2]).sum())) == likes
+        )
 
     system.eventually(trend_is_whole)
 

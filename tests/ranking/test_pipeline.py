@@ -5,12 +5,12 @@ import pytest
 
 from streamrec.arrays.packing import pack, unpack
 from streamrec.errors import StreamrecError
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.history.observations import observe
 from streamrec.history.recency import Recency
 from streamrec.ranking.blend import FOLLOWERS, Blend
 from streamrec.ranking.explain import explain
-from streamrec.ranking.params import Recipe
+from streamrec.ranking.params import RankingParams
 from streamrec.ranking.pipeline import Model, rank
 from streamrec.settings.ranking import RankingSettings
 from tests import planted
@@ -20,7 +20,7 @@ DEFAULT, PLAIN = RankingSettings(), RankingSettings(plain_fold_in=True)
 
 
 def only(signal):
-    blend = Recipe().present
+    blend = RankingParams().present
     return blend._replace(weights=tuple(float(at == signal) for at in range(len(blend.weights))))
 
 
@@ -37,7 +37,7 @@ def mixed():
     log = planted.joined(log._replace(item=log.item * 2), *(part._replace(item=part.item * 2) for part in gluttons))
     away = Blend((1.0, 0.5, 1.0, -0.7, 0.2, 0.3), (0.2, 0.01, 0.05, 0.02, 0.1, 0.1))
     model = planted.model_of(log.take((log.time < START + 8 * DAY) & (log.item % 10 != 0)), users, away=away)
-    return Vectors.of(log, users + 1), model, planted.trend_of(log.take(log.item % 14 != 0), users)
+    return Histories.of(log, users + 1), model, planted.trend_of(log.take(log.item % 14 != 0), users)
 
 
 @pytest.mark.parametrize("settings", [DEFAULT, PLAIN])
@@ -49,7 +49,7 @@ def test_a_new_user_gets_the_genre_they_liked(genres, settings):
 
 def test_recency_follows_a_change_of_taste_and_plain_fold_in_does_not(genres):
     model, trend = genres
-    model = replace(model, recipe=Recipe(Recency(0.5, 0.0)))
+    model = replace(model, params=RankingParams(Recency(0.5, 0.0)))
     switched = history([*range(8), 61, 65])
     assert set(rank(switched, model, trend, DEFAULT, ALL).items[0, :5] // GENRE) == {2}
     assert set(rank(switched, model, trend, PLAIN, ALL).items[0, :5] // GENRE) == {0}
@@ -62,13 +62,13 @@ def test_followers_put_the_next_track_first():
 
 def test_an_item_newer_than_the_model_is_recommended_through_followers_and_the_trend(genres):
     counts, now = planted.counts_of(*planted.tastes()), START + 10 * DAY + HOUR
-    counts.add(observe(Vectors.empty(40), events(np.arange(40)[:, None], [5, 999], [now, now + MINUTE])))
+    counts.add(observe(Histories.empty(40), events(np.arange(40)[:, None], [5, 999], [now, now + MINUTE])))
     assert 999 in rank(history([5], start=now), genres[0], counts.snapshot(), DEFAULT, ALL).items
-    assert 999 in rank(Vectors.empty(1), genres[0], counts.snapshot(), DEFAULT, ALL).items
+    assert 999 in rank(Histories.empty(1), genres[0], counts.snapshot(), DEFAULT, ALL).items
 
 
 @pytest.mark.parametrize("settings", [DEFAULT, PLAIN])
-@pytest.mark.parametrize("vector", [Vectors.empty(1), history([5000]), history([5000, 3], SKIP)])
+@pytest.mark.parametrize("vector", [Histories.empty(1), history([5000]), history([5000, 3], SKIP)])
 def test_a_user_whom_nothing_places_gets_the_trending_list(genres, settings, vector):
     model, trend = genres
     lists = rank(vector, model, trend, settings, ALL)
@@ -77,7 +77,7 @@ def test_a_user_whom_nothing_places_gets_the_trending_list(genres, settings, vec
 
 
 def test_fold_in_finds_its_own_candidates_while_there_is_no_trend(genres):
-    model = replace(genres[0], recipe=Recipe(fold_in_candidates=0))
+    model = replace(genres[0], params=RankingParams(fold_in_candidates=0))
     assert set(rank(history([61, 65]), model, None, DEFAULT, ALL).items[0] // GENRE) == {2}
 
 
@@ -98,13 +98,13 @@ def test_a_user_who_had_the_whole_top_of_a_long_trend_gets_the_rest():
     "settings", [DEFAULT, PLAIN, RankingSettings(allow_repeats=True), RankingSettings(list_length=100)]
 )
 def test_lists_are_full_ordered_finite_and_allowed(mixed, has, settings):
-    vectors, model, trend = mixed
+    histories, model, trend = mixed
     model, trend = model if "model" in has else None, trend if "trend" in has else None
     unavailable = np.arange(100) % 6 == 2
-    lists = rank(vectors, model, trend, settings, unavailable)
+    lists = rank(histories, model, trend, settings, unavailable)
     known = {*(model.factors.keys if model else ()), *(trend.order if trend else ())} - {*np.flatnonzero(unavailable)}
     for user, length in enumerate(lists.lengths):
-        had = vectors.row(user)
+        had = histories.row(user)
         allowed = known - set(had["item"][had["strength"] < 0] if settings.allow_repeats else had["item"])
         items, scores = lists.items[user, :length], lists.scores[user, :length]
         assert len(set(items)) == length == min(settings.list_length, len(allowed))
@@ -114,41 +114,41 @@ def test_lists_are_full_ordered_finite_and_allowed(mixed, has, settings):
 
 @pytest.mark.parametrize("settings", [DEFAULT, PLAIN])
 def test_a_list_does_not_depend_on_the_batch(mixed, settings):
-    vectors, model, trend = mixed
-    together = rank(vectors, model, trend, settings, ALL)
+    histories, model, trend = mixed
+    together = rank(histories, model, trend, settings, ALL)
     for users in ([0], [299, 17, 260], []):
-        alone = rank(vectors.take(users), model, trend, settings, ALL)
+        alone = rank(histories.take(users), model, trend, settings, ALL)
         np.testing.assert_equal(tuple(alone), tuple(column[users] for column in together))
 
 
 @pytest.mark.parametrize("settings", [DEFAULT, PLAIN])
 @pytest.mark.parametrize("recency", [Recency(0.25, 0.0), Recency(2.0, 0.1), Recency(64.0, 0.0), Recency(1.0, 1.0)])
 def test_the_factor_is_the_exact_fold_in_even_where_the_blend_ignores_it(mixed, settings, recency):
-    vectors, model, trend = mixed
-    model = replace(model, recipe=Recipe(recency).without_fold_in())
-    factors = rank(vectors, model, trend, settings, ALL).factors
-    for user in range(0, len(vectors), 7):
-        exact = model.reference_factor(vectors.row(user))
+    histories, model, trend = mixed
+    model = replace(model, params=RankingParams(recency).without_fold_in())
+    factors = rank(histories, model, trend, settings, ALL).factors
+    for user in range(0, len(histories), 7):
+        exact = model.reference_factor(histories.row(user))
         assert np.linalg.norm(factors[user] - exact) <= 1e-3 * np.linalg.norm(exact)
 
 
 def test_recency_counts_later_likes_and_a_basket_shares_its_weight():
-    vector = Vectors.of(events(0, range(5), [1, 2, 2, 3, 4], [LIKE, LIKE, LIKE, LIKE, SKIP]), 1)
+    vector = Histories.of(events(0, range(5), [1, 2, 2, 3, 4], [LIKE, LIKE, LIKE, LIKE, SKIP]), 1)
     assert Recency(1.0, 0.0).weights(vector).tolist() == [1 / 8, 1 / 2, 1 / 2, 1, 1]
 
 
 def test_a_user_who_has_left_is_ranked_by_the_other_blend(genres):
     model, trend = genres
-    model = replace(model, recipe=Recipe(present=only(FOLLOWERS), away=only(0)))
+    model = replace(model, params=RankingParams(present=only(FOLLOWERS), away=only(0)))
     for start, signal in (trend.as_of, "followers"), (trend.as_of - HOUR, "fold_in"):
         assert list(explain(history([5], start=start), model, trend, DEFAULT, ALL)[0].signals) == [signal]
 
 
 def test_a_model_survives_bytes_and_refuses_factors_that_are_not_finite(mixed):
-    vectors, model, trend = mixed
+    histories, model, trend = mixed
     copy = Model.from_bytes(model.to_bytes())
-    assert (copy.recipe, copy.search) == (model.recipe, model.search)
-    np.testing.assert_equal(*(tuple(rank(vectors, each, trend, DEFAULT, ALL)) for each in (model, copy)))
+    assert (copy.params, copy.search) == (model.params, model.search)
+    np.testing.assert_equal(*(tuple(rank(histories, each, trend, DEFAULT, ALL)) for each in (model, copy)))
     arrays = unpack(model.to_bytes(), "model")
     arrays["items"][0, 0] = np.nan
     with pytest.raises(StreamrecError, match="not finite"):
@@ -157,10 +157,10 @@ def test_a_model_survives_bytes_and_refuses_factors_that_are_not_finite(mixed):
 
 @pytest.mark.parametrize("settings", [DEFAULT, PLAIN, RankingSettings(list_length=100)])
 def test_explanations_add_up_to_the_scores_of_the_list(mixed, settings):
-    vectors, model, trend = mixed
-    lists = rank(vectors, model, trend, settings, ALL)
-    for user in [0, 1, *range(6, len(vectors), 21)]:
-        explanations = explain(vectors.take([user]), model, trend, settings, ALL)
+    histories, model, trend = mixed
+    lists = rank(histories, model, trend, settings, ALL)
+    for user in [0, 1, *range(6, len(histories), 21)]:
+        explanations = explain(histories.take([user]), model, trend, settings, ALL)
         assert [why.item for why in explanations] == lists.items[user, : lists.lengths[user]].tolist()
         for why, score in zip(explanations, lists.scores[user], strict=False):
             assert sum(why.signals.values()) == pytest.approx(score, abs=1e-4)

@@ -6,12 +6,12 @@ import pytest
 
 from streamrec.history.histories import ENTRY
 from streamrec.ranking.blend import FOLD_IN
-from streamrec.services.runtime.snapshot import ServingLoader
+from streamrec.services.runtime.snapshot import SnapshotLoader
 from tests import float64
 from tests.logs import item_ids
 
 
-def vectors(log, keys):
+def histories(log, keys):
     """Each user's entries, from the events alone."""
     entries = log.group_by("user_id", item=pl.col("item_id").replace_strict(keys)).agg(
         strength=1000 * (pl.col("played_ms") >= 30_000).sum(), last_seen=pl.col("timestamp").dt.epoch("us").max()
@@ -21,12 +21,12 @@ def vectors(log, keys):
 
 
 def expected_scores(serving, entries, plain):
-    model, recipe = serving.model, serving.model.recipe
+    model, params = serving.model, serving.model.params
     scores = float64.plain_scores(model, entries)
     scores[entries["item"][entries["item"] < len(scores)]] = -np.inf
     if plain:
         return scores
-    own = max(20, recipe.fold_in_candidates) if recipe.uses(FOLD_IN) and recipe.fold_in_candidates else 0
+    own = max(20, params.fold_in_candidates) if params.uses(FOLD_IN) and params.fold_in_candidates else 0
     return float64.blended_scores(model, serving.trend, entries, np.argsort(-scores)[:own])
 
 
@@ -49,12 +49,12 @@ def test_every_last_list_agrees_with_float64(make_system, public_data, plain):
     assert sending.wait(120) == 0
     scheduler.terminate()  # so that the trend stands still
     scheduler.wait(60)
-    serving = ServingLoader(system.deployment.database).current
+    serving = SnapshotLoader(system.deployment.database).current
     lists = system.await_lists(dict(log["user_id"].value_counts().rows()), serving.version)
     assert serving.version > 1
 
     keys, compared = dict(system.sql("SELECT id, key FROM items")), 0
-    for user, entries in vectors(log, keys).items():
+    for user, entries in histories(log, keys).items():
         listed = [keys[item] for item in item_ids(lists[user])]
         assert len(set(listed) - set(entries["item"])) == 20
         if lists[user]["source"] == "personal":

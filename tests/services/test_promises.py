@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from streamrec.services.runtime.snapshot import ServingLoader
+from streamrec.services.runtime.snapshot import SnapshotLoader
 from tests.float64 import solve
 from tests.logs import START, click, clicks
 
@@ -61,7 +61,7 @@ def test_a_stored_factor_solves_least_squares(make_system):
     system = make_system(model={"factors": 32})
     system.load(clicks(2000, users=100))
     system.train()
-    model, names = ServingLoader(system.deployment.database).current.model, itertools.count()
+    model, names = SnapshotLoader(system.deployment.database).current.model, itertools.count()
     system.worker()
 
     @few

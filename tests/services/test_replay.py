@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from streamrec.evaluation.replay import Contender, Ranker, last_publications, replay
+from streamrec.evaluation.replay import Method, Ranker, last_publications, replay
 from streamrec.history.histories import Events
 from streamrec.progress import no_progress
 from streamrec.ranking.republish import due
-from streamrec.services.runtime.snapshot import ServingLoader
+from streamrec.services.runtime.snapshot import SnapshotLoader
 from streamrec.services.scheduler.trend_keeper import TrendKeeper
 from streamrec.training.timeline import Timeline
 from tests.logs import clicks, counts, item_ids
@@ -66,13 +66,13 @@ def test_a_slice_through_kafka_and_postgres_gives_the_backtests_lists(make_syste
         Timeline(Events(users.astype(np.int32), items, strengths, seconds * 10**6), len(names)),
         ticks * 10**6 - 1,
     )
-    model = ServingLoader(system.deployment.database).current.model
+    model = SnapshotLoader(system.deployment.database).current.model
     visits, rankers = (
         timeline.visits(times[0] + 1, False),
         [Ranker(0, model, model.half_lives, system.settings.ranking)],
     )
     publications = last_publications(timeline, visits, times, rankers)
-    [replayed] = replay(timeline, visits, times, [Contender(rankers, publications.ticks, visits.time)], no_progress)
+    [replayed] = replay(timeline, visits, times, [Method(rankers, publications.ticks, visits.time)], no_progress)
     expected = {(names[u], t // 10**6): list(row) for u, t, row in zip(visits.user, visits.time, replayed, strict=True)}
     compared = expected.keys() & found.keys()
     assert len(compared) > streamed / 4

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from streamrec.errors import StreamrecError
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.history.observations import observe
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives, Trend, TrendCounts
 from streamrec.signals.transitions import counts
@@ -31,16 +31,16 @@ def crowd(items, time, each=40):
 def test_counts_are_the_users_who_like_each_item_decayed_since_they_last_had_it(batches):
     log, users = planted.noise(users=60, items=30, strengths=(LIKE, LIKE, LIKE, SKIP, DISLIKE))
     log = joined(log, events(np.arange(40), 30, START + 10 * DAY, 100 * LIKE))
-    counts, vectors = TrendCounts(HalfLives(86_400.0, 864_000.0)), Vectors.empty(users)
+    counts, histories = TrendCounts(HalfLives(86_400.0, 864_000.0)), Histories.empty(users)
     for rows in np.array_split(np.random.default_rng(0).permutation(len(log.user)), batches):
-        counts.add(observe(vectors, log.take(rows)))
-        vectors = vectors.merge(log.take(rows))
-    trend, liked = counts.snapshot(), vectors.entries[vectors.entries["strength"] > 0]
+        counts.add(observe(histories, log.take(rows)))
+        histories = histories.merge(log.take(rows))
+    trend, liked = counts.snapshot(), histories.entries[histories.entries["strength"] > 0]
 
     assert trend.as_of == START + 10 * DAY
-    for heat, half_life in zip(trend.heat, (DAY, 10 * DAY, math.inf), strict=True):
+    for log_counts, half_life in zip(trend.log_counts, (DAY, 10 * DAY, math.inf), strict=True):
         expected = np.bincount(liked["item"], 0.5 ** ((trend.as_of - liked["last_seen"]) / half_life))
-        np.testing.assert_allclose(np.exp2(heat), expected, rtol=1e-4, atol=1e-6)
+        np.testing.assert_allclose(np.exp2(log_counts), expected, rtol=1e-4, atol=1e-6)
 
 
 def test_followers_match_their_definition():
@@ -56,7 +56,7 @@ def test_followers_match_their_definition():
 
 def test_order_and_batching_of_observations_do_not_matter():
     log, users = planted.playlists()
-    observations = observe(Vectors.empty(users), log)
+    observations = observe(Histories.empty(users), log)
     counts = TrendCounts(DEFAULT_HALF_LIVES)
     for part in np.array_split(np.random.default_rng(0).permutation(observations), 200):
         counts.add(part)
@@ -64,17 +64,17 @@ def test_order_and_batching_of_observations_do_not_matter():
     whole = trend_of(log, users)
 
     assert shuffled.as_of == whole.as_of
-    np.testing.assert_allclose(shuffled.heat, whole.heat, atol=1e-4)
+    np.testing.assert_allclose(shuffled.log_counts, whole.log_counts, atol=1e-4)
     assert followers_of(shuffled, 7) == pytest.approx(followers_of(whole, 7), rel=1e-4)
 
 
 def test_observing_in_batches_equals_observing_at_once():
     log, users = planted.noise(users=30, count=600, strengths=(LIKE, LIKE, SKIP))
-    log, vectors, parts = log.take(np.argsort(log.time)), Vectors.empty(users), []
+    log, histories, parts = log.take(np.argsort(log.time)), Histories.empty(users), []
     for rows in np.array_split(np.arange(600), 40):
-        parts.append(observe(vectors, log.take(rows)))
-        vectors = vectors.merge(log.take(rows))
-    assert sorted(map(bytes, np.concatenate(parts))) == sorted(map(bytes, observe(Vectors.empty(users), log)))
+        parts.append(observe(histories, log.take(rows)))
+        histories = histories.merge(log.take(rows))
+    assert sorted(map(bytes, np.concatenate(parts))) == sorted(map(bytes, observe(Histories.empty(users), log)))
 
 
 @pytest.mark.parametrize("strengths", [[LIKE], [5 * LIKE, 5 * LIKE, DISLIKE, DISLIKE]])
@@ -82,7 +82,7 @@ def test_one_user_cannot_outweigh_two(strengths):
     honest = events([[1], [2]], [0, 1], [START, START + SECOND])
     spam = events(0, np.tile([0, 2], 2000), START + 1000 * np.arange(4000), np.resize(np.repeat(strengths, 2), 4000))
     trend = trend_of(joined(honest, spam), 3)
-    assert trend.heat[0, 1] > trend.heat[0, 2]
+    assert trend.log_counts[0, 1] > trend.log_counts[0, 2]
     assert followers_of(trend, 0)[1] > followers_of(trend, 0).get(2, 0)
 
 
@@ -118,7 +118,7 @@ def test_a_follower_ahead_of_the_clock_counts_as_now():
 
 def test_items_keep_their_order_across_a_gap_of_years():
     counts = planted.counts_of(crowd([5, 4, 3], START, each=3), 40, QUICK)
-    counts.add(observe(Vectors.empty(40), crowd([0], START + 1500 * DAY, each=5)))
+    counts.add(observe(Histories.empty(40), crowd([0], START + 1500 * DAY, each=5)))
     trend = counts.snapshot()
     assert trend.order.tolist() == [0, 5, 4, 3]
     assert np.isfinite(trend.strength).all()
@@ -144,10 +144,10 @@ def test_a_crowded_row_keeps_its_strong_followers_and_admits_a_new_one():
 
 def test_crowded_rows_are_the_same_counted_by_user_or_as_events_arrive():
     log, users = planted.noise(users=40, items=200, count=6000)
-    log, vectors, counts = log.take(np.argsort(log.time)), Vectors.empty(users), TrendCounts(DEFAULT_HALF_LIVES)
+    log, histories, counts = log.take(np.argsort(log.time)), Histories.empty(users), TrendCounts(DEFAULT_HALF_LIVES)
     for rows in np.array_split(np.arange(6000), 30):
-        counts.add(observe(vectors, log.take(rows)))
-        vectors = vectors.merge(log.take(rows))
+        counts.add(observe(histories, log.take(rows)))
+        histories = histories.merge(log.take(rows))
     np.testing.assert_equal(tuple(counts.snapshot().followers), tuple(trend_of(log, users).followers))
 
 
@@ -170,6 +170,6 @@ def test_a_snapshot_survives_bytes(count):
     trend = trend_of(*planted.noise(count=count))
     copy = Trend.from_bytes(trend.to_bytes())
     assert copy.as_of == trend.as_of
-    np.testing.assert_equal([copy.heat, *copy.followers], [trend.heat, *trend.followers])
+    np.testing.assert_equal([copy.log_counts, *copy.followers], [trend.log_counts, *trend.followers])
     with pytest.raises(StreamrecError, match="damaged"):
         Trend.from_bytes(trend.to_bytes()[:-30])

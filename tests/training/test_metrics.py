@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.training import metrics
 from streamrec.training.split import new_likes, split
 from tests.planted import DISLIKE, LIKE, events
@@ -9,7 +9,7 @@ from tests.planted import DISLIKE, LIKE, events
 
 def test_metrics_on_lists_worked_by_hand():
     lists = np.array([[7, 8, 9], [1, 2, -1], [1, 2, 3]])
-    relevant = Vectors.of(events([0, 0, 1], [7, 9, 5], 0), 3)
+    relevant = Histories.of(events([0, 0, 1], [7, 9, 5], 0), 3)
     assert metrics.positions(lists, relevant).tolist() == [0, 2, metrics.MISSED]
     assert metrics.ndcg(lists, relevant) == pytest.approx([1.5 / (1 + 1 / np.log2(3)), 0, 0])
     assert metrics.recall(lists, relevant).tolist() == metrics.hit_rate(lists, relevant).tolist() == [1, 0, 0]
@@ -26,4 +26,4 @@ def test_the_interval_comes_from_users_not_from_events():
 def test_a_split_keeps_a_basket_together_and_finds_the_new_likes():
     earlier, later = split(events(0, [0, 1, 0, 2, 3], [1, 2, 3, 3, 3], [LIKE] * 4 + [DISLIKE]), 0.2)
     assert (earlier.time.tolist(), later.time.tolist()) == ([1, 2], [3, 3, 3])
-    assert new_likes(Vectors.of(earlier, 1), later).entries["item"].tolist() == [2]
+    assert new_likes(Histories.of(earlier, 1), later).entries["item"].tolist() == [2]

@@ -6,7 +6,7 @@ import pytest
 
 from streamrec.history.recency import NO_RECENCY
 from streamrec.ranking.blend import SIGNALS
-from streamrec.ranking.params import Recipe
+from streamrec.ranking.params import RankingParams
 from streamrec.ranking.pipeline import Search
 from streamrec.settings.model import ModelSettings
 from streamrec.settings.ranking import RankingSettings
@@ -14,7 +14,7 @@ from streamrec.signals.als import ials
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES
 from streamrec.training import holdout
 from streamrec.training.release import RETRAINS_PER_SEARCH, TooLittleData, build_candidate
-from streamrec.training.tuning import climb
+from streamrec.training.tuning import coordinate_search
 from tests import planted
 from tests.planted import DISLIKE, LIKE, SKIP, START, events
 
@@ -41,12 +41,12 @@ def test_tuning_finds_a_fast_trend_and_drops_fold_in():
     candidate = build(planted.headlines())
     assert candidate.refusal is None
     assert candidate.model.half_lives.fast < DEFAULT_HALF_LIVES.fast / 4
-    assert not candidate.model.recipe.uses(SIGNALS.index("fold_in"))
+    assert not candidate.model.params.uses(SIGNALS.index("fold_in"))
 
 
 def test_a_tie_keeps_the_previous_settings_and_goes_live(of_playlists):
     again = build(planted.playlists(), of_playlists.model)
-    assert again.refusal is None and again.model.recipe == of_playlists.model.recipe
+    assert again.refusal is None and again.model.params == of_playlists.model.params
 
 
 def test_alpha_and_lambda_are_searched_only_now_and_then(of_playlists):
@@ -80,12 +80,12 @@ def test_settings_clearly_worse_than_the_previous_ones_are_refused(of_playlists)
 
 def test_plain_fold_in_goes_live_where_trending_is_better():
     candidate = build(planted.headlines(), plain_fold_in=True)
-    assert candidate.refusal is None and candidate.model.recipe.recency == NO_RECENCY
+    assert candidate.refusal is None and candidate.model.params.recency == NO_RECENCY
 
 
 def test_a_broken_fit_of_the_full_log_is_refused():
-    def scrambled(vectors, hyper, progress):
-        factors = ials.train(vectors, hyper)
+    def scrambled(histories, als_params, progress):
+        factors = ials.train(histories, als_params)
         return replace(factors, keys=np.random.default_rng(0).permutation(factors.keys))
 
     assert "the fit of the full log failed" in build(planted.tastes(), train=scrambled).refusal
@@ -103,7 +103,7 @@ def test_a_broken_fit_of_the_full_log_is_refused():
 )
 def test_too_little_to_judge_goes_live_on_defaults(log):
     candidate = build(log)
-    assert candidate.refusal is None and candidate.model.recipe == Recipe() and not candidate.report["scores"]
+    assert candidate.refusal is None and candidate.model.params == RankingParams() and not candidate.report["scores"]
 
 
 @pytest.mark.parametrize("strengths", [[], [SKIP], [DISLIKE], [5 * LIKE, DISLIKE]])
@@ -120,17 +120,19 @@ def test_a_long_log_is_rehearsed_on_a_sample_and_fitted_whole(monkeypatch):
 
 def test_a_rehearsal_knows_nothing_of_what_it_judges():
     log, users = planted.playlists()
-    trial = holdout.Rehearsal(log, users, RankingSettings(), 0)
+    trial = holdout.Holdout(log, users, RankingSettings(), 0)
     assert trial.cut <= trial.first.visits.time.max() < trial.second.visits.time.min()
     # With an item of its own for each judged event, any knowledge of one would show.
     unique = log._replace(item=np.where(log.time < trial.cut, log.item, 1000 + np.arange(6000)).astype(np.int32))
-    trial = holdout.Rehearsal(unique, users, RankingSettings(), 0)
-    assert trial.factors(ials.Hyper(factors=8)).keys.max() < 1000
+    trial = holdout.Holdout(unique, users, RankingSettings(), 0)
+    assert trial.factors(ials.AlsParams(factors=8)).keys.max() < 1000
     for half in trial.first, trial.second:
         for moment, trend in trial.trends(half, DEFAULT_HALF_LIVES):
             assert not np.isin(moment.visits.targets.entries["item"], trend.order).any()
 
 
 def test_climbing_reaches_a_peak_and_leaves_a_fixed_value():
-    peak = climb(lambda p: 100 - abs(p[0] - 5) - abs(p[1] - 1) - p[2], (2.5, 3, 9), (range(9), range(9), []), 30)
+    peak = coordinate_search(
+        lambda p: 100 - abs(p[0] - 5) - abs(p[1] - 1) - p[2], (2.5, 3, 9), (range(9), range(9), []), 30
+    )
     assert peak == (5, 1, 9)

@@ -8,22 +8,22 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from streamrec.evaluation.families.family import Shape
-from streamrec.history.histories import Events, Vectors
+from streamrec.history.histories import Events, Histories
 
 
 @dataclass(frozen=True, eq=False)
 class Interactions:
     events: Events
-    vectors: Vectors
+    histories: Histories
     likes: csr_array  # (users, items): 1 where the summed strength is positive
 
     @classmethod
     def of(cls, events: Events, users: int, items: int) -> Self:
-        vectors = Vectors.of(events, users)
-        liked = (vectors.entries["strength"] > 0).astype(np.float32)
-        likes = csr_array((liked, vectors.entries["item"], vectors.starts), shape=(users, items), copy=True)
+        histories = Histories.of(events, users)
+        liked = (histories.entries["strength"] > 0).astype(np.float32)
+        likes = csr_array((liked, histories.entries["item"], histories.starts), shape=(users, items), copy=True)
         likes.eliminate_zeros()
-        return cls(events, vectors, likes)
+        return cls(events, histories, likes)
 
     @property
     def shape(self) -> Shape:

@@ -9,31 +9,31 @@ from numpy.typing import NDArray
 
 from streamrec.evaluation.families.data import Interactions
 from streamrec.evaluation.families.family import Family, factor_tables
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.settings.model import ModelSettings
 from streamrec.signals.als.factors import Factors
-from streamrec.signals.als.ials import Hyper, train
+from streamrec.signals.als.ials import AlsParams, train
 
 _TYPICAL_ROW = 1000  # n + N/α, to keep the tried λ in range when ν is above zero
 
 
 @dataclass(frozen=True, eq=False)
 class FoldedIn:
-    vectors: Vectors
+    histories: Histories
     factors: Factors
     items: int
 
     def scores(self, users: NDArray) -> NDArray[np.float32]:
-        return self.scores_of(self.vectors.take(users))
+        return self.scores_of(self.histories.take(users))
 
-    def scores_of(self, vectors: Vectors) -> NDArray[np.float32]:
-        by_key = np.zeros((self.items, self.factors.hyper.factors), np.float32)
+    def scores_of(self, histories: Histories) -> NDArray[np.float32]:
+        by_key = np.zeros((self.items, self.factors.als_params.factors), np.float32)
         by_key[self.factors.keys] = self.factors.items
-        return self.factors.fold_in(vectors) @ by_key.T
+        return self.factors.fold_in(histories) @ by_key.T
 
 
-def fit(data: Interactions, **hyper: Any) -> FoldedIn:
-    return FoldedIn(data.vectors, train(data.vectors, Hyper(**hyper)), data.shape.items)
+def fit(data: Interactions, **als_params: Any) -> FoldedIn:
+    return FoldedIn(data.histories, train(data.histories, AlsParams(**als_params)), data.shape.items)
 
 
 def family(settings: ModelSettings) -> Family:

@@ -23,7 +23,7 @@ def fit_popularity(data: Interactions) -> Counts:
 
 def fit_trending(data: Interactions, half_lives: float) -> Counts:
     """The log spans `half_lives` half-lives. A user counts once for an item, at the time they last had it."""
-    liked = data.vectors.entries[data.vectors.entries["strength"] > 0]
+    liked = data.histories.entries[data.histories.entries["strength"] > 0]
     age = liked["last_seen"].max() - liked["last_seen"]
     # A few stray early timestamps would otherwise stretch the span.
     weights = np.exp2(-half_lives * age / max(np.quantile(age, 0.99), 1))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamrec.arrays.jit import kernel
 from streamrec.evaluation.families.data import Interactions, Ratings
 from streamrec.evaluation.families.family import Ranker, Rater
-from streamrec.history.histories import Events, Vectors
+from streamrec.history.histories import Events, Histories
 from streamrec.training import metrics
 from streamrec.training.metrics import Estimate
 from streamrec.training.split import new_likes, split_time
@@ -28,7 +28,7 @@ class Part(NamedTuple):
         return Part(self.events.take(which), self.value[which])
 
     def without_bots(self, most_items: int) -> "Part":
-        distinct = Vectors.of(self.events, int(self.events.user.max(initial=0)) + 1).lengths
+        distinct = Histories.of(self.events, int(self.events.user.max(initial=0)) + 1).lengths
         return self.take(distinct[self.events.user] <= most_items)
 
     def split(self, later_share: float) -> tuple["Part", "Part"]:
@@ -79,14 +79,14 @@ class RankingJudge:
 
     data: Interactions
     users: NDArray[np.int64]
-    relevant: Vectors
+    relevant: Histories
     eligible: int
     k: int
 
     @classmethod
     def of(cls, cut: Cut, k: int) -> Self:
         data = Interactions.of(cut.earlier.events, cut.users, cut.items)
-        relevant = new_likes(data.vectors, cut.later.events)
+        relevant = new_likes(data.histories, cut.later.events)
         eligible = np.flatnonzero((relevant.lengths > 0) & (np.diff(data.likes.indptr) > 0))
         users = eligible[_sample(len(eligible), MOST_USERS)]
         return cls(data, users, relevant.take(users), len(eligible), k)
@@ -96,7 +96,7 @@ class RankingJudge:
         block = max(SCORES_PER_BLOCK // len(offered), 1)
         for start in range(0, len(lists), block):
             users = self.users[start : start + block]
-            scores, had = _finite(model.scores(users)), self.data.vectors.take(users)
+            scores, had = _finite(model.scores(users)), self.data.histories.take(users)
             scores[np.repeat(np.arange(len(users)), had.lengths), had.entries["item"]] = -np.inf
             _top(np.ascontiguousarray(scores, np.float32), offered, lists[start : start + block])
         ndcg = metrics.ndcg(lists, self.relevant)

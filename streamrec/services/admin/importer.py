@@ -18,7 +18,7 @@ from streamrec.progress import Progress
 from streamrec.services.admin.tally import IMPORTED_EARLIER, Tally
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.spill import Spill
-from streamrec.services.writing.event_writer import Ledger, save_unranked
+from streamrec.services.writing.event_writer import EventWriter, save_unranked
 from streamrec.settings import Settings
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
@@ -34,15 +34,15 @@ _PART_ROWS, _MOST_PARTS, _BATCH_ROWS = 120_000, 256, 200_000
 def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally, progress: Progress) -> None:
     """Safe to repeat, and to overlap with a topic. After a crash it skips the batches committed."""
     database, settings = deployment.database, deployment.settings.events
-    ledger = Ledger(database)
+    writer = EventWriter(database)
     if _holds_items(path, source):
         for chunk in tally.follow(reader.read_items(path, settings)):
-            _update_items(database, ledger, chunk.rows)
+            _update_items(database, writer, chunk.rows)
             tally.outcomes[ITEMS_UPDATED] += len(chunk.rows)
             progress("importing items", chunk.fraction)
         return
     with closing(Spill()) as spill:
-        backfill = _Backfill(database, ledger, spill, _fingerprint(path, source, settings, ledger.assume()))
+        backfill = _Backfill(database, writer, spill, _fingerprint(path, source, settings, writer.assume()))
         backfill.sort(tally.follow(reader.read_events(path, source, settings)), progress)
         backfill.record(tally.outcomes, progress)
         backfill.finish()
@@ -77,15 +77,15 @@ def _fingerprint(path: Path, source: Source, settings: EventSettings, now: State
 class _Backfill:
     """A user's row costs as much to write as a dozen events, so a file is sorted by user and each is written once."""
 
-    def __init__(self, database: Database, ledger: Ledger, spill: Spill, fingerprint: str) -> None:
-        self._database, self._ledger, self._spill, self._fingerprint = database, ledger, spill, fingerprint
+    def __init__(self, database: Database, writer: EventWriter, spill: Spill, fingerprint: str) -> None:
+        self._database, self._writer, self._spill, self._fingerprint = database, writer, spill, fingerprint
         self._item_ids: set[str] = set()
         self._dropped = Counter[str]()
         with database.transaction() as tx:
             self._done = imports.batches_done(tx, fingerprint)
 
     def sort(self, chunks: Iterator[FileChunk], progress: Progress) -> None:
-        parts, weighted = 0, pl.col("type").is_in(list(self._ledger.assume().weights))
+        parts, weighted = 0, pl.col("type").is_in(list(self._writer.assume().weights))
         progress("reading the file", 0)
         for chunk in chunks:
             if len(chunk.rows):
@@ -100,7 +100,7 @@ class _Backfill:
         progress("importing events", 0)
         # Here, so that keys, and with them the model, do not depend on which connection is quickest.
         for ids in pl.DataFrame({"item_id": sorted(self._item_ids)}).iter_slices(_BATCH_ROWS):
-            retrying(self._ledger.prepare_items)(ids)
+            retrying(self._writer.prepare_items)(ids)
         parts, pool = self._spill.parts, ThreadPoolExecutor(min(_MOST_CONNECTIONS, allowed_cores() + 1))
         try:
             for finished, more in enumerate(pool.map(self._record_part, parts), 1):
@@ -126,9 +126,9 @@ class _Backfill:
 
     @retrying
     def _record_batch(self, rows: pl.DataFrame, part: int, batch: int) -> Counter[str]:
-        entries = self._ledger.prepare(rows, time.time_ns() // 1000)
+        entries = self._writer.prepare(rows, time.time_ns() // 1000)
         with self._database.transaction() as tx:
-            touched, outcomes = self._ledger.record(tx, entries)
+            touched, outcomes = self._writer.record(tx, entries)
             save_unranked(tx, touched)
             activity.count(tx, "import", outcomes)
             imports.record(tx, self._fingerprint, part, batch)
@@ -136,7 +136,7 @@ class _Backfill:
 
 
 @retrying
-def _update_items(database: Database, ledger: Ledger, rows: pl.DataFrame) -> None:
-    ledger.prepare_items(rows)
+def _update_items(database: Database, writer: EventWriter, rows: pl.DataFrame) -> None:
+    writer.prepare_items(rows)
     with database.transaction() as tx:
-        ledger.record_items(tx, rows)
+        writer.record_items(tx, rows)

@@ -7,10 +7,10 @@ import numpy as np
 
 from streamrec.errors import NotFoundError, StreamrecError
 from streamrec.events.fields.cells import MAX_ID_BYTES
-from streamrec.history.histories import STRENGTH_UNIT, Vectors
+from streamrec.history.histories import STRENGTH_UNIT, Histories
 from streamrec.ranking.explain import Explanation, explain
 from streamrec.services.runtime.deployment import Deployment
-from streamrec.services.runtime.snapshot import Serving
+from streamrec.services.runtime.snapshot import RankingSnapshot
 from streamrec.store import items, users
 from streamrec.store.items import Item
 
@@ -70,37 +70,41 @@ def check_id(kind: str, text: str) -> None:
         raise StreamrecError(f"{kind} id is 1 to {MAX_ID_BYTES} bytes of UTF-8, without NUL")
 
 
-def recommend(deployment: Deployment, serving: Serving, user_id: str | None, reasons: bool = False) -> Recommendations:
+def recommend(
+    deployment: Deployment, snapshot: RankingSnapshot, user_id: str | None, reasons: bool = False
+) -> Recommendations:
     """A stranger, or `None`, gets the trending list."""
-    settings, vector, revision, count = deployment.settings.ranking, Vectors.empty(1), 0, 0
+    settings, vector, revision, count = deployment.settings.ranking, Histories.empty(1), 0, 0
     if user_id is not None:
         check_id("a user", user_id)
     with deployment.database.transaction() as tx:
         if user_id is not None and len(row := users.read(tx, [user_id], ["vector", "revision", "event_count"])):
             vector, revision, count = row.vector, int(row.revision[0]), int(row.event_count[0])
-        lists = serving.rank(vector, settings)
+        lists = snapshot.rank(vector, settings)
         keys = lists.items[0, : lists.lengths[0]].tolist()
-        why = explain(vector, serving.model, serving.trend, settings, serving.unavailable) if reasons else []
+        why = explain(vector, snapshot.model, snapshot.trend, settings, snapshot.unavailable) if reasons else []
         named = items.by_key(tx, {*keys, *(cause.item for each in why for cause in each.because[:_CAUSES_SHOWN])})
     picks = [
         Pick(named[key].id, _short(lists.scores[0, at]), named[key].title, _reasons(why[at], named) if why else None)
         for at, key in enumerate(keys)
     ]
     source = "personal" if lists.personal[0] else "trending"
-    return Recommendations(user_id or "", revision, count, serving.version or None, source, datetime.now(UTC), picks)
+    return Recommendations(user_id or "", revision, count, snapshot.version or None, source, datetime.now(UTC), picks)
 
 
-def similar(deployment: Deployment, serving: Serving, item_id: str, count: int) -> list[Pick]:
+def similar(deployment: Deployment, snapshot: RankingSnapshot, item_id: str, count: int) -> list[Pick]:
     """By the cosine of item factors."""
     check_id("an item", item_id)
     with deployment.database.transaction() as tx:
         if (item := items.by_id(tx, item_id)) is None:
             raise NotFoundError(f"there is no item {item_id}")
-        if serving.model is None:
+        if snapshot.model is None:
             raise NotFoundError("there is no model yet; run `streamrec retrain --wait`")
-        if serving.model.factors.rows_of(np.array([item.key], np.int32))[0] < 0:
-            raise NotFoundError(f"model {serving.version} does not know {item_id}: nobody had liked it by that retrain")
-        keys, scores = serving.model.factors.similar(item.key, count, serving.unavailable)
+        if snapshot.model.factors.rows_of(np.array([item.key], np.int32))[0] < 0:
+            raise NotFoundError(
+                f"model {snapshot.version} does not know {item_id}: nobody had liked it by that retrain"
+            )
+        keys, scores = snapshot.model.factors.similar(item.key, count, snapshot.unavailable)
         named = items.by_key(tx, keys[keys >= 0])
     return [
         Pick(named[key].id, _short(s), named[key].title)

@@ -11,7 +11,7 @@ _POOL = ThreadPoolExecutor(64, thread_name_prefix="meanwhile")  # a thread start
 
 
 @contextmanager
-def meanwhile(work: Callable[..., Result], *arguments: object) -> Iterator[Future[Result]]:
+def in_background(work: Callable[..., Result], *arguments: object) -> Iterator[Future[Result]]:
     """Run `work` beside the block. However the block ends, `work` has too, so it never outlasts a transaction."""
     running = _POOL.submit(work, *arguments)
     try:

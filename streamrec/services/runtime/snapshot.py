@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamrec.errors import OutageError, StreamrecError
 from streamrec.formats import NewerFormatError
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.ranking.pipeline import Lists, Model, rank
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.logs import logger
@@ -24,7 +24,7 @@ _DAMAGED_RETRY_SECONDS = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Serving:
+class RankingSnapshot:
     state: State  # as it was when this was loaded
     version: int  # 0 without a model
     model: Model | None
@@ -42,8 +42,8 @@ class Serving:
     def is_active(self, current: State) -> bool:
         return self.version == (current.active_version or 0)
 
-    def rank(self, vectors: Vectors, settings: RankingSettings) -> Lists:
-        return rank(vectors, self.model, self.trend, settings, self.unavailable)
+    def rank(self, histories: Histories, settings: RankingSettings) -> Lists:
+        return rank(histories, self.model, self.trend, settings, self.unavailable)
 
 
 def load_model(tx: Transaction, version: int) -> Model:
@@ -56,7 +56,7 @@ def load_model(tx: Transaction, version: int) -> Model:
         raise models.DamagedModelError(f"model {version} cannot serve: {error}") from error
 
 
-class ServingLoader:
+class SnapshotLoader:
     """Follows the state row on its own thread, so that a swap pauses nothing."""
 
     def __init__(self, database: Database) -> None:
@@ -68,12 +68,12 @@ class ServingLoader:
         self._failure: Exception | None = None
 
     @property
-    def current(self) -> Serving:
+    def current(self) -> RankingSnapshot:
         if self._failure:
             raise self._failure
         return self._current
 
-    def __enter__(self) -> "ServingLoader":
+    def __enter__(self) -> "SnapshotLoader":
         self._thread.start()
         return self
 
@@ -91,10 +91,10 @@ class ServingLoader:
                 self._failure = error
                 return
 
-    def _load(self, old: Serving | None) -> Serving:
+    def _load(self, old: RankingSnapshot | None) -> RankingSnapshot:
         with self._database.long_transaction(snapshot=True) as tx:
             now = state.read(tx)
-            if old and old.state.incarnation != now.incarnation:
+            if old and old.state.database_epoch != now.database_epoch:
                 old = None
             retry = old and not old.is_active(now) and time.monotonic() > self._retry_at
             if old and old.state == now and not retry:
@@ -104,15 +104,15 @@ class ServingLoader:
             else:
                 version, model = self._sound_model(tx, now, old)
             if old and old.state.trend_changed == now.trend_changed:
-                snapshot = old.trend
+                counted = old.trend
             else:
-                snapshot = Trend.from_bytes(data) if (data := trend.load(tx)) else None
+                counted = Trend.from_bytes(data) if (data := trend.load(tx)) else None
             same_catalog = old and old.state.catalog_changed == now.catalog_changed
             unavailable = old.unavailable if old and same_catalog else items.unavailable(tx)
         metrics.MODEL_VERSION.set(version)
-        return Serving(now, version, model, snapshot, unavailable)
+        return RankingSnapshot(now, version, model, counted, unavailable)
 
-    def _sound_model(self, tx: Transaction, now: State, old: Serving | None) -> tuple[int, Model | None]:
+    def _sound_model(self, tx: Transaction, now: State, old: RankingSnapshot | None) -> tuple[int, Model | None]:
         """The active model; if it is damaged, the one in use, or else the newest sound one before it."""
         if now.active_version is None:
             return 0, None

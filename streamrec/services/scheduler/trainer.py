@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from streamrec.errors import StreamrecError
-from streamrec.history.histories import Events, Vectors
+from streamrec.history.histories import Events, Histories
 from streamrec.progress import Progress
 from streamrec.ranking.pipeline import Model
 from streamrec.services.runtime.deployment import Deployment
@@ -22,7 +22,7 @@ from streamrec.services.runtime.snapshot import load_model
 from streamrec.settings import Settings
 from streamrec.signals.als import ials
 from streamrec.signals.als.factors import Factors
-from streamrec.signals.als.params import Hyper
+from streamrec.signals.als.params import AlsParams
 from streamrec.signals.snapshot import HalfLives
 from streamrec.store import activity, log, models, state
 from streamrec.store import users as user_rows
@@ -97,13 +97,13 @@ def _previous_model(tx: Transaction, version: int | None) -> Model | None:
         return None  # a retrain is the way out of that
 
 
-def _fit_on_cluster(settings: Settings, sample: Vectors, hyper: Hyper, progress: Progress) -> Factors:
+def _fit_on_cluster(settings: Settings, sample: Histories, als_params: AlsParams, progress: Progress) -> Factors:
     from streamrec.training import cluster
 
-    return cluster.train(settings.model.cluster_address or "", partial(_read_shard, settings), hyper, progress)
+    return cluster.train(settings.model.cluster_address or "", partial(_read_shard, settings), als_params, progress)
 
 
-def _read_shard(settings: Settings, index: int, shards: int) -> Vectors:
+def _read_shard(settings: Settings, index: int, shards: int) -> Histories:
     """Runs on a Dask worker."""
     with Deployment(settings) as deployment, deployment.database.long_transaction(snapshot=True) as tx:
         return user_rows.shard(tx, index, shards)

@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from streamrec.history.histories import Events, Vectors
+from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import OBSERVATION, observe
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
@@ -66,7 +66,7 @@ class TrendKeeper:
                 trend.clear_queue(tx)  # of just what this snapshot of the log holds
             for rows in chain.from_iterable(spill.read(part, math.inf) for part in spill.parts):
                 events, users = Events(*(column.to_numpy(writable=True) for column in rows)).renumbered()
-                counts.add(observe(Vectors.empty(users), events))
+                counts.add(observe(Histories.empty(users), events))
         self._counts = counts
 
     def snapshot(self) -> bytes:
@@ -99,4 +99,4 @@ class TrendKeeper:
 
 def _circumstances(now: State) -> tuple[object, ...]:
     """A snapshot published by another scheduler, or never committed, shows here too."""
-    return now.incarnation, now.active_version, now.weights_version, now.trend_changed
+    return now.database_epoch, now.active_version, now.weights_version, now.trend_changed

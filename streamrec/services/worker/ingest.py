@@ -18,11 +18,11 @@ from streamrec.events.topics.decoder import EventDecoder, Record, decode_items
 from streamrec.events.topics.messages import DeadLetter
 from streamrec.positions import Advance
 from streamrec.services.runtime import metrics
-from streamrec.services.runtime.background import meanwhile
+from streamrec.services.runtime.background import in_background
 from streamrec.services.runtime.deployment import Deployment
-from streamrec.services.runtime.snapshot import Serving
-from streamrec.services.writing.event_writer import Entries, Ledger
-from streamrec.services.writing.list_publisher import Delivery
+from streamrec.services.runtime.snapshot import RankingSnapshot
+from streamrec.services.writing.event_writer import EventWriter, PreparedEvents
+from streamrec.services.writing.list_publisher import ListPublisher
 from streamrec.settings import Settings
 from streamrec.store import activity, offsets, users
 from streamrec.store.database import Transaction
@@ -37,7 +37,7 @@ class Batch:
     dead_letters: list[DeadLetter] = field(default_factory=list)
     outcomes: Counter[str] = field(default_factory=Counter)
     oldest: float | None = None  # when its first record reached Kafka
-    entries: Entries = field(init=False)  # events, once prepared
+    entries: PreparedEvents = field(init=False)  # events, once prepared
 
     def add(self, advances: list[Advance], records: Sequence[Record], decoded: Decoded) -> None:
         self.advances += advances
@@ -70,36 +70,36 @@ class BatchDecoder:
 
 
 class Ingest:
-    def __init__(self, deployment: Deployment, ledger: Ledger, delivery: Delivery, publisher: Publisher) -> None:
+    def __init__(self, deployment: Deployment, writer: EventWriter, lists: ListPublisher, publisher: Publisher) -> None:
         self._deployment = deployment
-        self._ledger = ledger
-        self._delivery = delivery
+        self._writer = writer
+        self._lists = lists
         self._publisher = publisher
 
     def prepare(self, items: Batch, events: Batch) -> None:
         """May run while the batch before is being applied. If that one fails, drop these too."""
         if items.advances:
-            self._ledger.prepare_items(items.rows)
+            self._writer.prepare_items(items.rows)
         if events.advances:
-            events.entries = self._ledger.prepare(events.rows, time.time_ns() // 1000)
+            events.entries = self._writer.prepare(events.rows, time.time_ns() // 1000)
 
-    def apply_events(self, batch: Batch, serving: Serving) -> int:
+    def apply_events(self, batch: Batch, snapshot: RankingSnapshot) -> int:
         """Returns the number of lists published."""
         with metrics.BATCH_SECONDS.time(), self._exactly_once(batch) as tx:
-            touched, outcomes = self._ledger.record(tx, batch.entries, lambda rows: self._delivery.rank(rows, serving))
+            touched, outcomes = self._writer.record(tx, batch.entries, lambda rows: self._lists.rank(rows, snapshot))
             batch.outcomes += outcomes
-            self._delivery.publish(tx, touched, users.HISTORY + users.RANKING)
+            self._lists.publish(tx, touched, users.HISTORY + users.RANKING)
         metrics.LISTS.labels("events").inc(len(touched))
         return len(touched)
 
     def apply_items(self, batch: Batch) -> None:
         with self._exactly_once(batch) as tx:
-            self._ledger.record_items(tx, batch.rows)
+            self._writer.record_items(tx, batch.rows)
 
     @contextmanager
     def _exactly_once(self, batch: Batch) -> Iterator[Transaction]:
         """Offsets commit with the work, after Kafka has acknowledged its output. A crash before then replays it."""
-        with self._deployment.database.transaction() as tx, meanwhile(self._require_same_topics, batch.advances):
+        with self._deployment.database.transaction() as tx, in_background(self._require_same_topics, batch.advances):
             offsets.advance(tx, batch.advances)
             yield tx
             letters = [(None, msgspec.json.encode(letter), None) for letter in batch.dead_letters]

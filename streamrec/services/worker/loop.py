@@ -12,13 +12,13 @@ from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.health import Health
 from streamrec.services.runtime.logs import logger
-from streamrec.services.runtime.snapshot import ServingLoader
+from streamrec.services.runtime.snapshot import SnapshotLoader
 from streamrec.services.worker.ingest import Batch, BatchDecoder, Ingest
 from streamrec.services.worker.inputs import Inputs
 from streamrec.services.worker.meter import Meter
 from streamrec.services.worker.refresh import Refresher
-from streamrec.services.writing.event_writer import Ledger
-from streamrec.services.writing.list_publisher import Delivery
+from streamrec.services.writing.event_writer import EventWriter
+from streamrec.services.writing.list_publisher import ListPublisher
 from streamrec.store import activity
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
@@ -29,16 +29,16 @@ class Worker:
         settings = deployment.settings
         self.health = Health()
         self._deployment = deployment
-        self._ledger = Ledger(deployment.database)
+        self._writer = EventWriter(deployment.database)
         deployment.cluster.require(*settings.required_topics)
         publisher = Publisher(settings)
         publisher.warm_up(settings.topics.recommendations, settings.topics.dead_letters)
-        delivery = Delivery(settings, self._ledger, publisher)
+        lists = ListPublisher(settings, self._writer, publisher)
         self._decoder = BatchDecoder(settings)
-        self._ingest = Ingest(deployment, self._ledger, delivery, publisher)
-        self._refresher = Refresher(deployment, self._ledger, delivery)
+        self._ingest = Ingest(deployment, self._writer, lists, publisher)
+        self._refresher = Refresher(deployment, self._writer, lists)
         self._inputs = Inputs(deployment)
-        self._loader = ServingLoader(deployment.database)
+        self._loader = SnapshotLoader(deployment.database)
         self._meter = Meter(deployment)
         self._applier = ThreadPoolExecutor(1, thread_name_prefix="applier")
         self._in_flight: Future[None] | None = None
@@ -111,7 +111,7 @@ class Worker:
         self.health.beat(str(error))
         with suppress(OutageError):
             self._finish()
-        self._ledger.forget()
+        self._writer.forget()
         consumer.must_seek = True
         stop.wait(self._backoff)
         self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)

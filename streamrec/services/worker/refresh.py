@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from streamrec.ranking import republish
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
-from streamrec.services.runtime.snapshot import Serving
-from streamrec.services.writing.event_writer import Ledger, recompute_outdated
-from streamrec.services.writing.list_publisher import Delivery
+from streamrec.services.runtime.snapshot import RankingSnapshot
+from streamrec.services.writing.event_writer import EventWriter, recompute_outdated
+from streamrec.services.writing.list_publisher import ListPublisher
 from streamrec.store import users
 from streamrec.store.columns import Ragged
 from streamrec.store.state import State
@@ -30,10 +30,10 @@ _AGING = np.dtype([("last_active", "i8"), ("key", "i8")])
 
 
 class Refresher:
-    def __init__(self, deployment: Deployment, ledger: Ledger, delivery: Delivery) -> None:
+    def __init__(self, deployment: Deployment, writer: EventWriter, lists: ListPublisher) -> None:
         self._database, self._settings = deployment.database, deployment.settings
-        self._ledger, self._delivery = ledger, delivery
-        self._serving: Serving | None = None
+        self._writer, self._lists = writer, lists
+        self._snapshot: RankingSnapshot | None = None
         self._cursor: int | None = None
         self._round_end: int | None = None  # the key at which this round ends, once the cursor has wrapped
         self._wrapped = False
@@ -43,41 +43,41 @@ class Refresher:
         self._next_republish = 0.0
 
     def restart(self) -> None:
-        self._serving, self._stale, self._aging = None, _NO_KEYS, self._aging[:0]
+        self._snapshot, self._stale, self._aging = None, _NO_KEYS, self._aging[:0]
 
     @property
     def busy(self) -> bool:
         return self._round_end is not None or len(self._stale) > 0
 
-    def step(self, serving: Serving, live: bool) -> int:
+    def step(self, snapshot: RankingSnapshot, live: bool) -> int:
         """Do a little, or less while events are coming, and return the number of lists published."""
         now, most = time.monotonic(), _STEP_USERS_WHEN_LIVE if live else _STEP_USERS
-        if serving is not self._serving or (now > self._next_round and not self.busy):
-            self._begin_round(serving)
+        if snapshot is not self._snapshot or (now > self._next_round and not self.busy):
+            self._begin_round(snapshot)
         if len(self._stale):
             keys, self._stale = np.split(self._stale, [most])
-            return self._refresh(keys, serving, "refresh")
+            return self._refresh(keys, snapshot, "refresh")
         if len(self._aging) and now >= self._next_republish:
             rate = self._settings.ranking.republish_per_second
             taken, self._aging = np.split(self._aging, [int(np.clip(rate / 5, 1, most))])
             self._next_republish = now + len(taken) / rate
-            return self._refresh(taken["key"], serving, "timer")
+            return self._refresh(taken["key"], snapshot, "timer")
         if self._round_end is not None:
-            self._scan(serving)
+            self._scan(snapshot)
         return 0
 
-    def _begin_round(self, serving: Serving) -> None:
+    def _begin_round(self, snapshot: RankingSnapshot) -> None:
         if self._cursor is None:  # workers start apart, so that they share the work
             with self._database.transaction() as tx:
                 self._cursor = random.randint(0, users.last_key(tx))
-        self._serving, self._round_end, self._wrapped = serving, self._cursor, False
+        self._snapshot, self._round_end, self._wrapped = snapshot, self._cursor, False
         self._next_round = time.monotonic() + self._settings.worker.sweep_interval_seconds
 
-    def _scan(self, serving: Serving) -> None:
+    def _scan(self, snapshot: RankingSnapshot) -> None:
         with self._database.transaction() as tx:
-            now = self._ledger.state(tx)
+            now = self._writer.state(tx)
             rows = users.page(tx, self._cursor or 0, _SCAN_ROWS, users.FRESHNESS)
-        stale, short, aging = self._sort_out(rows, serving, now)
+        stale, short, aging = self._sort_out(rows, snapshot, now)
         self._stale = rows.key[stale | short]
         self._queue_aging(rows, aging & ~stale & ~short)
         at_end = len(rows) < _SCAN_ROWS
@@ -95,7 +95,7 @@ class Refresher:
             budget = math.ceil(ranking.republish_per_second * ranking.trend_interval_seconds)
             self._aging = queue[np.argsort(-queue["last_active"])[:budget]]
 
-    def _sort_out(self, rows: Users, serving: Serving, now: State) -> tuple[NDArray[np.bool_], ...]:
+    def _sort_out(self, rows: Users, snapshot: RankingSnapshot, now: State) -> tuple[NDArray[np.bool_], ...]:
         """Lists that must be replaced; short ones that may now fill; and those due for a timed republish."""
         ranking = self._settings.ranking
         stale = (
@@ -103,30 +103,30 @@ class Refresher:
             | (rows.weights_version != now.weights_version)
             | (rows.revision < now.output_lost)
             | (rows.list.lengths > ranking.list_length)
-            | _holds_any(rows.list, serving.unavailable)
+            | _holds_any(rows.list, snapshot.unavailable)
         )
-        if not serving.is_active(now):  # still loading: leave the rest to the right model
+        if not snapshot.is_active(now):  # still loading: leave the rest to the right model
             return stale, np.zeros_like(stale), np.zeros_like(stale)
-        short = (rows.list.lengths < ranking.list_length) & (rows.basis < serving.basis)
-        aging = republish.due(rows.last_active, rows.ranked_at, serving.model, serving.trend, ranking)
-        return stale | (rows.model_version != serving.version), short, aging
+        short = (rows.list.lengths < ranking.list_length) & (rows.basis < snapshot.basis)
+        aging = republish.due(rows.last_active, rows.ranked_at, snapshot.model, snapshot.trend, ranking)
+        return stale | (rows.model_version != snapshot.version), short, aging
 
-    def _refresh(self, keys: NDArray[np.int64], serving: Serving, cause: str) -> int:
+    def _refresh(self, keys: NDArray[np.int64], snapshot: RankingSnapshot, cause: str) -> int:
         with self._database.transaction() as tx:
             rows = users.lock_existing(tx, keys, {*users.HISTORY, *users.FRESHNESS, "personal"}, wait=False)
             if len(rows) < len(keys):  # their holder may abort, so look again
                 self._next_round = min(self._next_round, time.monotonic() + _RETRY_SECONDS)
-            now = self._ledger.state(tx)
-            stale, short, aging = self._sort_out(rows, serving, now)
+            now = self._writer.state(tx)
+            stale, short, aging = self._sort_out(rows, snapshot, now)
             wanted = stale | short | aging
             rows, stale = rows.where(wanted), stale[wanted]
             rewritten = users.HISTORY if (rows.weights_version != now.weights_version).any() else ()
             recompute_outdated(tx, rows, now)
             old_list, was_personal = rows.list, rows.personal
-            self._delivery.rank(rows, serving)
+            self._lists.rank(rows, snapshot)
             changed = stale | (rows.personal != was_personal) | _differ(old_list, rows.list)
             users.save(tx, rows.where(~changed), ("ranked_at", "basis"))
-            self._delivery.publish(tx, rows.where(changed), rewritten + users.RANKING)
+            self._lists.publish(tx, rows.where(changed), rewritten + users.RANKING)
         metrics.LISTS.labels(cause).inc(published := int(changed.sum()))
         return published
 

@@ -13,8 +13,8 @@ from streamrec.events.batch import NO_WEIGHT
 from streamrec.history.histories import Events
 from streamrec.history.observations import OBSERVATION, observe
 from streamrec.services.runtime import metrics
-from streamrec.services.runtime.background import meanwhile
-from streamrec.services.writing.item_cache import Catalog
+from streamrec.services.runtime.background import in_background
+from streamrec.services.writing.item_cache import ItemCache
 from streamrec.store import erasures, items, log, state, trend, users
 from streamrec.store.activity import LOGGED
 from streamrec.store.database import ContentionError, Database, Transaction
@@ -26,7 +26,7 @@ ERASED, DUPLICATE = "erased user", "already logged"
 
 
 @dataclass(frozen=True)
-class Entries:
+class PreparedEvents:
     """Events ready for the log, but for their users' keys."""
 
     user_ids: list[str]  # distinct, in byte order
@@ -36,29 +36,29 @@ class Entries:
     assumed: State  # which their item keys and types rest on
 
 
-class Ledger:
+class EventWriter:
     """Threads may prepare and record at the same time."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._expect_resends = False
         self._assumed: State | None = None
-        self.catalog = Catalog(database)
+        self.catalog = ItemCache(database)
 
     def state(self, tx: Transaction, assumed: State | None = None) -> State:
         """Read the state row, and fail the transaction if what it has assumed so far no longer holds."""
         assumed, now = assumed or self._assumed, state.read(tx)
-        if self._assumed and self._assumed.incarnation != now.incarnation:
-            self.catalog = Catalog(self._database)
+        if self._assumed and self._assumed.database_epoch != now.database_epoch:
+            self.catalog = ItemCache(self._database)
         self._assumed = now
-        if assumed and assumed.incarnation != now.incarnation:
+        if assumed and assumed.database_epoch != now.database_epoch:
             raise ContentionError("the database has been restarted or restored")
         if assumed and assumed.weights_version != now.weights_version:
             raise ContentionError("the event weights have changed")
         return now
 
     def forget(self) -> None:
-        self._assumed, self.catalog = None, Catalog(self._database)
+        self._assumed, self.catalog = None, ItemCache(self._database)
 
     def assume(self) -> State:
         """The state as last read. `state` checks it inside the transaction."""
@@ -67,7 +67,7 @@ class Ledger:
                 self._assumed = state.read(tx)
         return self._assumed
 
-    def prepare(self, events: pl.DataFrame, now: int) -> Entries:
+    def prepare(self, events: pl.DataFrame, now: int) -> PreparedEvents:
         """What comes before the transaction: drop repeats and types without a weight, and give new items their keys."""
         assumed = self.assume()
         kinds, kind_of_row = _distinct(events["type"])
@@ -87,10 +87,10 @@ class Ledger:
         )
         kept, untimed = rows.distinct(), times.is_null().to_numpy()
         dropped = Counter({NO_WEIGHT: len(events) - len(counted), DUPLICATE: len(counted) - len(kept)})
-        return Entries(user_ids, rows.take(kept), untimed[kept], dropped, assumed)
+        return PreparedEvents(user_ids, rows.take(kept), untimed[kept], dropped, assumed)
 
     def record(
-        self, tx: Transaction, entries: Entries, rank: Callable[[Users], None] | None = None
+        self, tx: Transaction, entries: PreparedEvents, rank: Callable[[Users], None] | None = None
     ) -> tuple[Users, Counter[str]]:
         """Lock, append, merge. Returns the users with something new, not yet saved, and what became of the events.
 
@@ -106,7 +106,7 @@ class Ledger:
         # Resends are rare and come in runs, so look for them only after meeting one.
         for look_first in (self._expect_resends, True):
             new = log.not_logged(tx, rows) if look_first else rows
-            with meanwhile(log.append, tx, new) as appended:
+            with in_background(log.append, tx, new) as appended:
                 events, merged = new.as_events(locked.key, now), copy(locked)
                 observations = observe(locked.vector, _without_bots(events, locked))
                 touched = merged.where(add_events(merged, events, now))
@@ -183,7 +183,7 @@ def _without_bots(events: Events, rows: Users) -> Events:
     return events.take(~rows.bot[events.user]) if rows.bot.any() else events
 
 
-def _not_erased(tx: Transaction, entries: Entries) -> LogRows:
+def _not_erased(tx: Transaction, entries: PreparedEvents) -> LogRows:
     erased = erasures.find(tx, entries.user_ids)
     if not erased:
         return entries.rows

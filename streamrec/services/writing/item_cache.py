@@ -12,7 +12,7 @@ from streamrec.store.database import Database, Transaction
 _MOST_CACHED_KEYS = 1_000_000
 
 
-class Catalog:
+class ItemCache:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._keys: dict[str, int] = {}

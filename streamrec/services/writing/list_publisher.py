@@ -3,9 +3,9 @@
 import numpy as np
 
 from streamrec.broker.publisher import Publisher
-from streamrec.services.runtime.background import meanwhile
-from streamrec.services.runtime.snapshot import Serving
-from streamrec.services.writing.event_writer import Ledger
+from streamrec.services.runtime.background import in_background
+from streamrec.services.runtime.snapshot import RankingSnapshot
+from streamrec.services.writing.event_writer import EventWriter
 from streamrec.services.writing.records import list_records
 from streamrec.settings import Settings
 from streamrec.store import state, users
@@ -14,17 +14,17 @@ from streamrec.store.database import ContentionError, Transaction
 from streamrec.store.users import SCORED_ITEM, Users
 
 
-class Delivery:
-    def __init__(self, settings: Settings, ledger: Ledger, publisher: Publisher) -> None:
+class ListPublisher:
+    def __init__(self, settings: Settings, writer: EventWriter, publisher: Publisher) -> None:
         self._settings = settings
-        self._ledger = ledger
+        self._writer = writer
         self._publisher = publisher
 
-    def rank(self, rows: Users, serving: Serving) -> None:
+    def rank(self, rows: Users, snapshot: RankingSnapshot) -> None:
         """Give the rows new factors and lists, in memory."""
-        if serving.state.incarnation != self._ledger.assume().incarnation:
+        if snapshot.state.database_epoch != self._writer.assume().database_epoch:
             raise ContentionError("the model is being reloaded after a restart or restore of the database")
-        lists = serving.rank(rows.vector, self._settings.ranking)
+        lists = snapshot.rank(rows.vector, self._settings.ranking)
         filled = lists.items >= 0
         listed = np.empty(np.count_nonzero(filled), SCORED_ITEM)
         listed["item"], listed["score"] = lists.items[filled], lists.scores[filled]
@@ -33,17 +33,17 @@ class Delivery:
         rows.factor = Ragged(np.arange(count + 1) * width, lists.factors.ravel())
         rows.personal = lists.personal
         rows.stale = np.zeros(count, bool)
-        rows.model_version = np.full(count, serving.version, np.int32)
-        rows.ranked_at = np.full(count, serving.ranked_at, np.int64)
-        rows.basis = np.full(count, serving.basis, np.int64)
+        rows.model_version = np.full(count, snapshot.version, np.int32)
+        rows.ranked_at = np.full(count, snapshot.ranked_at, np.int64)
+        rows.basis = np.full(count, snapshot.basis, np.int64)
 
     def publish(self, tx: Transaction, rows: Users, columns: tuple[str, ...]) -> None:
         """Save `columns` of the locked rows under a new revision, and put their lists on the topic."""
         if not len(rows):
             return
         rows.revision = next_revisions(tx, rows)
-        records = list_records(tx, rows, self._ledger.catalog)
-        with meanwhile(self._publisher.deliver, self._settings.topics.recommendations, records):
+        records = list_records(tx, rows, self._writer.catalog)
+        with in_background(self._publisher.deliver, self._settings.topics.recommendations, records):
             users.save(tx, rows, columns)
 
 

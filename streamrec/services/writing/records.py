@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamrec.arrays.jit import kernel
 from streamrec.broker.publisher import Headers, Outgoing
 from streamrec.events.topics.decoder import Record
-from streamrec.services.writing.item_cache import Catalog
+from streamrec.services.writing.item_cache import ItemCache
 from streamrec.store.database import Transaction
 from streamrec.store.users import Users
 
@@ -34,7 +34,7 @@ class Mark(NamedTuple):
     erased_until: int | None
 
 
-def list_records(tx: Transaction, users: Users, catalog: Catalog) -> Iterator[Outgoing]:
+def list_records(tx: Transaction, users: Users, catalog: ItemCache) -> Iterator[Outgoing]:
     """Each user's stored list. Whatever it needs from the database is read before this returns."""
     listed = users.list.values
     catalog.load_json(tx, listed["item"])

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from streamrec.arrays.jit import in_chunks
 from streamrec.arrays.simd import padded, zero_rows
 from streamrec.errors import StreamrecError
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.signals.als.basis import eigenbasis, gram_of, serial_blas, transform
 from streamrec.signals.als.foldin import Basis, solve
 from streamrec.signals.als.index import Index, build_graph
 from streamrec.signals.als.interactions import Interactions, positions_of
-from streamrec.signals.als.params import Hyper
+from streamrec.signals.als.params import AlsParams
 from streamrec.signals.als.reference import influence_reference
 from streamrec.signals.als.scan import Scan
 
@@ -32,26 +32,28 @@ _SEARCH_WIDTHS = [int(32 * 1.5**step) for step in range(13)]  # beyond 2k
 
 @dataclass(frozen=True, eq=False)
 class Factors:
-    hyper: Hyper
+    als_params: AlsParams
     keys: NDArray[np.int32]
     padded_items: NDArray[np.float32]  # row i belongs to keys[i]; in the eigenbasis of their Gram matrix
     index: Index | None = None  # only where it serves lists
     index_report: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, hyper: Hyper, keys: NDArray, items: NDArray) -> Self:
+    def of(cls, als_params: AlsParams, keys: NDArray, items: NDArray) -> Self:
         """From an (items, d) matrix in any basis."""
-        if items.shape != (len(keys), hyper.factors):
-            raise ValueError(f"a matrix of {items.shape} does not fit {len(keys)} items and {hyper.factors} factors")
+        if items.shape != (len(keys), als_params.factors):
+            raise ValueError(
+                f"a matrix of {items.shape} does not fit {len(keys)} items and {als_params.factors} factors"
+            )
         rows = _finite(padded(items))
         with serial_blas():
-            transform(rows, eigenbasis(gram_of(rows), hyper.factors)[1])
-        return cls(hyper, np.asarray(keys, np.int32), rows)
+            transform(rows, eigenbasis(gram_of(rows), als_params.factors)[1])
+        return cls(als_params, np.asarray(keys, np.int32), rows)
 
     @property
     def items(self) -> NDArray[np.float32]:
         """(items, d). A score is `items[row] @ user`."""
-        return self.padded_items[:, : self.hyper.factors]
+        return self.padded_items[:, : self.als_params.factors]
 
     @cached_property
     def row_of_key(self) -> NDArray[np.int32]:
@@ -65,12 +67,14 @@ class Factors:
     @cached_property
     def _basis(self) -> Basis:
         spectrum = np.einsum("ij,ij->j", self.padded_items, self.padded_items, dtype=np.float64)
-        return Basis(self.hyper, spectrum.astype(np.float32), len(self.keys))
+        return Basis(self.als_params, spectrum.astype(np.float32), len(self.keys))
 
     @cached_property
     def scale(self) -> NDArray[np.float32]:
         """√D. Items divided by it and users multiplied keep their scores, but prune and index far better."""
-        return np.sqrt(self._basis.spectrum[: self.hyper.factors] + np.float32(self.hyper.ridge(1, len(self.keys))))
+        return np.sqrt(
+            self._basis.spectrum[: self.als_params.factors] + np.float32(self.als_params.ridge(1, len(self.keys)))
+        )
 
     @cached_property
     def _scan(self) -> Scan:
@@ -87,27 +91,31 @@ class Factors:
         rows[known] = self.row_of_key[keys[known]]
         return rows
 
-    def fold_in(self, vectors: Vectors, weights: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
+    def fold_in(self, histories: Histories, weights: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
         """(users, d), given one recency weight for each entry. Zero for a user whom the model cannot place."""
-        users, basis, row_of_key = zero_rows(len(vectors), self.hyper.factors), self._basis, self.row_of_key
+        users, basis, row_of_key = zero_rows(len(histories), self.als_params.factors), self._basis, self.row_of_key
 
         def work(start: int, stop: int) -> None:
-            some = Vectors(vectors.starts[start : stop + 1], vectors.entries)
-            solve(Interactions.of(some, row_of_key, self.hyper, weights), self.padded_items, basis, users[start:stop])
+            some = Histories(histories.starts[start : stop + 1], histories.entries)
+            solve(
+                Interactions.of(some, row_of_key, self.als_params, weights), self.padded_items, basis, users[start:stop]
+            )
 
-        in_chunks(work, len(vectors), _USERS_PER_TASK)
-        return np.ascontiguousarray(users[:, : self.hyper.factors])
+        in_chunks(work, len(histories), _USERS_PER_TASK)
+        return np.ascontiguousarray(users[:, : self.als_params.factors])
 
     def top(
-        self, users: NDArray, k: int, exclude: Vectors | None = None, unavailable: NDArray[np.bool_] = ALL_AVAILABLE
+        self, users: NDArray, k: int, exclude: Histories | None = None, unavailable: NDArray[np.bool_] = ALL_AVAILABLE
     ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         """Keys and scores, (users, k) each, best first, padded with key -1 and score 0. A zero user gets no items.
 
         `unavailable` is indexed by key, and may be short.
         """
-        exclude = Vectors.empty(len(users)) if exclude is None else exclude
-        if users.shape != (len(exclude), self.hyper.factors):
-            raise ValueError(f"users of {users.shape} do not fit {len(exclude)} rows and {self.hyper.factors} factors")
+        exclude = Histories.empty(len(users)) if exclude is None else exclude
+        if users.shape != (len(exclude), self.als_params.factors):
+            raise ValueError(
+                f"users of {users.shape} do not fit {len(exclude)} rows and {self.als_params.factors} factors"
+            )
         scaled = np.multiply(users, self.scale, dtype=np.float32)
         if self.index is None or not 0 < k <= self.index.k:
             return self._scan.top(scaled, k, exclude, unavailable)
@@ -124,8 +132,8 @@ class Factors:
         if row < 0 or not self._norms[row]:
             return np.empty(0, np.int32), np.empty(0, np.float32)
         offered = self._norms > 0
-        barred = self.rows_of(np.flatnonzero(unavailable))
-        offered[barred[barred >= 0]] = offered[row] = False
+        excluded = self.rows_of(np.flatnonzero(unavailable))
+        offered[excluded[excluded >= 0]] = offered[row] = False
         rows = np.flatnonzero(offered)
         cosines = (self.items @ (self.items[row] / self._norms[row]))[rows] / self._norms[rows]
         best = np.argpartition(-cosines, k)[:k] if k < len(rows) else np.arange(len(rows))
@@ -140,17 +148,22 @@ class Factors:
         return (self.items[rows] * (rows >= 0)[:, None]) @ influence_reference(self, entries, weights).T
 
     def arrays(self) -> dict[str, NDArray]:
-        about = json.dumps({"hyper": asdict(self.hyper), "index": self.index_report}).encode()
+        about = json.dumps({"hyper": asdict(self.als_params), "index": self.index_report}).encode()
         arrays: dict[str, NDArray] = {"about": np.frombuffer(about, np.uint8), "keys": self.keys, "items": self.items}
         return arrays | ({"index": self.index.to_bytes()} if self.index else {})
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray]) -> Self:
         about = json.loads(arrays["about"].tobytes())
-        hyper, report, keys, items = Hyper(**about["hyper"]), about["index"], np.array(arrays["keys"]), arrays["items"]
-        if items.shape != (len(keys), hyper.factors):
+        als_params, report, keys, items = (
+            AlsParams(**about["hyper"]),
+            about["index"],
+            np.array(arrays["keys"]),
+            arrays["items"],
+        )
+        if items.shape != (len(keys), als_params.factors):
             raise StreamrecError("the model's factors do not fit its items")
-        factors = cls(hyper, keys, _finite(padded(items)))
+        factors = cls(als_params, keys, _finite(padded(items)))
         index = None
         if "index" in arrays:
             index = Index.from_bytes(arrays["index"], report["k"], report["ef"], keys, factors.items, factors.scale)
@@ -171,7 +184,7 @@ def _finite(items: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def with_index(
     factors: Factors,
-    sample: Vectors,
+    sample: Histories,
     k: int,
     retrieval: Literal["auto", "exact", "index"] = "auto",
     weights: NDArray[np.float32] | None = None,
@@ -182,10 +195,10 @@ def with_index(
     """
     exact = factors.served_by(None, {})
     started = perf_counter()
-    graph = build_graph(exact.keys, exact.items, exact.scale, exact.hyper.seed)
+    graph = build_graph(exact.keys, exact.items, exact.scale, exact.als_params.seed)
     build_seconds = perf_counter() - started
 
-    chosen = np.random.default_rng(exact.hyper.seed).permutation(len(sample))[:_SAMPLE_USERS]
+    chosen = np.random.default_rng(exact.als_params.seed).permutation(len(sample))[:_SAMPLE_USERS]
     users, sample = exact.fold_in(sample, weights)[chosen], sample.take(chosen)
     truth, scan_seconds = _timed_top(exact, users, k, sample)
     for ef in sorted({min(2 * k + extra, len(exact.keys)) for extra in _SEARCH_WIDTHS}):
@@ -218,7 +231,7 @@ def recall_of(found: NDArray[np.int32], truth: NDArray[np.int32]) -> float:
     return float(hits.mean()) if len(hits) else 1.0
 
 
-def _timed_top(factors: Factors, users: NDArray, k: int, sample: Vectors) -> tuple[NDArray, float]:
+def _timed_top(factors: Factors, users: NDArray, k: int, sample: Histories) -> tuple[NDArray, float]:
     factors.top(users[:16], k)  # compiles, off the clock
     started = perf_counter()
     return factors.top(users, k, sample)[0], perf_counter() - started

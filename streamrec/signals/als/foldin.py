@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.simd import as_rows, dot, load, prefetch, read_only, store, zero
 from streamrec.signals.als.interactions import Interactions
-from streamrec.signals.als.params import Hyper
+from streamrec.signals.als.params import AlsParams
 
 EXACT = 0  # as a number of steps: until the error is provably small
 _TOLERANCE = 2e-4  # bounds the relative error of an exact solve
@@ -27,7 +27,7 @@ _AHEAD = 12  # entries between asking for a row and using it
 class Basis(NamedTuple):
     """What a solve needs to know of the whole fixed matrix."""
 
-    hyper: Hyper
+    als_params: AlsParams
     spectrum: NDArray[np.float32]  # the diagonal of YᵀY, padded like a row
     size: int  # its rows
 
@@ -41,10 +41,10 @@ def solve(
     relaxation: float = 1.0,
 ) -> None:
     """Improve `solved` in place: exactly, or by `steps` steps whose sum is stretched by `relaxation`."""
-    ridges = basis.hyper.ridge(rows.starts[1:] - rows.starts[:-1], basis.size).astype(np.float64, copy=False)
+    ridges = basis.als_params.ridge(rows.starts[1:] - rows.starts[:-1], basis.size).astype(np.float64, copy=False)
     problem = *(read_only(part) for part in rows), ridges
     fixed, spectrum, failed = read_only(fixed), read_only(basis.spectrum), np.zeros(rows.rows, np.bool_)
-    diagonal = as_rows(spectrum[None]), float(spectrum[: basis.hyper.factors].min())
+    diagonal = as_rows(spectrum[None]), float(spectrum[: basis.als_params.factors].min())
     if _iterate(*problem, as_rows(fixed), *diagonal, steps, relaxation, as_rows(solved), failed):
         _givens(*problem, fixed, spectrum, solved, failed)
 

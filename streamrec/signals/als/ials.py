@@ -8,20 +8,20 @@ from numpy.typing import NDArray
 from streamrec.arrays.jit import in_chunks
 from streamrec.arrays.simd import zero_rows
 from streamrec.errors import StreamrecError
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.progress import Progress, no_progress
 from streamrec.signals.als.basis import balancing, eigenbasis, gram_of, serial_blas, transform
 from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.foldin import EXACT, Basis, solve
 from streamrec.signals.als.interactions import Interactions, positions_of, rated_keys
-from streamrec.signals.als.params import Hyper
+from streamrec.signals.als.params import AlsParams
 
 _STEPS = 3  # of conjugate gradient, for each row in each sweep
 _RELAXATION = 1.6  # any value below 2 still lowers the loss; this one about halves the sweeps needed
 _ROW_COST = 16  # in entries
 
 
-class Turn(NamedTuple):
+class HalfSweep(NamedTuple):
     """Half a sweep: one side's rows are improved while the other side stays fixed."""
 
     basis: Basis
@@ -32,55 +32,66 @@ class Turn(NamedTuple):
 
 
 def train(
-    vectors: Vectors, hyper: Hyper, progress: Progress = no_progress, warm: Factors | None = None, exact: bool = False
+    histories: Histories,
+    als_params: AlsParams,
+    progress: Progress = no_progress,
+    warm: Factors | None = None,
+    exact: bool = False,
 ) -> Factors:
     """Fit item factors. `warm` gives the starting point. `exact` is the textbook method: full solves, no shortcuts."""
-    keys = rated_keys(vectors)
-    items = initial_items(keys, hyper, warm)
-    by_user = Interactions.of(vectors, positions_of(keys), hyper).without_empty_rows()
+    keys = rated_keys(histories)
+    items = initial_items(keys, als_params, warm)
+    by_user = Interactions.of(histories, positions_of(keys), als_params).without_empty_rows()
     by_item = by_user.transposed(len(keys))
-    users = zero_rows(by_user.rows, hyper.factors)
+    users = zero_rows(by_user.rows, als_params.factors)
     with serial_blas():
         gram, turn = gram_of(items), None
-        for sweep in range(hyper.sweeps):
+        for sweep in range(als_params.sweeps):
             for rows, fixed, solved in (by_user, items, users), (by_item, users, items):
-                turn = next_turn(hyper, sweep, gram, len(fixed), turn, exact)
+                turn = next_half_sweep(als_params, sweep, gram, len(fixed), turn, exact)
                 transform(fixed, turn.to_basis)
-                gram = take_turn(turn, rows, fixed, solved)
-            progress("fitting", (sweep + 1) / hyper.sweeps)
-    return Factors.of(hyper, keys, items[:, : hyper.factors])
+                gram = run_half_sweep(turn, rows, fixed, solved)
+            progress("fitting", (sweep + 1) / als_params.sweeps)
+    return Factors.of(als_params, keys, items[:, : als_params.factors])
 
 
-def initial_items(keys: NDArray[np.int32], hyper: Hyper, warm: Factors | None = None) -> NDArray[np.float32]:
+def initial_items(keys: NDArray[np.int32], als_params: AlsParams, warm: Factors | None = None) -> NDArray[np.float32]:
     if not len(keys):
         raise StreamrecError("there is nothing to train on: no user has liked or disliked an item")
-    items = zero_rows(len(keys), hyper.factors)
-    items[:, : hyper.factors] = np.random.default_rng(hyper.seed).standard_normal((len(keys), hyper.factors), "f4")
-    items *= 0.1 / hyper.factors**0.5
-    if warm is not None and warm.hyper.factors == hyper.factors:
+    items = zero_rows(len(keys), als_params.factors)
+    items[:, : als_params.factors] = np.random.default_rng(als_params.seed).standard_normal(
+        (len(keys), als_params.factors), "f4"
+    )
+    items *= 0.1 / als_params.factors**0.5
+    if warm is not None and warm.als_params.factors == als_params.factors:
         rows = warm.rows_of(keys)
-        items[rows >= 0, : hyper.factors] = warm.items[rows[rows >= 0]]
+        items[rows >= 0, : als_params.factors] = warm.items[rows[rows >= 0]]
     return items
 
 
-def next_turn(
-    hyper: Hyper, sweep: int, gram: NDArray[np.float64], size: int, previous: Turn | None, exact: bool = False
-) -> Turn:
+def next_half_sweep(
+    als_params: AlsParams,
+    sweep: int,
+    gram: NDArray[np.float64],
+    size: int,
+    previous: HalfSweep | None,
+    exact: bool = False,
+) -> HalfSweep:
     """Plan a turn against a fixed side with this Gram matrix and `size` rows."""
-    d, change = hyper.factors, np.eye(len(gram))
+    d, change = als_params.factors, np.eye(len(gram))
     # Plain sweeps are slow to even out the two sides' norms. With frequency scaling, even is not the optimum.
-    if previous and not exact and not hyper.frequency_scaling:
+    if previous and not exact and not als_params.frequency_scaling:
         change[:d, :d] = balancing(gram[:d, :d], previous.basis.spectrum[:d].astype(np.float64))
     spectrum, rotation = eigenbasis(change.T @ gram @ change, d)
     change = change @ rotation
     steps = _STEPS if previous and not exact else EXACT
-    relaxation = _RELAXATION if 0 < sweep < hyper.sweeps - 1 else 1.0
+    relaxation = _RELAXATION if 0 < sweep < als_params.sweeps - 1 else 1.0
     to_basis, carry = change.astype(np.float32), np.linalg.inv(change).T.astype(np.float32)
-    return Turn(Basis(hyper, spectrum, size), to_basis, carry, steps, relaxation)
+    return HalfSweep(Basis(als_params, spectrum, size), to_basis, carry, steps, relaxation)
 
 
-def take_turn(
-    turn: Turn, rows: Interactions, fixed: NDArray[np.float32], solved: NDArray[np.float32]
+def run_half_sweep(
+    turn: HalfSweep, rows: Interactions, fixed: NDArray[np.float32], solved: NDArray[np.float32]
 ) -> NDArray[np.float64]:
     """Improve `solved` in place against `fixed`, which is already in the turn's basis. Return its Gram matrix."""
     # Tasks depend on the data alone, so the sum below is the same on any number of cores.

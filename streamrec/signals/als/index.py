@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streamrec.arrays.jit import allowed_cores, kernel
 from streamrec.arrays.simd import read_only
 from streamrec.errors import StreamrecError
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 
 _LINKS = 16
 _BUILD_EF = 100
@@ -44,7 +44,7 @@ class Index:
         self.graph.set_ef(1)  # hnswlib searches as widely as the greater of this and the number fetched
 
     def top(
-        self, users: NDArray[np.float32], k: int, exclude: Vectors, unavailable: NDArray[np.bool_]
+        self, users: NDArray[np.float32], k: int, exclude: Histories, unavailable: NDArray[np.bool_]
     ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         """As `Scan.top`, but a list comes back short where the graph cannot be trusted to fill it."""
         keys, scores = np.full((len(users), k), -1, np.int32), np.zeros((len(users), k), np.float32)
@@ -111,10 +111,10 @@ def _filter(
         filled = 0
         for place in range(labels.shape[1] * 3 // 4):  # the tail of a search is its least reliable part
             key = np.int64(labels[query, place])
-            barred = key < len(unavailable) and unavailable[key]
+            excluded = key < len(unavailable) and unavailable[key]
             for at in range(starts[user], starts[user + 1]):
-                barred |= entries[at]["item"] == key
-            if not barred:
+                excluded |= entries[at]["item"] == key
+            if not excluded:
                 keys[user, filled], scores[user, filled] = key, (1 - distances[query, place]) * lengths[user]
                 filled += 1
                 if filled == keys.shape[1]:

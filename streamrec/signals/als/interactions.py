@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.simd import read_only
-from streamrec.history.histories import STRENGTH_UNIT, Vectors
-from streamrec.signals.als.params import Hyper
+from streamrec.history.histories import STRENGTH_UNIT, Histories
+from streamrec.signals.als.params import AlsParams
 
 UNWEIGHTED = np.empty(0, np.float32)
 
@@ -24,13 +24,15 @@ class Interactions(NamedTuple):
 
     @classmethod
     def of(
-        cls, vectors: Vectors, row_of_key: NDArray[np.int32], hyper: Hyper, weights: NDArray | None = None
+        cls, histories: Histories, row_of_key: NDArray[np.int32], als_params: AlsParams, weights: NDArray | None = None
     ) -> "Interactions":
-        if weights is not None and weights.shape != vectors.entries.shape:
-            raise ValueError(f"{len(weights)} weights do not fit {len(vectors.entries)} entries")
+        if weights is not None and weights.shape != histories.entries.shape:
+            raise ValueError(f"{len(weights)} weights do not fit {len(histories.entries)} entries")
         given = read_only(UNWEIGHTED if weights is None else weights, np.float32)
-        rows = read_only(vectors.starts), read_only(vectors.entries)
-        return cls(*_encode(*rows, given, read_only(row_of_key), float(hyper.alpha), hyper.confidence == "linear"))
+        rows = read_only(histories.starts), read_only(histories.entries)
+        return cls(
+            *_encode(*rows, given, read_only(row_of_key), float(als_params.alpha), als_params.confidence == "linear")
+        )
 
     @property
     def rows(self) -> int:
@@ -47,10 +49,10 @@ class Interactions(NamedTuple):
         return Interactions(*_transpose(*(read_only(part) for part in self[:3]), columns))
 
 
-def rated_keys(vectors: Vectors) -> NDArray[np.int32]:
+def rated_keys(histories: Histories) -> NDArray[np.int32]:
     """In rising order, the items that somebody liked or disliked."""
-    rated = np.zeros(int(vectors.entries["item"].max(initial=-1)) + 1, np.bool_)
-    _mark_rated(read_only(vectors.entries), rated)
+    rated = np.zeros(int(histories.entries["item"].max(initial=-1)) + 1, np.bool_)
+    _mark_rated(read_only(histories.entries), rated)
     return np.flatnonzero(rated).astype(np.int32)
 
 

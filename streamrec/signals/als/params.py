@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 
 @dataclass(frozen=True)
-class Hyper:
+class AlsParams:
     factors: int = 64
     alpha: float = 10.0
     regularization: float = 10.0

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.history.histories import STRENGTH_UNIT, Vectors
+from streamrec.history.histories import STRENGTH_UNIT, Histories
 from streamrec.signals.als.basis import serial_blas
-from streamrec.signals.als.params import Hyper
+from streamrec.signals.als.params import AlsParams
 
 if TYPE_CHECKING:
     from streamrec.signals.als.factors import Factors
@@ -17,13 +17,13 @@ _WELL_CONDITIONED = 1e8
 
 
 def terms(
-    entries: NDArray[np.void], rows: NDArray[np.int32], hyper: Hyper
+    entries: NDArray[np.void], rows: NDArray[np.int32], als_params: AlsParams
 ) -> tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.bool_]]:
     """Which entries count, given their `rows` in the model, and the c − 1 and p of those that do."""
     usable = (rows >= 0) & (entries["strength"] != 0)
     strength = entries["strength"][usable] / STRENGTH_UNIT
-    amount = np.abs(strength) if hyper.confidence == "linear" else np.log1p(np.abs(strength))
-    return usable, hyper.alpha * amount, strength > 0
+    amount = np.abs(strength) if als_params.confidence == "linear" else np.log1p(np.abs(strength))
+    return usable, als_params.alpha * amount, strength > 0
 
 
 def influence(seen: NDArray, a: NDArray, b: NDArray, gram: NDArray, ridge: float) -> NDArray[np.float64]:
@@ -42,7 +42,7 @@ def influence(seen: NDArray, a: NDArray, b: NDArray, gram: NDArray, ridge: float
 def influence_reference(factors: "Factors", entries: NDArray[np.void], weights: NDArray | None = None) -> NDArray:
     """Each entry's part of the user's factor: (entries, d)."""
     usable, seen, a, b, ridge = _problem(factors, entries, weights)
-    parts = np.zeros((len(entries), factors.hyper.factors))
+    parts = np.zeros((len(entries), factors.als_params.factors))
     with serial_blas():
         parts[usable] = influence(seen, a, b, factors.gram, ridge)
     return parts
@@ -62,30 +62,30 @@ def _problem(
 ) -> tuple[NDArray[np.bool_], NDArray, NDArray, NDArray, float]:
     """Which entries count; their y, a and b; and the ridge."""
     rows = factors.rows_of(entries["item"])
-    usable, boost, liked = terms(entries, rows, factors.hyper)
+    usable, boost, liked = terms(entries, rows, factors.als_params)
     w = 1.0 if weights is None else weights[usable].astype(np.float64)
-    ridge = factors.hyper.ridge(len(boost), len(factors.keys))
+    ridge = factors.als_params.ridge(len(boost), len(factors.keys))
     return usable, factors.items[rows[usable]], w * boost, w * (1 + boost) * liked, ridge
 
 
-def loss(factors: "Factors", vectors: Vectors, users: NDArray | None = None) -> float:
+def loss(factors: "Factors", histories: Histories, users: NDArray | None = None) -> float:
     """Σ c(p − x·y)² over all pairs, plus regularisation. Users are folded in unless their factors are given."""
-    hyper, items = factors.hyper, factors.items
-    users = factors.fold_in(vectors) if users is None else users
+    als_params, items = factors.als_params, factors.items
+    users = factors.fold_in(histories) if users is None else users
     total, raters, active = 0.0, np.zeros(len(items)), 0
     # Blocks of whole users, so that memory stays bounded.
     edges = np.unique(
-        np.append(np.searchsorted(vectors.starts, np.arange(0, vectors.starts[-1], 50_000)), len(vectors))
+        np.append(np.searchsorted(histories.starts, np.arange(0, histories.starts[-1], 50_000)), len(histories))
     )
     for start, stop in pairwise(edges):
-        entries = vectors.entries[vectors.starts[start] : vectors.starts[stop]]
+        entries = histories.entries[histories.starts[start] : histories.starts[stop]]
         rows = factors.rows_of(entries["item"])
-        usable, boost, liked = terms(entries, rows, hyper)
-        owner = np.repeat(np.arange(stop - start), np.diff(vectors.starts[start : stop + 1]))[usable]
+        usable, boost, liked = terms(entries, rows, als_params)
+        owner = np.repeat(np.arange(stop - start), np.diff(histories.starts[start : stop + 1]))[usable]
         x, lengths = users[start:stop].astype(np.float64), np.bincount(owner, minlength=stop - start)
         scores = np.einsum("ij,ij->i", x[owner], items[rows[usable]])
         total += np.sum(x @ factors.gram * x) + np.sum((1 + boost) * (liked - scores) ** 2 - scores**2)
-        total += hyper.ridge(lengths, len(items)) @ np.sum(x**2, axis=1)
+        total += als_params.ridge(lengths, len(items)) @ np.sum(x**2, axis=1)
         raters += np.bincount(rows[usable], minlength=len(items))
         active += int(np.count_nonzero(lengths))
-    return float(total + hyper.ridge(raters, active) @ np.einsum("ij,ij->i", items, items, dtype=np.float64))
+    return float(total + als_params.ridge(raters, active) @ np.einsum("ij,ij->i", items, items, dtype=np.float64))

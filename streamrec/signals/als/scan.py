@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import in_chunks, kernel
 from streamrec.arrays.simd import above, as_rows, load, lowest_bit, read_only, store, zero, zero_rows
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.signals.als.interactions import positions_of
 
 # What numba compiles for and keys its cache by, so that a cached kernel has the same tile as this process.
@@ -43,7 +43,7 @@ class Scan:
         return cls(keys[order], positions_of(keys[order]), as_rows(tiles), norms[order[::_TILE]] * 1.0001)
 
     def top(
-        self, users: NDArray[np.float32], k: int, exclude: Vectors, unavailable: NDArray[np.bool_]
+        self, users: NDArray[np.float32], k: int, exclude: Histories, unavailable: NDArray[np.bool_]
     ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         keys, scores = np.full((len(users), k), -1, np.int32), np.zeros((len(users), k), np.float32)
         catalogue = self.keys, self.position_of_key, self.tiles, self.norms, read_only(unavailable, np.bool_)

@@ -21,7 +21,7 @@ _RESCALE_AFTER = 16  # half-lives
 _ROW = np.dtype([("item", "<i4"), ("changed", "?"), ("time", "<i8"), ("total", "<f8"), ("lost", "<f8")], align=True)
 
 
-class Followers(NamedTuple):
+class Transitions(NamedTuple):
     """Item a is followed by `items[starts[a]:starts[a + 1]]`, strongest first."""
 
     starts: NDArray[np.int64]
@@ -29,12 +29,12 @@ class Followers(NamedTuple):
     shares: NDArray[np.float32]  # c(a, b) / Σc(a, ·)
     support: NDArray[np.float32]  # for each a, Σc / (Σc + 1), which holds back an item that few have followed
 
-    def only(self, kept: NDArray[np.integer]) -> "Followers":
+    def only(self, kept: NDArray[np.integer]) -> "Transitions":
         """The same table with just the pairs at these places, which rise."""
-        return Followers(np.searchsorted(kept, self.starts), self.items[kept], self.shares[kept], self.support)
+        return Transitions(np.searchsorted(kept, self.starts), self.items[kept], self.shares[kept], self.support)
 
 
-class FollowerCounts:
+class TransitionCounts:
     """c(a, b): each liking of b adds 1/distance for the user's latest items a, and decays in event time."""
 
     def __init__(self, half_life: float) -> None:
@@ -53,14 +53,14 @@ class FollowerCounts:
             self._rows, self._slots = _grown(self._rows, size), _grown(self._slots, size)
         _count(self._rows, self._slots, self._slots.view(np.float32), read_only(observations), now, self._rate)
 
-    def snapshot(self, now: int) -> Followers:
+    def snapshot(self, now: int) -> Transitions:
         tables = self._rows, self._slots, self._slots.view(np.float32)
         self._strongest = starts, items, shares = _strongest(*tables, *self._strongest, self._keys)
         used = self._rows[self._rows["total"] > 0]
         totals = np.zeros(self._keys)
         # The lower bound keeps the numbers in float32's range.
         totals[used["item"]] = used["total"] * np.exp2(np.clip((used["time"] - now) * self._rate, -60, 0))
-        table = Followers(starts, items, shares, (totals / (totals + 1)).astype(np.float32))
+        table = Transitions(starts, items, shares, (totals / (totals + 1)).astype(np.float32))
         if len(items) <= MOST_KEPT:
             return table
         counts = shares * np.repeat(totals.astype(np.float32), np.diff(starts))

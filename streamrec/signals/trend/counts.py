@@ -61,7 +61,7 @@ class ItemCounts:
         times = self._doubted["time"]
         return 0 if self.horizon == NEVER else int(times[times <= self._clock()].max(initial=self.horizon))
 
-    def heat(self) -> NDArray[np.float32]:
+    def log_counts(self) -> NDArray[np.float32]:
         """(half-lives, item keys): log2 of each count at the horizon, and -inf for an item that nobody has liked."""
         counts, times = self._counts.copy(), self._times.copy()
         _count(counts, times, self._rates, self._doubted, self.horizon)

@@ -12,17 +12,17 @@ from streamrec.errors import OutageError
 from streamrec.progress import Progress, no_progress
 from streamrec.signals.als.basis import gram_of, serial_blas, transform
 from streamrec.signals.als.factors import Factors
-from streamrec.signals.als.ials import Turn, even_edges, initial_items, next_turn
-from streamrec.signals.als.params import Hyper
+from streamrec.signals.als.ials import HalfSweep, even_edges, initial_items, next_half_sweep
+from streamrec.signals.als.params import AlsParams
 from streamrec.training.cluster import shards
 from streamrec.training.cluster.shards import ShardReader, WorkerLost
-from streamrec.training.cluster.workers import Crew
+from streamrec.training.cluster.workers import DaskWorkers
 
 CONNECT_SECONDS = 10
 _ATTEMPTS = 6
 
 
-def train(address: str, read_shard: ShardReader, hyper: Hyper, progress: Progress = no_progress) -> Factors:
+def train(address: str, read_shard: ShardReader, als_params: AlsParams, progress: Progress = no_progress) -> Factors:
     """Fit on the cluster whose scheduler is at `address`.
 
     `read_shard(i, n)` runs on a worker, and returns the i-th of n disjoint sets of users. When a worker is lost, the
@@ -37,10 +37,10 @@ def train(address: str, read_shard: ShardReader, hyper: Hyper, progress: Progres
         for _ in range(_ATTEMPTS):
             try:
                 with serial_blas():
-                    for factors in _Layout(Crew(client), read_shard, hyper).sweeps(latest, done):
+                    for factors in _Layout(DaskWorkers(client), read_shard, als_params).sweeps(latest, done):
                         latest, done = factors, done + 1
-                        progress("fitting", done / hyper.sweeps)
-                return Factors.of(hyper, factors.keys, factors.items)
+                        progress("fitting", done / als_params.sweeps)
+                return Factors.of(als_params, factors.keys, factors.items)
             except Exception as error:
                 # Dask reports a lost scheduler in many ways, a bare Exception among them.
                 if client.status != "running":
@@ -55,46 +55,48 @@ def train(address: str, read_shard: ShardReader, hyper: Hyper, progress: Progres
 class _Layout:
     """Where the interactions are. This process only ever sees item factors and counts."""
 
-    def __init__(self, crew: Crew, read_shard: ShardReader, hyper: Hyper) -> None:
-        self.crew, self.hyper, self.workers = crew, hyper, range(len(crew))
+    def __init__(self, cluster: DaskWorkers, read_shard: ShardReader, als_params: AlsParams) -> None:
+        self.cluster, self.als_params, self.workers = cluster, als_params, range(len(cluster))
         self.keys, self.by_user = self._read(read_shard)
-        counts = crew.results([crew.run(i, shards.census, self.by_user[i], len(self.keys)) for i in self.workers])
+        counts = cluster.results([cluster.run(i, shards.census, self.by_user[i], len(self.keys)) for i in self.workers])
         self.users = sum(users for users, _ in counts)
         starts = np.cumsum(np.append(0, sum(entries for _, entries in counts)))
-        self.spans = list(pairwise(even_edges(starts, len(crew)).tolist()))
+        self.spans = list(pairwise(even_edges(starts, len(cluster)).tolist()))
         self.by_item, self.wanted = [], []
         for j, (start, stop) in enumerate(self.spans):
-            parcels = [crew.run(i, shards.parcel, self.by_user[i], start, stop) for i in self.workers]
-            self.by_item.append(crew.run(j, shards.join, parcels, stop - start))
-            self.wanted.append([crew.run(i, shards.users_of, self.by_user[i], start, stop) for i in self.workers])
+            parcels = [cluster.run(i, shards.parcel, self.by_user[i], start, stop) for i in self.workers]
+            self.by_item.append(cluster.run(j, shards.join, parcels, stop - start))
+            self.wanted.append([cluster.run(i, shards.users_of, self.by_user[i], start, stop) for i in self.workers])
 
     def _read(self, read_shard: ShardReader) -> tuple[NDArray[np.int32], list[Future]]:
-        run = self.crew.run
-        readings = [run(i, shards.read, read_shard, i, len(self.crew)) for i in self.workers]
-        found, stamps = zip(*self.crew.results([run(i, shards.survey, readings[i]) for i in self.workers]), strict=True)
+        run = self.cluster.run
+        readings = [run(i, shards.read, read_shard, i, len(self.cluster)) for i in self.workers]
+        found, stamps = zip(
+            *self.cluster.results([run(i, shards.survey, readings[i]) for i in self.workers]), strict=True
+        )
         keys = reduce(np.union1d, found)
-        shared = self.crew.share(keys)
-        return keys, [run(i, shards.encode, readings[i], stamps[i], shared, self.hyper) for i in self.workers]
+        shared = self.cluster.share(keys)
+        return keys, [run(i, shards.encode, readings[i], stamps[i], shared, self.als_params) for i in self.workers]
 
     def sweeps(self, warm: Factors | None, done: int) -> Iterator[Factors]:
         """The item factors after each remaining sweep, in no particular basis."""
-        crew, items = self.crew, initial_items(self.keys, self.hyper, warm)
+        cluster, items = self.cluster, initial_items(self.keys, self.als_params, warm)
         gram, turn = gram_of(items), None
-        users: list[Future | None] = [None] * len(crew)
-        for sweep in range(done, self.hyper.sweeps):
-            turn = next_turn(self.hyper, sweep, gram, len(items), turn)
+        users: list[Future | None] = [None] * len(cluster)
+        for sweep in range(done, self.als_params.sweeps):
+            turn = next_half_sweep(self.als_params, sweep, gram, len(items), turn)
             transform(items, turn.to_basis)
-            shared = crew.share(items)
-            users = [crew.run(i, shards.solve_users, turn, self.by_user[i], shared, users[i]) for i in self.workers]
-            gram = np.sum(crew.results([crew.run(i, shards.gram, users[i]) for i in self.workers]), axis=0)
+            shared = cluster.share(items)
+            users = [cluster.run(i, shards.solve_users, turn, self.by_user[i], shared, users[i]) for i in self.workers]
+            gram = np.sum(cluster.results([cluster.run(i, shards.gram, users[i]) for i in self.workers]), axis=0)
 
-            turn = next_turn(self.hyper, sweep, gram, self.users, turn)
-            users = [crew.run(i, shards.in_basis, turn, users[i]) for i in self.workers]
-            solved = crew.results([self._solve_items(j, turn, users, shared) for j in self.workers])
+            turn = next_half_sweep(self.als_params, sweep, gram, self.users, turn)
+            users = [cluster.run(i, shards.in_basis, turn, users[i]) for i in self.workers]
+            solved = cluster.results([self._solve_items(j, turn, users, shared) for j in self.workers])
             items = np.concatenate([each.rows for each in solved])
             gram = np.sum([each.gram for each in solved], axis=0)
-            yield Factors(self.hyper, self.keys, items.copy())
+            yield Factors(self.als_params, self.keys, items.copy())
 
-    def _solve_items(self, j: int, turn: Turn, users: list, items: Future) -> Future:
-        blocks = [self.crew.run(i, shards.select, users[i], self.wanted[j][i]) for i in self.workers]
-        return self.crew.run(j, shards.solve_items, turn, self.by_item[j], blocks, items, self.spans[j][0])
+    def _solve_items(self, j: int, turn: HalfSweep, users: list, items: Future) -> Future:
+        blocks = [self.cluster.run(i, shards.select, users[i], self.wanted[j][i]) for i in self.workers]
+        return self.cluster.run(j, shards.solve_items, turn, self.by_item[j], blocks, items, self.spans[j][0])

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.simd import padded, zero_rows
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.signals.als.basis import serial_blas, transform
-from streamrec.signals.als.ials import Turn, take_turn
+from streamrec.signals.als.ials import HalfSweep, run_half_sweep
 from streamrec.signals.als.interactions import Interactions, positions_of, rated_keys
-from streamrec.signals.als.params import Hyper
+from streamrec.signals.als.params import AlsParams
 
-ShardReader = Callable[[int, int], Vectors]
+ShardReader = Callable[[int, int], Histories]
 
 
 class WorkerLost(Exception):
@@ -22,7 +22,7 @@ class WorkerLost(Exception):
 
 
 class Reading(NamedTuple):
-    vectors: Vectors
+    histories: Histories
     stamp: str
 
 
@@ -36,14 +36,14 @@ def read(read_shard: ShardReader, shard: int, shards: int) -> Reading:
 
 
 def survey(reading: Reading) -> tuple[NDArray[np.int32], str]:
-    return rated_keys(reading.vectors), reading.stamp
+    return rated_keys(reading.histories), reading.stamp
 
 
-def encode(reading: Reading, stamp: str, keys: NDArray[np.int32], hyper: Hyper) -> Interactions:
+def encode(reading: Reading, stamp: str, keys: NDArray[np.int32], als_params: AlsParams) -> Interactions:
     # Dask repeats lost tasks by itself, but the log has moved on, and a second reading would not fit the other shards.
     if reading.stamp != stamp:
         raise WorkerLost
-    return Interactions.of(reading.vectors, positions_of(keys), hyper).without_empty_rows()
+    return Interactions.of(reading.histories, positions_of(keys), als_params).without_empty_rows()
 
 
 def census(by_user: Interactions, items: int) -> tuple[int, NDArray[np.int64]]:
@@ -73,17 +73,17 @@ def join(parcels: list[Interactions], items: int) -> Interactions:
     return Interactions(starts, np.concatenate(columns), np.concatenate(boosts)).transposed(items)
 
 
-def solve_users(turn: Turn, by_user: Interactions, items: NDArray[np.float32], before: NDArray | None) -> Solved:
+def solve_users(turn: HalfSweep, by_user: Interactions, items: NDArray[np.float32], before: NDArray | None) -> Solved:
     users = zero_rows(by_user.rows, items.shape[1]) if before is None else padded(before)
     with serial_blas():
-        return Solved(users, take_turn(turn, by_user, padded(items), users))
+        return Solved(users, run_half_sweep(turn, by_user, padded(items), users))
 
 
 def gram(solved: Solved) -> NDArray[np.float64]:
     return solved.gram
 
 
-def in_basis(turn: Turn, solved: Solved) -> NDArray[np.float32]:
+def in_basis(turn: HalfSweep, solved: Solved) -> NDArray[np.float32]:
     users = padded(solved.rows)
     with serial_blas():
         transform(users, turn.to_basis)
@@ -94,8 +94,8 @@ def select(users: NDArray[np.float32], wanted: NDArray[np.int32]) -> NDArray[np.
     return users[wanted]
 
 
-def solve_items(turn: Turn, by_item: Interactions, blocks: list[NDArray], items: NDArray, start: int) -> Solved:
+def solve_items(turn: HalfSweep, by_item: Interactions, blocks: list[NDArray], items: NDArray, start: int) -> Solved:
     users = np.concatenate(blocks, out=zero_rows(sum(map(len, blocks)), items.shape[1]))
     own = padded(items[start : start + by_item.rows])
     with serial_blas():
-        return Solved(own, take_turn(turn, by_item, users, own))
+        return Solved(own, run_half_sweep(turn, by_item, users, own))

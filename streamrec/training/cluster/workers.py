@@ -14,7 +14,7 @@ from streamrec.training.cluster.shards import WorkerLost
 PATIENCE_SECONDS = 60
 
 
-class Crew:
+class DaskWorkers:
     """Every method raises `WorkerLost` once a member has gone."""
 
     def __init__(self, client: Client) -> None:

@@ -6,7 +6,7 @@ import pytest
 from streamrec.progress import no_progress
 from streamrec.services.admin import importer
 from streamrec.services.admin.rebuild import rebuild
-from streamrec.services.writing.event_writer import Ledger
+from streamrec.services.writing.event_writer import EventWriter
 from streamrec.store import imports, items
 from streamrec.store.database import ContentionError
 from tests.logs import START, click, clicks, counts
@@ -51,7 +51,7 @@ def test_an_interrupted_import_resumes(system, monkeypatch, users):
 
 
 def test_an_import_prepared_under_old_weights_is_prepared_again(system, monkeypatch):
-    record = Ledger.record
+    record = EventWriter.record
 
     def record_after_a_rebuild(*arguments):
         monkeypatch.undo()
@@ -59,7 +59,7 @@ def test_an_import_prepared_under_old_weights_is_prepared_again(system, monkeypa
         rebuild(system.deployment, no_progress)
         return record(*arguments)
 
-    monkeypatch.setattr(Ledger, "record", record_after_a_rebuild)
+    monkeypatch.setattr(EventWriter, "record", record_after_a_rebuild)
     assert system.load([click("u", "a"), click("u", "b", type="scroll")]) == {"logged": 2}
 
 

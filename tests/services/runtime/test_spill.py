@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from streamrec.errors import OutageError
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.history.observations import observe
 from streamrec.services.runtime import spill
 from streamrec.services.scheduler.trend_keeper import TrendKeeper
@@ -49,7 +49,7 @@ def test_a_recount_in_parts_counts_every_person_once_and_no_bot(make_system, mon
 
     people = np.array(system.sql("SELECT key FROM users WHERE id <> 'bot'")).ravel()
     with system.deployment.database.transaction() as tx:
-        expected.add(observe(Vectors.empty(len(people)), log.read(tx, people, state.read(tx))))
+        expected.add(observe(Histories.empty(len(people)), log.read(tx, people, state.read(tx))))
     found, wanted = Trend.from_bytes(keeper.snapshot()), expected.snapshot()
-    np.testing.assert_allclose(found.heat, wanted.heat, atol=1e-5)
+    np.testing.assert_allclose(found.log_counts, wanted.log_counts, atol=1e-5)
     np.testing.assert_allclose(found.followers.support, wanted.followers.support, rtol=1e-5)

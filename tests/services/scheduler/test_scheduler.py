@@ -10,7 +10,7 @@ from streamrec.errors import StreamrecError
 from streamrec.progress import no_progress
 from streamrec.services.admin import versions
 from streamrec.services.queries.status import read_status
-from streamrec.services.runtime.snapshot import ServingLoader
+from streamrec.services.runtime.snapshot import SnapshotLoader
 from streamrec.services.scheduler import trainer
 from streamrec.store import models
 from tests.logs import START, click, clicks, counts, item_ids
@@ -180,7 +180,7 @@ def test_a_damaged_model_never_serves(system, damage):
         versions.rollback(system.deployment, damaged)
     replacement = system.train()
     system.await_lists(counts(events), replacement)
-    assert ServingLoader(system.deployment.database).current.version == replacement
+    assert SnapshotLoader(system.deployment.database).current.version == replacement
 
 
 def test_a_new_item_reaches_an_idle_users_list_with_no_retrain(system):
@@ -201,10 +201,10 @@ def test_a_dask_cluster_trains_from_shards_that_it_reads_from_postgres(system):
 
     system.load(clicks(2000, users=100))
     system.train()
-    alone = ServingLoader(system.deployment.database).current.model.factors
+    alone = SnapshotLoader(system.deployment.database).current.model.factors
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
         system.configure(model={"cluster_address": cluster.scheduler_address})
         system.train()
-    together = ServingLoader(system.deployment.database).current.model.factors
+    together = SnapshotLoader(system.deployment.database).current.model.factors
     assert list(together.keys) == list(alone.keys)
     np.testing.assert_allclose(together.items @ together.items.T, alone.items @ alone.items.T, rtol=0.01, atol=1e-3)

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from streamrec.history.histories import Events, Vectors
+from streamrec.history.histories import Events, Histories
 from streamrec.signals.als.factors import Factors
-from streamrec.signals.als.params import Hyper
+from streamrec.signals.als.params import AlsParams
 
 
 def vectors_of(users, items, strengths=1000, rows=None):
     users, items, strengths = (np.array(each) for each in np.broadcast_arrays(users, items, strengths))
     events = Events(users.astype(np.int32), items.astype(np.int32), strengths.astype(np.int64), np.arange(len(users)))
-    return Vectors.of(events, users.max() + 1 if rows is None else rows)
+    return Histories.of(events, users.max() + 1 if rows is None else rows)
 
 
 def random_log(users=400, items=150, events=6000, seed=0):
@@ -22,8 +22,8 @@ def random_log(users=400, items=150, events=6000, seed=0):
     return vectors_of(user, 3 * item, rng.choice([1000, 5000, 0, -5000], events, p=[0.8, 0.1, 0.05, 0.05]), users)
 
 
-def random_factors(items, hyper=Hyper(16), seed=0):  # noqa: B008
+def random_factors(items, als_params=AlsParams(16), seed=0):  # noqa: B008
     """Norms and spectrum spread out, as in a fitted model. Item i has key 3i."""
     rng = np.random.default_rng(seed)
-    matrix = rng.normal(size=(items, hyper.factors)) * rng.lognormal(-2, 1, (items, 1))
-    return Factors.of(hyper, 3 * np.arange(items), matrix / np.arange(1, hyper.factors + 1) ** 0.5)
+    matrix = rng.normal(size=(items, als_params.factors)) * rng.lognormal(-2, 1, (items, 1))
+    return Factors.of(als_params, 3 * np.arange(items), matrix / np.arange(1, als_params.factors + 1) ** 0.5)

@@ -3,16 +3,16 @@ import pytest
 
 from streamrec.errors import StreamrecError
 from streamrec.signals.als.factors import Factors
-from streamrec.signals.als.params import Hyper
+from streamrec.signals.als.params import AlsParams
 from tests.signals.als.random_logs import random_factors, random_log, vectors_of
 
 
 def test_arrays_give_back_the_same_model():
-    factors, vectors = random_factors(150, Hyper(10, 3.5, 0.2, 0.5, "linear", 4, 7)), random_log()
+    factors, histories = random_factors(150, AlsParams(10, 3.5, 0.2, 0.5, "linear", 4, 7)), random_log()
     stored = {name: np.frombuffer(a.tobytes(), a.dtype).reshape(a.shape) for name, a in factors.arrays().items()}
     loaded = Factors.from_arrays(stored)
-    assert loaded.hyper == factors.hyper
-    assert np.array_equal(loaded.top(loaded.fold_in(vectors), 20), factors.top(factors.fold_in(vectors), 20))
+    assert loaded.als_params == factors.als_params
+    assert np.array_equal(loaded.top(loaded.fold_in(histories), 20), factors.top(factors.fold_in(histories), 20))
 
 
 def test_broken_arrays_are_refused():
@@ -28,7 +28,7 @@ def test_rows_of_takes_any_key():
 
 def test_similar_ranks_other_available_items_by_cosine():
     matrix = np.array([[1, 0], [9, 9], [0.1, 0.01], [-1, 0], [0, 0], [2, 0]])
-    factors, unavailable = Factors.of(Hyper(2), np.arange(10, 16), matrix), np.arange(20) == 15
+    factors, unavailable = Factors.of(AlsParams(2), np.arange(10, 16), matrix), np.arange(20) == 15
     keys, cosines = factors.similar(10, 9, unavailable)
     assert keys.tolist() == [12, 11, 13]
     assert cosines == pytest.approx([0.995, 0.707, -1], abs=1e-3)

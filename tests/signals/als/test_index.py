@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from streamrec.errors import StreamrecError
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.signals.als import factors as factors_module
 from streamrec.signals.als.factors import Factors, recall_of, with_index
-from streamrec.signals.als.params import Hyper
+from streamrec.signals.als.params import AlsParams
 from tests.signals.als.random_logs import random_factors, random_log, vectors_of
 
 EXACT = random_factors(3000)
@@ -21,8 +21,8 @@ def indexed():
 
 @pytest.fixture(scope="module")
 def batch():
-    vectors = random_log(users=300, items=3000, events=1500, seed=1)
-    return EXACT.fold_in(vectors), vectors
+    histories = random_log(users=300, items=3000, events=1500, seed=1)
+    return EXACT.fold_in(histories), histories
 
 
 class Spy:
@@ -45,19 +45,19 @@ def spied(factors, unreachable=None):
 
 @pytest.mark.parametrize("scale", [1, 1e-12])
 def test_recall_holds_for_users_it_was_not_tuned_on(indexed, batch, scale):
-    (users, vectors), watched, unavailable = batch, spied(indexed), np.arange(5000) % 21 == 0
-    keys, scores = watched.top(users * scale, 20, vectors, unavailable)
+    (users, histories), watched, unavailable = batch, spied(indexed), np.arange(5000) % 21 == 0
+    keys, scores = watched.top(users * scale, 20, histories, unavailable)
     assert len(watched.index.graph.queries) > 280
-    assert recall_of(keys, EXACT.top(users, 20, vectors, unavailable)[0]) > 0.985
+    assert recall_of(keys, EXACT.top(users, 20, histories, unavailable)[0]) > 0.985
     for user in np.flatnonzero(users.any(axis=1)):
-        assert not np.isin(keys[user], [*vectors.row(user)["item"], *np.flatnonzero(unavailable)]).any()
+        assert not np.isin(keys[user], [*histories.row(user)["item"], *np.flatnonzero(unavailable)]).any()
         np.testing.assert_allclose(scores[user] / scale, EXACT.items[EXACT.rows_of(keys[user])] @ users[user], 1e-3)
 
 
 def test_the_scan_takes_over_what_the_graph_cannot_answer(indexed, batch):
-    users, vectors = batch
+    users, histories = batch
     heavy, mostly_withdrawn = vectors_of(0, EXACT.keys[:2500]), np.arange(9000) > 90
-    for question in (users[:1], 20, heavy), (users, 20, vectors, mostly_withdrawn), (users, 21, vectors):
+    for question in (users[:1], 20, heavy), (users, 20, histories, mostly_withdrawn), (users, 21, histories):
         assert np.array_equal(indexed.top(*question)[0], EXACT.top(*question)[0])
 
 
@@ -107,8 +107,8 @@ def test_the_faster_serves_if_its_recall_is_enough(monkeypatch, retrieval, index
 
 
 @pytest.mark.parametrize("items", [1, 3])
-@pytest.mark.parametrize("sample", [Vectors.empty(0), vectors_of(0, [0])])
+@pytest.mark.parametrize("sample", [Histories.empty(0), vectors_of(0, [0])])
 def test_a_catalogue_smaller_than_a_list(items, sample):
-    factors = with_index(random_factors(items, Hyper(64)), sample, 20, "index")
+    factors = with_index(random_factors(items, AlsParams(64)), sample, 20, "index")
     keys, _ = Factors.from_arrays(factors.arrays()).top(np.ones((1, 64), np.float32), 20)
     assert sorted(keys[keys >= 0]) == factors.keys.tolist()

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.signals.als import scan
 from streamrec.signals.als.factors import Factors
-from streamrec.signals.als.params import Hyper
+from streamrec.signals.als.params import AlsParams
 from tests.signals.als.random_logs import random_factors, random_log, vectors_of
 
 
@@ -27,16 +27,16 @@ def test_finds_the_best_that_qualify(items, width, k):
     rng = np.random.default_rng(items + k)
     users = (rng.normal(size=(11, width)) * 10.0 ** rng.integers(-25, 10, (11, 1))).astype(np.float32)
     exclude = vectors_of(rng.integers(11, size=2 * items), rng.integers(4 * items, size=2 * items), rows=11)
-    assert_best(random_factors(items, Hyper(width)), users, k, exclude, rng.random(2 * items) < 0.3)
+    assert_best(random_factors(items, AlsParams(width)), users, k, exclude, rng.random(2 * items) < 0.3)
 
 
 def test_finds_the_best_among_the_shortest_items_when_all_scores_are_negative():
-    factors = Factors.of(Hyper(1), np.arange(1000), np.arange(1.0, 1001)[:, None])
+    factors = Factors.of(AlsParams(1), np.arange(1000), np.arange(1.0, 1001)[:, None])
     assert factors.top(-factors.items[:1], 3)[0].tolist() == [[0, 1, 2]]
 
 
 def test_ties_go_to_the_earlier_row():
-    factors = Factors.of(Hyper(2), np.arange(500), np.ones((500, 2)))
+    factors = Factors.of(AlsParams(2), np.arange(500), np.ones((500, 2)))
     assert factors.top(factors.items[:1], 20)[0].tolist() == [list(range(20))]
 
 
@@ -60,24 +60,24 @@ def test_a_zero_user_gets_nothing_and_an_empty_batch_is_fine():
 
 
 def test_a_list_does_not_depend_on_the_batch():
-    factors, vectors = random_factors(2000), random_log(users=600)
-    users = factors.fold_in(vectors)
-    together = factors.top(users, 100, vectors)
+    factors, histories = random_factors(2000), random_log(users=600)
+    users = factors.fold_in(histories)
+    together = factors.top(users, 100, histories)
     for user in 0, 3, 255, 256, 599:
-        alone = factors.top(users[[user]], 100, vectors.take([user]))
+        alone = factors.top(users[[user]], 100, histories.take([user]))
         assert all(np.array_equal(one[0], many[user]) for one, many in zip(alone, together, strict=True))
 
 
 def test_read_only_and_strided_input_compiles_nothing_more():
-    factors, vectors = random_factors(100), random_log(users=8, events=50)
-    users = factors.fold_in(vectors)
-    expected, compiled = factors.top(users, 5, vectors)[0], len(scan._best.signatures)
-    vectors.entries.flags.writeable = vectors.starts.flags.writeable = False
-    assert np.array_equal(factors.top(np.asfortranarray(users), 5, vectors, np.zeros(9, bool)[::2])[0], expected)
+    factors, histories = random_factors(100), random_log(users=8, events=50)
+    users = factors.fold_in(histories)
+    expected, compiled = factors.top(users, 5, histories)[0], len(scan._best.signatures)
+    histories.entries.flags.writeable = histories.starts.flags.writeable = False
+    assert np.array_equal(factors.top(np.asfortranarray(users), 5, histories, np.zeros(9, bool)[::2])[0], expected)
     assert len(scan._best.signatures) == compiled == 1
 
 
 def test_shapes_that_do_not_fit_are_refused():
-    for users, exclude in (np.ones((1, 15)), None), (np.ones((2, 16)), Vectors.empty(1)):
+    for users, exclude in (np.ones((1, 15)), None), (np.ones((2, 16)), Histories.empty(1)):
         with pytest.raises(ValueError, match="do not fit"):
             random_factors(10).top(users, 5, exclude)

@@ -8,15 +8,15 @@ import pytest
 from distributed import Client, LocalCluster
 
 from streamrec.errors import OutageError, StreamrecError
-from streamrec.history.histories import Vectors
+from streamrec.history.histories import Histories
 from streamrec.signals.als import ials
-from streamrec.signals.als.params import Hyper
+from streamrec.signals.als.params import AlsParams
 from streamrec.signals.als.reference import loss
 from streamrec.training import cluster
 from streamrec.training.cluster import fit, shards, workers
 from tests.signals.als.random_logs import random_log, vectors_of
 
-HYPER = Hyper(12, sweeps=6)
+HYPER = AlsParams(12, sweeps=6)
 LOG = partial(random_log, users=1500, items=400, events=30_000)
 
 
@@ -40,28 +40,28 @@ def dask():
 
 def shard_of(make_log):
     def read_shard(shard, count):
-        vectors = make_log()
-        return vectors.take(np.arange(shard, len(vectors), count))
+        histories = make_log()
+        return histories.take(np.arange(shard, len(histories), count))
 
     return read_shard
 
 
-def assert_matches_one_machine(factors, vectors):
-    alone = ials.train(vectors, factors.hyper)
+def assert_matches_one_machine(factors, histories):
+    alone = ials.train(histories, factors.als_params)
     assert np.array_equal(factors.keys, alone.keys)
-    assert loss(factors, vectors) == pytest.approx(loss(alone, vectors), rel=1e-3)
+    assert loss(factors, histories) == pytest.approx(loss(alone, histories), rel=1e-3)
 
 
 def kill_a_worker(client):
     os.kill(max(client.run(os.getpid).values()), signal.SIGKILL)
 
 
-@pytest.mark.parametrize("hyper", [HYPER, Hyper(12, regularization=0.1, frequency_scaling=1, sweeps=4)])
-def test_reaches_the_loss_of_one_machine(dask, hyper):
+@pytest.mark.parametrize("als_params", [HYPER, AlsParams(12, regularization=0.1, frequency_scaling=1, sweeps=4)])
+def test_reaches_the_loss_of_one_machine(dask, als_params):
     fractions = []
-    factors = cluster.train(dask.scheduler.address, shard_of(LOG), hyper, lambda _, done: fractions.append(done))
+    factors = cluster.train(dask.scheduler.address, shard_of(LOG), als_params, lambda _, done: fractions.append(done))
     assert_matches_one_machine(factors, LOG())
-    assert fractions == [(sweep + 1) / hyper.sweeps for sweep in range(hyper.sweeps)]
+    assert fractions == [(sweep + 1) / als_params.sweeps for sweep in range(als_params.sweeps)]
 
 
 def test_after_the_first_sweep_only_factors_move(dask):
@@ -81,7 +81,7 @@ def test_more_workers_than_users_or_items(dask):
 
 def test_an_empty_log_is_refused(dask):
     with pytest.raises(StreamrecError, match="nothing to train on"):
-        cluster.train(dask.scheduler.address, lambda *_: Vectors.empty(0), HYPER)
+        cluster.train(dask.scheduler.address, lambda *_: Histories.empty(0), HYPER)
 
 
 def test_a_readers_error_reaches_the_caller(dask):
@@ -96,8 +96,8 @@ def test_survives_a_killed_worker_while_the_log_grows(dask, tmp_path):
     grown, fractions = tmp_path / "grown", []
 
     def make_log():
-        vectors = LOG()
-        return vectors if grown.exists() else vectors.take(np.arange(1490))
+        histories = LOG()
+        return histories if grown.exists() else histories.take(np.arange(1490))
 
     def progress(_, done):
         fractions.append(done)
