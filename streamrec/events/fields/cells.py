@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from msgspec import UNSET
 
-from streamrec.events.fields.verdicts import Mask, Verdicts, as_text
+from streamrec.events.fields.verdicts import Mask, RowStatus, as_text
 
 # Decoded JSON gives a list of values of any types. A file gives a typed column.
 Cells = list[Any] | pl.Series
@@ -21,7 +21,7 @@ _EXACT_FLOATS = 2**53
 _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
 
 
-def spell(cell: object) -> str | None:
+def scalar_text(cell: object) -> str | None:
     """A scalar as text, in which 7 and 7.0 are the same. Raises ValueError for anything else."""
     match cell:
         case bool():
@@ -46,20 +46,22 @@ def spell(cell: object) -> str | None:
     raise ValueError("is neither text nor a number")
 
 
-def _spell_id(cell: object) -> str | None:
+def _id_text(cell: object) -> str | None:
     if isinstance(cell, float):
         if cell != cell:  # NaN is how a column of floats says "none"
             return None
         if abs(cell) >= _EXACT_FLOATS:
             raise ValueError("is a floating-point number too large to be exact")
-    return spell(cell)
+    return scalar_text(cell)
 
 
-def spell_flag(cell: object) -> str | None:
-    return str(cell).lower() if isinstance(cell, bool) else spell(cell)
+def flag_text(cell: object) -> str | None:
+    return str(cell).lower() if isinstance(cell, bool) else scalar_text(cell)
 
 
-def typed(cells: Cells, name: str, verdicts: Verdicts, spelling: Callable[[object], str | None] = spell) -> pl.Series:
+def typed(
+    cells: Cells, name: str, status: RowStatus, to_text: Callable[[object], str | None] = scalar_text
+) -> pl.Series:
     """A column of text or integers. Cells of mixed or other types become text, or reject their rows."""
     if isinstance(cells, pl.Series):
         if cells.dtype == pl.String or cells.dtype.is_integer():
@@ -81,14 +83,14 @@ def typed(cells: Cells, name: str, verdicts: Verdicts, spelling: Callable[[objec
         except (TypeError, OverflowError):
             pass  # beyond 64 bits, and exact as text
 
-    def spelled(row: int, cell: object) -> str | None:
+    def converted(row: int, cell: object) -> str | None:
         try:
-            return spelling(cell)
+            return to_text(cell)
         except ValueError as error:
-            verdicts.reject_row(row, f"{name} {error}")
+            status.reject_row(row, f"{name} {error}")
             return None
 
-    return pl.Series([c if type(c) is str else spelled(row, c) for row, c in enumerate(cells)], dtype=pl.String)
+    return pl.Series([c if type(c) is str else converted(row, c) for row, c in enumerate(cells)], dtype=pl.String)
 
 
 def widened(numbers: pl.Series) -> pl.Series:
@@ -102,20 +104,20 @@ _MEASURES = (
 )
 
 
-def read_text(cells: Cells | None, name: str, verdicts: Verdicts, limit: int = MAX_ID_BYTES) -> tuple[pl.Series, Mask]:
+def read_text(cells: Cells | None, name: str, status: RowStatus, limit: int = MAX_ID_BYTES) -> tuple[pl.Series, Mask]:
     """Text that Postgres can store, and which cells are null or empty."""
-    text = typed([None] * len(verdicts) if cells is None else cells, name, verdicts, _spell_id).cast(pl.String)
+    text = typed([None] * len(status) if cells is None else cells, name, status, _id_text).cast(pl.String)
     if text.null_count() == len(text):
         return text, np.ones(len(text), bool)
     size, nul = (column.to_numpy() for column in text.to_frame().select_seq(_MEASURES))
-    verdicts.reject(size > limit, f"{name} is longer than {limit} bytes")
-    verdicts.reject(nul, f"{name} holds NUL or a lone surrogate")
+    status.reject(size > limit, f"{name} is longer than {limit} bytes")
+    status.reject(nul, f"{name} holds NUL or a lone surrogate")
     return text, size == 0
 
 
-def read_flags(cells: Cells | None, name: str, verdicts: Verdicts) -> pl.Series:
-    text = typed([None] * len(verdicts) if cells is None else cells, name, verdicts, spell_flag).cast(pl.String)
+def read_flags(cells: Cells | None, name: str, status: RowStatus) -> pl.Series:
+    text = typed([None] * len(status) if cells is None else cells, name, status, flag_text).cast(pl.String)
     words = text.str.strip_chars().str.to_lowercase().fill_null("")
     flags = words.replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
-    verdicts.reject((flags.is_null() & (words != "")).to_numpy(), f"{name} {{}} is neither true nor false", text)
+    status.reject((flags.is_null() & (words != "")).to_numpy(), f"{name} {{}} is neither true nor false", text)
     return flags.cast(pl.Boolean)

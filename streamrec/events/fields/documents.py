@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
-from streamrec.events.fields.verdicts import Verdicts
+from streamrec.events.fields.verdicts import RowStatus
 
 # Group 1 is any escape but half of a surrogate pair.
 _ESCAPE = re.compile(rb"(\\ud[89ab]..\\ud[c-f]..|\\[^u])|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
@@ -19,10 +19,10 @@ _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 class Documents:
     """Columns of decoded documents. One that could not be decoded is blank, and already has its verdict."""
 
-    def __init__(self, documents: list[Any], slots: dict[str, str], verdicts: Verdicts) -> None:
+    def __init__(self, documents: list[Any], slots: dict[str, str], status: RowStatus) -> None:
         self._documents = documents
         self._slots = slots
-        self.verdicts = verdicts
+        self.status = status
         self.decimal: str | None = "."
 
     def column(self, path: str) -> list[Any] | None:
@@ -54,35 +54,35 @@ class DocumentParser:
         self._decode = msgspec.json.Decoder(self._type).decode
         self._max_bytes = max_bytes
 
-    def parse(self, texts: Sequence[bytes], verdicts: Verdicts) -> Documents:
+    def parse(self, texts: Sequence[bytes], status: RowStatus) -> Documents:
         if max(map(len, texts), default=0) > self._max_bytes:
-            texts = [text if self._fits(text, row, verdicts) else b"{}" for row, text in enumerate(texts)]
+            texts = [text if self._fits(text, row, status) else b"{}" for row, text in enumerate(texts)]
         documents: list[Any] = []
         remaining = iter(texts)
         while len(documents) < len(texts):
             try:
                 documents.extend(map(self._decode, remaining))  # keeps what came before a failure
             except _UNREADABLE as error:
-                documents.append(self._salvage(texts[len(documents)], error, len(documents), verdicts))
-        return Documents(documents, self._slots, verdicts)
+                documents.append(self._retry(texts[len(documents)], error, len(documents), status))
+        return Documents(documents, self._slots, status)
 
-    def convert(self, values: Sequence[bytes], deserialize: Callable[[int], object], verdicts: Verdicts) -> Documents:
+    def convert(self, values: Sequence[bytes], deserialize: Callable[[int], object], status: RowStatus) -> Documents:
         """For other encodings: `deserialize(row)` gives nested dicts, or raises ValueError for a bad record."""
         documents = [self._blank] * len(values)
         for row, value in enumerate(values):
-            if verdicts.valid[row] and self._fits(value, row, verdicts):
+            if status.valid[row] and self._fits(value, row, status):
                 try:
                     documents[row] = msgspec.convert(deserialize(row), self._type)
                 except (ValueError, msgspec.ValidationError) as error:
-                    verdicts.reject_row(row, str(error))
-        return Documents(documents, self._slots, verdicts)
+                    status.reject_row(row, str(error))
+        return Documents(documents, self._slots, status)
 
-    def _fits(self, text: bytes, row: int, verdicts: Verdicts) -> bool:
+    def _fits(self, text: bytes, row: int, status: RowStatus) -> bool:
         if len(text) > self._max_bytes:
-            verdicts.reject_row(row, too_large(self._max_bytes))
+            status.reject_row(row, too_large(self._max_bytes))
         return len(text) <= self._max_bytes
 
-    def _salvage(self, text: bytes, error: Exception, row: int, verdicts: Verdicts) -> object:
+    def _retry(self, text: bytes, error: Exception, row: int, status: RowStatus) -> object:
         if text.startswith(b"\0") and text[5:6] == b"{":  # JSON behind Schema Registry's five bytes
             text = text[5:]
             with suppress(*_UNREADABLE):
@@ -91,7 +91,7 @@ class DocumentParser:
         if b"\\u" in text:
             with suppress(*_UNREADABLE):
                 return self._decode(_ESCAPE.sub(lambda escape: escape[1] or rb"\u0000", text))
-        verdicts.reject_row(row, _reason(text, error))
+        status.reject_row(row, _reason(text, error))
         return self._blank
 
 

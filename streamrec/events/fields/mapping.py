@@ -7,8 +7,8 @@ import polars as pl
 from msgspec import UNSET
 
 from streamrec.events.batch import IGNORED
-from streamrec.events.fields.cells import Cells, spell_flag, typed
-from streamrec.events.fields.verdicts import Mask, Verdicts
+from streamrec.events.fields.cells import Cells, flag_text, typed
+from streamrec.events.fields.verdicts import Mask, RowStatus
 from streamrec.settings.sources import FIELDS, Source
 
 # Numbers the identical rows of a file that `send` produces, so that each counts, as it does in an import.
@@ -19,7 +19,7 @@ ITEM_FIELDS = ("item_id", "title", "available")
 class Table(Protocol):
     """A batch of records or rows."""
 
-    verdicts: Verdicts
+    status: RowStatus
     decimal: str | None  # the mark that its numbers are known to use
 
     def column(self, path: str) -> Cells | None:
@@ -36,7 +36,7 @@ def field_cells(table: Table, source: Source, field: str) -> Cells | None:
     columns = [column for path in source.paths(field) if (column := table.column(path)) is not None]
     for name, constant in source.constants.items():
         if name == field:
-            columns.append(pl.repeat(constant, len(table.verdicts), eager=True))
+            columns.append(pl.repeat(constant, len(table.status), eager=True))
     if len(columns) < 2:
         return columns[0] if columns else None
     found, *fallbacks = (column.to_list() if isinstance(column, pl.Series) else column for column in columns)
@@ -51,22 +51,22 @@ def field_cells(table: Table, source: Source, field: str) -> Cells | None:
 
 def drop_ignored(table: Table, source: Source) -> None:
     for path, patterns in source.only.items():
-        table.verdicts.drop(~_matches(table, path, patterns), IGNORED)
+        table.status.drop(~_matches(table, path, patterns), IGNORED)
     for path, patterns in source.ignore.items():
-        table.verdicts.drop(_matches(table, path, patterns), IGNORED)
+        table.status.drop(_matches(table, path, patterns), IGNORED)
 
 
 def _matches(table: Table, path: str, patterns: tuple[str, ...]) -> Mask:
-    cells, rows = table.column(path), len(table.verdicts)
+    cells, rows = table.column(path), len(table.status)
     if cells is None:
         return np.full(rows, "" in patterns)
-    text = typed(cells, path, Verdicts(rows), _spell_anything).cast(pl.String).fill_null("")
+    text = typed(cells, path, RowStatus(rows), _any_text).cast(pl.String).fill_null("")
     choices = (".+" if p == "*" else ".*".join(map(pl.escape_regex, p.split("*"))) for p in patterns)
     return text.str.contains(f"(?s)^(?:{'|'.join(choices)})$").to_numpy()
 
 
-def _spell_anything(cell: object) -> str | None:
+def _any_text(cell: object) -> str | None:
     try:
-        return spell_flag(cell)
+        return flag_text(cell)
     except ValueError:
         return "…"  # an object or a list, which only * matches

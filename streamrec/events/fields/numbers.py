@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamrec.events.fields.cells import Cells, typed, widened
-from streamrec.events.fields.verdicts import Verdicts
+from streamrec.events.fields.verdicts import RowStatus
 
 # What exports write in a cell that has no number or time.
 BLANKS = ["", "-", "na", "n/a", "#n/a", "null", "none", "nat"]
@@ -23,22 +23,22 @@ _NOTATIONS = {
 
 
 def read_numbers(
-    cells: Cells | None, name: str, verdicts: Verdicts, largest: float, decimal: str | None
+    cells: Cells | None, name: str, status: RowStatus, largest: float, decimal: str | None
 ) -> NDArray[np.float64]:
     """Numbers from 0 to `largest`, and NaN where there is none. With no `decimal` mark, either may be in use."""
-    numbers = np.full(len(verdicts), np.nan)
-    column = None if cells is None else _as_floats(cells, name, verdicts, decimal)
+    numbers = np.full(len(status), np.nan)
+    column = None if cells is None else _as_floats(cells, name, status, decimal)
     if column is None or column.null_count() == len(column):
         return numbers
     found = column.to_numpy()
     fits = (found >= 0) & (found <= largest)
     if np.count_nonzero(fits) < len(column) - column.null_count():
         wrong = column.is_not_null().to_numpy() & ~fits
-        verdicts.reject(wrong, f"{name} {{}} is not between 0 and {largest:,.0f}", column)
+        status.reject(wrong, f"{name} {{}} is not between 0 and {largest:,.0f}", column)
     return np.add(found, 0.0, out=numbers, where=fits)  # adding turns -0.0 into 0.0
 
 
-def _as_floats(cells: Cells, name: str, verdicts: Verdicts, decimal: str | None) -> pl.Series | None:
+def _as_floats(cells: Cells, name: str, status: RowStatus, decimal: str | None) -> pl.Series | None:
     if isinstance(cells, pl.Series):
         if cells.dtype.is_float():
             return widened(cells)
@@ -49,13 +49,13 @@ def _as_floats(cells: Cells, name: str, verdicts: Verdicts, decimal: str | None)
     elif kinds <= {int, float, NoneType}:
         with suppress(TypeError, OverflowError):
             return pl.Series(cells, dtype=pl.Float64)
-    column = typed(cells, name, verdicts)
+    column = typed(cells, name, status)
     if column.dtype.is_integer():
         return column.cast(pl.Float64)
-    return _parse(column.cast(pl.String), name, verdicts, decimal)
+    return _parse(column.cast(pl.String), name, status, decimal)
 
 
-def _parse(text: pl.Series, name: str, verdicts: Verdicts, decimal: str | None) -> pl.Series:
+def _parse(text: pl.Series, name: str, status: RowStatus, decimal: str | None) -> pl.Series:
     plain = text.cast(pl.Float64 if decimal == "." else pl.Int64, strict=False)
     if plain.null_count() == text.null_count():
         return plain.cast(pl.Float64)
@@ -70,10 +70,10 @@ def _parse(text: pl.Series, name: str, verdicts: Verdicts, decimal: str | None) 
             decimal = "." if only_point.any() else ","
         else:
             reason = f"{name} {{}} may hold a decimal mark or a thousands separator; set decimal in a source"
-            verdicts.reject((by_point != by_comma).fill_null(False).to_numpy(), reason, text)
+            status.reject((by_point != by_comma).fill_null(False).to_numpy(), reason, text)
     numbers = by_point if decimal == "." else by_comma if decimal == "," else by_point.fill_null(by_comma)
     unread = numbers.is_null() & ~text.str.to_lowercase().is_in(BLANKS)
-    verdicts.reject(unread.to_numpy(), f"{name} {{}} is not a number", text)
+    status.reject(unread.to_numpy(), f"{name} {{}} is not a number", text)
     return numbers
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamrec.events.fields.cells import Cells, typed
 from streamrec.events.fields.dates import DateOrder, parse_date
 from streamrec.events.fields.numbers import BLANKS
-from streamrec.events.fields.verdicts import Verdicts
+from streamrec.events.fields.verdicts import RowStatus
 from streamrec.settings.sources import Source
 
 NO_TIME = np.iinfo(np.int64).min
@@ -33,28 +33,26 @@ _PARTS = (
 
 
 def read_times(
-    cells: Cells | None, source: Source, order_of: DateOrder, now: int, verdicts: Verdicts
+    cells: Cells | None, source: Source, order_of: DateOrder, now: int, status: RowStatus
 ) -> NDArray[np.int64]:
     """Each row's own time, or NO_TIME."""
     column: pl.Series | None
     if isinstance(cells, pl.Series) and cells.dtype in (pl.Datetime, pl.Date):
         column = cells
     else:
-        column = None if cells is None else typed(cells, "timestamp", verdicts)
+        column = None if cells is None else typed(cells, "timestamp", status)
     if column is None or column.null_count() == len(column):
-        return np.full(len(verdicts), NO_TIME)
+        return np.full(len(status), NO_TIME)
     if column.dtype == pl.String:
-        times = _from_text(column, source, order_of, verdicts)
+        times = _from_text(column, source, order_of, status)
     elif column.dtype.is_integer():
         times = _from_epoch(column, source)
     else:
-        times = _from_datetimes(_within_reach(column), source.timezone)
+        times = _from_datetimes(_clipped(column), source.timezone)
     given = times != NO_TIME
-    verdicts.reject(given & (times < 0), "timestamp {} is before 1970", column)
-    verdicts.reject(
-        given & (times < 31 * DAY), "timestamp {} is in January 1970: seconds read as milliseconds?", column
-    )
-    verdicts.reject(times > now + HOUR, "timestamp {} is more than an hour ahead of the clock", column)
+    status.reject(given & (times < 0), "timestamp {} is before 1970", column)
+    status.reject(given & (times < 31 * DAY), "timestamp {} is in January 1970: seconds read as milliseconds?", column)
+    status.reject(times > now + HOUR, "timestamp {} is more than an hour ahead of the clock", column)
     return times
 
 
@@ -65,7 +63,7 @@ def date_parts(text: pl.Series) -> pl.DataFrame:
     return tidy.str.extract_groups(_PARTS).struct.unnest()
 
 
-def _from_text(text: pl.Series, source: Source, order_of: DateOrder, verdicts: Verdicts) -> NDArray[np.int64]:
+def _from_text(text: pl.Series, source: Source, order_of: DateOrder, status: RowStatus) -> NDArray[np.int64]:
     """Each way of reading gets only the cells that the quicker ones left."""
     times = _from_iso(text, source.timezone)
     left = times == NO_TIME
@@ -78,11 +76,11 @@ def _from_text(text: pl.Series, source: Source, order_of: DateOrder, verdicts: V
     times[rows] = np.where(whole == NO_TIME, fractional, whole)
     unread = (times[rows] == NO_TIME) & ~rest.str.to_lowercase().is_in(BLANKS).to_numpy()
     if unread.any():
-        times[rows[unread]], faults = _from_writing(rest.filter(unread), source, order_of)
+        times[rows[unread]], faults = _from_free_text(rest.filter(unread), source, order_of)
         for fault in faults.drop_nulls().unique():
             wrong = np.zeros(len(text), bool)
             wrong[rows[unread]] = faults.eq_missing(fault).to_numpy()
-            verdicts.reject(wrong, f"timestamp {{}} {fault}", text)
+            status.reject(wrong, f"timestamp {{}} {fault}", text)
     return times
 
 
@@ -101,7 +99,7 @@ def _from_iso(text: pl.Series, zone: str) -> NDArray[np.int64]:
     return np.where(times < 0, NO_TIME, times)  # %Y also takes the day of 01-02-26
 
 
-def _within_reach(column: pl.Series) -> pl.Series:
+def _clipped(column: pl.Series) -> pl.Series:
     """Dates and times that µs can hold. Databases export "infinity" as the largest one of their own type."""
     if isinstance(column.dtype, pl.Datetime) and column.dtype.time_unit != "ms":
         return column
@@ -144,7 +142,7 @@ def _from_epoch(column: pl.Series, source: Source) -> NDArray[np.int64]:
     return np.where(column.is_null().to_numpy(), NO_TIME, times) if column.has_nulls() else times
 
 
-def _from_writing(text: pl.Series, source: Source, order_of: DateOrder) -> tuple[NDArray[np.int64], pl.Series]:
+def _from_free_text(text: pl.Series, source: Source, order_of: DateOrder) -> tuple[NDArray[np.int64], pl.Series]:
     """Times in any usual spelling, and what is wrong with the others. Python sees each distinct date once."""
     parts = date_parts(text).with_columns(pl.col("date").fill_null(""))
     calendar: list[tuple[str, int | None, str | None]] = []

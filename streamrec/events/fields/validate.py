@@ -65,27 +65,27 @@ class EventRules:
     def __init__(self, source: Source, settings: EventSettings, order_of: DateOrder = usual_order) -> None:
         self._source = source
         self._weighted = list(settings.counted_weights)
-        self._renamed = {_plain_type(theirs): _plain_type(ours) for theirs, ours in source.types.items()}
+        self._renamed = {_normal_type(theirs): _normal_type(ours) for theirs, ours in source.types.items()}
         self._order_of = order_of
 
     def apply(self, table: Table, now: int, place_of: Callable[[int], str]) -> ValidEvents:
         """Judge each row. Ordinary traffic is dropped first, as it need not be a well-formed event."""
-        source, verdicts = self._source, table.verdicts
+        source, status = self._source, table.status
         drop_ignored(table, source)
         users, types = self._users(table), self._types(table)
-        items, no_item = read_text(field_cells(table, source, "item_id"), "item_id", verdicts)
-        if (no_item & verdicts.valid).any():
-            verdicts.drop(no_item & ~types.is_in(self._weighted).to_numpy(), NO_WEIGHT)
-            verdicts.reject(no_item, self._missing("item_id"))
-        time = read_times(field_cells(table, source, "timestamp"), source, self._order_of, now, verdicts)
-        event_ids, unnamed = read_text(field_cells(table, source, "event_id"), "event_id", verdicts)
+        items, no_item = read_text(field_cells(table, source, "item_id"), "item_id", status)
+        if (no_item & status.valid).any():
+            status.drop(no_item & ~types.is_in(self._weighted).to_numpy(), NO_WEIGHT)
+            status.reject(no_item, self._missing("item_id"))
+        time = read_times(field_cells(table, source, "timestamp"), source, self._order_of, now, status)
+        event_ids, unnamed = read_text(field_cells(table, source, "event_id"), "event_id", status)
         value = self._numbers(table, "value", MAX_VALUE)
         played = self._milliseconds(table, "played_ms", source.played_unit)
         duration = self._milliseconds(table, "duration_ms", source.duration_unit)
-        copies = read_numbers(table.column(COPY_FIELD), COPY_FIELD, verdicts, MAX_COPY, ".")
+        copies = read_numbers(table.column(COPY_FIELD), COPY_FIELD, status, MAX_COPY, ".")
 
-        rows = np.flatnonzero(verdicts.valid)
-        kept = verdicts.keep(pl.DataFrame({"user_id": users, "item_id": items, "type": types, "event_id": event_ids}))
+        rows = np.flatnonzero(status.valid)
+        kept = status.keep(pl.DataFrame({"user_id": users, "item_id": items, "type": types, "event_id": event_ids}))
         names = kept.drop_in_place("event_id").to_list()
         time, value, unnamed = time[rows], value[rows], unnamed[rows]
         for position in np.flatnonzero(unnamed & (time == NO_TIME)).tolist():
@@ -97,22 +97,22 @@ class EventRules:
 
     def _users(self, table: Table) -> pl.Series:
         cells = field_cells(table, self._source, "user_id")
-        users, empty = read_text(cells, "user_id", table.verdicts)
+        users, empty = read_text(cells, "user_id", table.status)
         for row in np.flatnonzero(empty).tolist():
             if cells is None or (isinstance(cells, list) and cells[row] is UNSET):
-                table.verdicts.reject_row(row, self._missing("user_id"))
-        table.verdicts.drop(empty, NO_USER)
+                table.status.reject_row(row, self._missing("user_id"))
+        table.status.drop(empty, NO_USER)
         return users
 
     def _types(self, table: Table) -> pl.Series:
-        types, _ = read_text(field_cells(table, self._source, "type"), "type", table.verdicts)
+        types, _ = read_text(field_cells(table, self._source, "type"), "type", table.status)
         written = types.unique().to_list()
-        meant = [self._renamed.get(kind, kind or DEFAULT_TYPE) for kind in map(_plain_type, written)]
+        meant = [self._renamed.get(kind, kind or DEFAULT_TYPE) for kind in map(_normal_type, written)]
         return types if written == meant else types.replace_strict(written, meant, return_dtype=pl.String)
 
     def _numbers(self, table: Table, field: str, largest: float) -> NDArray[np.float64]:
         cells = field_cells(table, self._source, field)
-        return read_numbers(cells, field, table.verdicts, largest, table.decimal)
+        return read_numbers(cells, field, table.status, largest, table.decimal)
 
     def _milliseconds(self, table: Table, field: str, unit: str) -> NDArray[np.float64]:
         per_unit = NANOSECONDS[unit] / NANOSECONDS["ms"]
@@ -123,15 +123,15 @@ class EventRules:
         return f"{field} is missing" + ("" if paths == (field,) else f" (looked in {', '.join(paths)})")
 
 
-def _plain_type(written: str | None) -> str:
+def _normal_type(written: str | None) -> str:
     return unicodedata.normalize("NFKC", written or "").strip().lower()
 
 
 def valid_items(table: Table) -> pl.DataFrame:
     """The valid rows of a table, as ITEM_COLUMNS."""
-    verdicts = table.verdicts
-    items, no_item = read_text(table.column("item_id"), "item_id", verdicts)
-    verdicts.reject(no_item, "item_id is missing")
-    titles, _ = read_text(table.column("title"), "title", verdicts, MAX_TITLE_BYTES)
-    available = read_flags(table.column("available"), "available", verdicts)
-    return verdicts.keep(pl.DataFrame({"item_id": items, "title": titles.replace("", None), "available": available}))
+    status = table.status
+    items, no_item = read_text(table.column("item_id"), "item_id", status)
+    status.reject(no_item, "item_id is missing")
+    titles, _ = read_text(table.column("title"), "title", status, MAX_TITLE_BYTES)
+    available = read_flags(table.column("available"), "available", status)
+    return status.keep(pl.DataFrame({"item_id": items, "title": titles.replace("", None), "available": available}))

@@ -12,7 +12,7 @@ Mask = NDArray[np.bool_]
 MAX_REASON = 240
 
 
-class Verdicts:
+class RowStatus:
     """A row keeps its first verdict, so the order of the checks decides which cause is named."""
 
     def __init__(self, rows: int) -> None:

@@ -17,10 +17,10 @@ import polars as pl
 
 from streamrec.errors import StreamrecError
 from streamrec.events.fields.documents import too_large
-from streamrec.events.fields.verdicts import Verdicts
-from streamrec.events.files import sheets
+from streamrec.events.fields.verdicts import RowStatus
+from streamrec.events.files import base
+from streamrec.events.files.base import Columns, RawChunk, find_name, line_blocks, normal_name
 from streamrec.events.files.opening import opened
-from streamrec.events.files.sheets import Columns, Page, find_name, line_blocks, plain_name
 from streamrec.events.files.spreadsheets import restored_dates, restored_ids
 from streamrec.settings.sources import Source
 
@@ -32,7 +32,7 @@ _DECIMAL_COMMA = r"^[0-9.]+,(?:[0-9]{1,2}|[0-9]{4,})$"
 _NULLS = ["", r"\N", "NULL"]
 
 
-class DelimitedSheet:
+class CsvFile:
     has_fixed_columns = True
 
     def __init__(self, path: Path, source: Source, max_bytes: int, needed: Sequence[str]) -> None:
@@ -42,7 +42,7 @@ class DelimitedSheet:
         self._max_bytes = max_bytes
         self._source = source
         self._head, _ = next(self._blocks(), ([], 1.0))
-        del self._head[HEADER_LINES + sheets.SAMPLE_ROWS :]
+        del self._head[HEADER_LINES + base.SAMPLE_ROWS :]
         self._header_line, self._delimiter, self.names = _find_header(self._head, needed)
         if len(self.names) > MAX_COLUMNS:
             raise StreamrecError(f"{path} has more than {MAX_COLUMNS} columns")
@@ -56,7 +56,7 @@ class DelimitedSheet:
         rows = (_cells(line, self._delimiter) for line in self._head[self._header_line :])
         return [row[position] for row in rows if position < len(row)]
 
-    def pages(self, paths: Sequence[str]) -> Iterator[Page]:
+    def chunks(self, paths: Sequence[str]) -> Iterator[RawChunk]:
         positions = self._positions(paths)
         blocks = self._blocks()
         block = next(blocks, None)
@@ -65,10 +65,10 @@ class DelimitedSheet:
             (lines, fraction), block = block, next(blocks, None)
             own = lines[taken:]
             ahead = block[0][:ROW_LINES] if block else []
-            page, overrun = self._page(own, ahead, first + taken, positions, fraction)
+            raw, overrun = self._parse(own, ahead, first + taken, positions, fraction)
             first, taken = first + len(lines), max(taken - len(lines), 0) + overrun
-            if len(page.lines):
-                yield page
+            if len(raw.lines):
+                yield raw
 
     def _positions(self, paths: Sequence[str]) -> dict[str, int]:
         found = {path: name for path in paths if (name := find_name(self.names, path)) is not None}
@@ -83,9 +83,9 @@ class DelimitedSheet:
             for lines in line_blocks(text, "\n", self._max_bytes):
                 yield lines, content.fraction()
 
-    def _page(
+    def _parse(
         self, lines: list[str], ahead: list[str], first: int, positions: dict[str, int], fraction: float
-    ) -> tuple[Page, int]:
+    ) -> tuple[RawChunk, int]:
         """The rows that start in `lines`, and how many lines of `ahead` the last of them took."""
         text = pl.Series(lines, dtype=pl.String)
         delimiter = pl.escape_regex(self._delimiter)
@@ -95,29 +95,29 @@ class DelimitedSheet:
         regular = text.str.contains(f"^{cell}(?:{delimiter}{cell}){{{len(self.names) - 1}}}$").to_numpy()
         regular = regular & (text.str.len_bytes() <= self._max_bytes).to_numpy() & starts
 
-        odd_rows: dict[int, list[str] | str] = {}
+        irregular: dict[int, list[str] | str] = {}
         around, end = lines + ahead, 0
         for start in np.flatnonzero(starts & ~regular).tolist():
             if start >= end:
-                odd_rows[start], span = self._odd_row(around, start)
+                irregular[start], span = self._irregular_row(around, start)
                 end = start + span
                 starts[start + 1 : end] = regular[start + 1 : end] = False
 
         rows = np.flatnonzero(starts)
-        verdicts = Verdicts(len(rows))
-        for row, odd in zip(np.searchsorted(rows, list(odd_rows)).tolist(), odd_rows.values(), strict=True):
+        status = RowStatus(len(rows))
+        for row, odd in zip(np.searchsorted(rows, list(irregular)).tolist(), irregular.values(), strict=True):
             if isinstance(odd, str):
-                verdicts.reject_row(row, odd)
+                status.reject_row(row, odd)
         frame = self._split(text.filter(regular), sorted(set(positions.values())))
-        if odd_rows:
+        if irregular:
             odd_cells = {
-                n: [None if isinstance(r, str) else r[int(n)] for r in odd_rows.values()] for n in frame.columns
+                n: [None if isinstance(r, str) else r[int(n)] for r in irregular.values()] for n in frame.columns
             }
-            order = np.argsort(np.concatenate([np.flatnonzero(regular), list(odd_rows)]))
+            order = np.argsort(np.concatenate([np.flatnonzero(regular), list(irregular)]))
             frame = pl.concat([frame, pl.DataFrame(odd_cells, frame.schema)])[order]
-        cells = {path: self._tidy(frame[str(position)], path, verdicts) for path, position in positions.items()}
-        table = Columns(dict(cells), verdicts, self._source.decimal or self._decimal_mark(cells))
-        return Page(table, first + rows, partial(_texts_of, lines, rows), fraction), max(end - len(lines), 0)
+        cells = {path: self._tidy(frame[str(position)], path, status) for path, position in positions.items()}
+        table = Columns(dict(cells), status, self._source.decimal or self._decimal_mark(cells))
+        return RawChunk(table, first + rows, partial(_texts_of, lines, rows), fraction), max(end - len(lines), 0)
 
     def _decimal_mark(self, cells: dict[str, pl.Series]) -> str | None:
         """Where commas part the cells, 1.234 is a fraction, unless some number has a decimal comma."""
@@ -130,7 +130,7 @@ class DelimitedSheet:
         content = f"{self._delimiter.join(names)}\n{regular.str.join(chr(10)).item()}".encode()
         return pl.read_csv(content, separator=self._delimiter, columns=positions, infer_schema=False)
 
-    def _odd_row(self, lines: list[str], start: int) -> tuple[list[str] | str, int]:
+    def _irregular_row(self, lines: list[str], start: int) -> tuple[list[str] | str, int]:
         """The cells of the row at `start`, or why it has none, and the number of lines that it takes."""
         if len(lines[start].encode()) > self._max_bytes:
             return too_large(self._max_bytes), 1
@@ -150,13 +150,13 @@ class DelimitedSheet:
             )
         return cells + [""] * (width - len(cells)), span
 
-    def _tidy(self, cells: pl.Series, path: str, verdicts: Verdicts) -> pl.Series:
+    def _tidy(self, cells: pl.Series, path: str, status: RowStatus) -> pl.Series:
         cells = cells.str.strip_chars()
         cells = cells.set(cells.is_in(_NULLS).fill_null(False), None)
         undecoded = f"{path} is not valid {self._encoding.removesuffix('-sig').upper()}; save the file as UTF-8"
-        verdicts.reject(cells.str.contains("\ufffd", literal=True).fill_null(False).to_numpy(), undecoded)
+        status.reject(cells.str.contains("\ufffd", literal=True).fill_null(False).to_numpy(), undecoded)
         if any(path in self._source.paths(field) for field in ("user_id", "item_id", "event_id")):
-            return restored_ids(cells, path, verdicts)
+            return restored_ids(cells, path, status)
         if path in self._source.paths("timestamp") and not self._source.time_unit:
             return restored_dates(cells)
         return cells
@@ -164,11 +164,11 @@ class DelimitedSheet:
 
 def _find_header(lines: list[str], needed: Sequence[str]) -> tuple[int, str, list[str]]:
     """The line, delimiter and names of the first row that has the most needed names, or else the most cells."""
-    wanted = set(map(plain_name, needed))
+    wanted = set(map(normal_name, needed))
 
     def likelihood(candidate: tuple[int, str, list[str]]) -> tuple[int, int, int]:
         number, _, names = candidate
-        known = len(wanted.intersection(map(plain_name, names)))
+        known = len(wanted.intersection(map(normal_name, names)))
         return known, -number if known else 0, sum(map(bool, names))
 
     candidates = (

@@ -11,13 +11,13 @@ import msgspec
 import numpy as np
 
 from streamrec.events.fields.documents import DocumentParser
-from streamrec.events.fields.verdicts import Verdicts
-from streamrec.events.files import sheets
+from streamrec.events.fields.verdicts import RowStatus
+from streamrec.events.files import base
+from streamrec.events.files.base import RawChunk, line_blocks
 from streamrec.events.files.opening import opened
-from streamrec.events.files.sheets import Page, line_blocks
 
 
-class JsonSheet:
+class JsonFile:
     has_fixed_columns = False
 
     def __init__(self, path: Path, max_bytes: int, required: Sequence[str]) -> None:
@@ -26,7 +26,7 @@ class JsonSheet:
         self._required = required
         self._samples: dict[str, list[object]] = defaultdict(list)
         _, texts, _ = next(self._blocks(), (None, [], None))
-        for text in texts[: sheets.SAMPLE_ROWS]:
+        for text in texts[: base.SAMPLE_ROWS]:
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 for name, cell in msgspec.json.decode(text, type=dict).items():
                     self._samples[name].append(cell)
@@ -36,16 +36,16 @@ class JsonSheet:
         """Whether any line has a value there. Only a path that none has costs a reading of the whole file."""
         if path in self._samples:
             return True
-        columns = (page.table.column(path) for page in self.pages([path]))
+        columns = (raw.table.column(path) for raw in self.chunks([path]))
         return any(cell is not None and cell is not msgspec.UNSET for c in columns if c is not None for cell in c)
 
     def sample(self, name: str) -> list[object]:
         return self._samples[name]
 
-    def pages(self, paths: Sequence[str]) -> Iterator[Page]:
+    def chunks(self, paths: Sequence[str]) -> Iterator[RawChunk]:
         parser = DocumentParser(paths, self._max_bytes, self._required)
         for lines, texts, fraction in self._blocks():
-            yield Page(parser.parse(texts, Verdicts(len(texts))), lines, partial(_texts_of, texts), fraction)
+            yield RawChunk(parser.parse(texts, RowStatus(len(texts))), lines, partial(_texts_of, texts), fraction)
 
     def _blocks(self) -> Iterator[tuple[np.ndarray, list[bytes], float]]:
         first = 1

@@ -13,7 +13,7 @@ from streamrec.events.fields.dates import orders_shown, usual_order
 from streamrec.events.fields.mapping import field_cells, paths_read
 from streamrec.events.fields.times import date_parts
 from streamrec.events.fields.verdicts import printable, quoted
-from streamrec.events.files.sheets import Sheet, plain_name
+from streamrec.events.files.base import DataFile, normal_name
 from streamrec.settings.sources import FIELDS, Source
 
 CORE_FIELDS = ("user_id", "item_id", "type", "timestamp")
@@ -23,10 +23,10 @@ _WRITTEN_DATE = re.compile(r"\s*(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.](?:\d\d?|
 _EPOCH = re.compile(r"(?:[89]\d{8}|[12]\d{9})(?:\d{3}){0,3}(?:\.\d+)?")
 
 
-def require(sheet: Sheet, path: Path, paths: Sequence[str], advice: str) -> None:
-    if any(map(sheet.has, paths)):
+def require(file: DataFile, path: Path, paths: Sequence[str], advice: str) -> None:
+    if any(map(file.has, paths)):
         return
-    names = ", ".join(filter(None, sheet.names))
+    names = ", ".join(filter(None, file.names))
     if not names:
         raise StreamrecError(f"{path} is empty, or has no readable row")
     if "\0" in names or "\ufffd" in names:
@@ -34,19 +34,19 @@ def require(sheet: Sheet, path: Path, paths: Sequence[str], advice: str) -> None
     raise StreamrecError(f"{path} has no column {' or '.join(paths)}, only {printable(names, 200)}; {advice}")
 
 
-def check_event_columns(sheet: Sheet, path: Path, source: Source) -> None:
+def check_event_columns(file: DataFile, path: Path, source: Source) -> None:
     # A named column that is absent is a mistake, but a JSON field may be one that few lines have.
-    checked = FIELDS if sheet.has_fixed_columns else (*CORE_FIELDS, "value")
+    checked = FIELDS if file.has_fixed_columns else (*CORE_FIELDS, "value")
     for field in checked:
         if field in ("user_id", "item_id") or (getattr(source, field) and field not in source.constants):
-            require(sheet, path, source.paths(field), f"name the right one as {field} in a [sources.NAME] table")
-    if sheet.has_fixed_columns:
+            require(file, path, source.paths(field), f"name the right one as {field} in a [sources.NAME] table")
+    if file.has_fixed_columns:
         for filtered in (*source.only, *source.ignore):
-            require(sheet, path, [filtered], "correct the source's only or ignore")
-    if source.timestamp is None and not sheet.has("timestamp"):
-        used = set(map(plain_name, paths_read(source))) - {"timestamp"}
-        for name in sheet.names:
-            if plain_name(name) not in used and _holds_times(name, sheet.sample(name)):
+            require(file, path, [filtered], "correct the source's only or ignore")
+    if source.timestamp is None and not file.has("timestamp"):
+        used = set(map(normal_name, paths_read(source))) - {"timestamp"}
+        for name in file.names:
+            if normal_name(name) not in used and _holds_times(name, file.sample(name)):
                 raise StreamrecError(
                     f"{path} has no timestamp column, but {quoted(name)} looks like one; "
                     f"set timestamp = {quoted(name)} in a [sources.NAME] table, or timestamp = [] to go without times"
@@ -56,7 +56,7 @@ def check_event_columns(sheet: Sheet, path: Path, source: Source) -> None:
 def _holds_times(name: str, sample: list[object]) -> bool:
     cells = [str(cell) for cell in sample if cell is not None and cell != ""]
     written = sum(bool(_WRITTEN_DATE.match(cell)) for cell in cells)
-    epochs = 0 if plain_name(name).endswith("id") else sum(bool(_EPOCH.fullmatch(cell)) for cell in cells)
+    epochs = 0 if normal_name(name).endswith("id") else sum(bool(_EPOCH.fullmatch(cell)) for cell in cells)
     # play_time and time_spent hold small numbers.
     named = _TIME_NAME.search(name) and any(len(cell) >= 8 and re.search(r"\d\d", cell) for cell in cells[:10])
     return bool(named) or 2 * (written + epochs) > len(cells)
@@ -65,8 +65,8 @@ def _holds_times(name: str, sample: list[object]) -> bool:
 class FileDateOrder:
     """Whether a file's dates put the day or the month first, as told by those that read only one way."""
 
-    def __init__(self, sheet: Sheet, path: Path, source: Source) -> None:
-        self._sheet = sheet
+    def __init__(self, file: DataFile, path: Path, source: Source) -> None:
+        self._file = file
         self._path = path
         self._source = source
 
@@ -84,8 +84,8 @@ class FileDateOrder:
     @cached_property
     def _shown(self) -> set[str]:
         orders: set[str] = set()
-        for page in self._sheet.pages(self._source.paths("timestamp")):
-            if (cells := field_cells(page.table, self._source, "timestamp")) is not None:
-                text = typed(cells, "timestamp", page.table.verdicts).cast(pl.String)
+        for raw in self._file.chunks(self._source.paths("timestamp")):
+            if (cells := field_cells(raw.table, self._source, "timestamp")) is not None:
+                text = typed(cells, "timestamp", raw.table.status).cast(pl.String)
                 orders |= orders_shown(date_parts(text.unique())["date"].drop_nulls().unique())
         return orders

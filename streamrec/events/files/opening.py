@@ -37,7 +37,7 @@ class Content(NamedTuple):
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def read_errors(path: Path) -> Iterator[None]:
     """Turns a missing or damaged file into one line."""
     try:
         yield
@@ -48,7 +48,7 @@ def explained(path: Path) -> Iterator[None]:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Content]:
-    with explained(path), ExitStack() as stack:
+    with read_errors(path), ExitStack() as stack:
         if path.exists() and not path.is_file():
             raise StreamrecError(f"cannot read {path}: it is a folder or a pipe, not a file")
         stream: IO[bytes]

@@ -11,13 +11,13 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from streamrec.events.fields.verdicts import Verdicts, as_text
-from streamrec.events.files import sheets
-from streamrec.events.files.opening import explained, opened
-from streamrec.events.files.sheets import Columns, Page, find_name
+from streamrec.events.fields.verdicts import RowStatus, as_text
+from streamrec.events.files import base
+from streamrec.events.files.base import Columns, RawChunk, find_name
+from streamrec.events.files.opening import opened, read_errors
 
 
-class ParquetSheet:
+class ParquetFile:
     has_fixed_columns = True
 
     def __init__(self, path: Path, cleanup: ExitStack) -> None:
@@ -38,19 +38,19 @@ class ParquetSheet:
     def sample(self, name: str) -> list[object]:
         if self._schema[name].is_nested() or self._schema[name] in (pl.Binary, pl.Duration):
             return []
-        first = self._scan.head(sheets.SAMPLE_ROWS).select(pl.nth(self.names.index(name)))
-        with explained(self._path):
+        first = self._scan.head(base.SAMPLE_ROWS).select(pl.nth(self.names.index(name)))
+        with read_errors(self._path):
             return as_text(first.collect().to_series()).to_list()
 
-    def pages(self, paths: Sequence[str]) -> Iterator[Page]:
+    def chunks(self, paths: Sequence[str]) -> Iterator[RawChunk]:
         wanted = [found.alias(path) for path in paths if (found := self._expression(path)) is not None]
-        with explained(self._path):
+        with read_errors(self._path):
             total = self._scan.select(pl.len()).collect().item()
-            for start in range(0, total, sheets.CHUNK_ROWS):
-                frame = self._scan.slice(start, sheets.CHUNK_ROWS).select(wanted).collect()
-                table = Columns(dict(frame.to_dict()), Verdicts(len(frame)), ".")
+            for start in range(0, total, base.CHUNK_ROWS):
+                frame = self._scan.slice(start, base.CHUNK_ROWS).select(wanted).collect()
+                table = Columns(dict(frame.to_dict()), RowStatus(len(frame)), ".")
                 end = start + len(frame)
-                yield Page(table, np.arange(start + 1, end + 1), partial(_texts_of, frame), end / total)
+                yield RawChunk(table, np.arange(start + 1, end + 1), partial(_texts_of, frame), end / total)
 
     def _expression(self, path: str) -> pl.Expr | None:
         """A column of that very name, or else a path into structs and lists."""

@@ -15,13 +15,13 @@ from streamrec.events.fields import identity
 from streamrec.events.fields.mapping import ITEM_FIELDS, paths_read
 from streamrec.events.fields.times import NO_TIME
 from streamrec.events.fields.validate import EventRules, ValidEvents, valid_items
+from streamrec.events.files.base import DataFile, RawChunk, find_name, normal_name
 from streamrec.events.files.copies import CopyCounter
-from streamrec.events.files.delimited import DelimitedSheet
-from streamrec.events.files.jsonlines import JsonSheet
+from streamrec.events.files.delimited import CsvFile
+from streamrec.events.files.jsonlines import JsonFile
 from streamrec.events.files.layout import CORE_FIELDS, FileDateOrder, check_event_columns, require
 from streamrec.events.files.opening import fingerprint, format_of
-from streamrec.events.files.parquet import ParquetSheet
-from streamrec.events.files.sheets import Page, Sheet, find_name, plain_name
+from streamrec.events.files.parquet import ParquetFile
 from streamrec.events.topics.messages import Event, Item
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
@@ -47,10 +47,10 @@ def as_records(path: Path, source: Source, settings: EventSettings) -> Iterator[
 
 
 def read_items(path: Path, settings: EventSettings) -> Iterator[FileChunk]:
-    with _open_sheet(path, Source(), settings, ["item_id"]) as sheet:
-        require(sheet, path, ["item_id"], "an items file has item_id, title and available")
-        for page in sheet.pages(ITEM_FIELDS):
-            yield _chunk(page, valid_items(page.table))
+    with _open_file(path, Source(), settings, ["item_id"]) as file:
+        require(file, path, ["item_id"], "an items file has item_id, title and available")
+        for raw in file.chunks(ITEM_FIELDS):
+            yield _chunk(raw, valid_items(raw.table))
 
 
 def items_as_records(path: Path, settings: EventSettings) -> Iterator[RecordChunk]:
@@ -61,9 +61,9 @@ def items_as_records(path: Path, settings: EventSettings) -> Iterator[RecordChun
 
 def holds_items(path: Path) -> bool:
     """Whether the file has an item_id column, with title or available, and no column of users."""
-    with _open_sheet(path, Source(), EventSettings.model_validate({}), ["user_id", "item_id"]) as sheet:
-        item_id, title, available = (find_name(sheet.names, field) for field in ITEM_FIELDS)
-        users = {plain_name(name).removesuffix("id") for name in sheet.names} & {"user", "customer", "visitor"}
+    with _open_file(path, Source(), EventSettings.model_validate({}), ["user_id", "item_id"]) as file:
+        item_id, title, available = (find_name(file.names, field) for field in ITEM_FIELDS)
+        users = {normal_name(name).removesuffix("id") for name in file.names} & {"user", "customer", "visitor"}
     return bool(item_id and (title or available) and not users)
 
 
@@ -76,13 +76,13 @@ class _EventFile:
     def read(self) -> Iterator[tuple[FileChunk, ValidEvents]]:
         source = self._source
         needed = [path for field in CORE_FIELDS for path in source.paths(field)]
-        with _open_sheet(self._path, source, self._settings, needed) as sheet:
-            check_event_columns(sheet, self._path, source)
-            rules = EventRules(source, self._settings, FileDateOrder(sheet, self._path, source))
+        with _open_file(self._path, source, self._settings, needed) as file:
+            check_event_columns(file, self._path, source)
+            rules = EventRules(source, self._settings, FileDateOrder(file, self._path, source))
             counter = CopyCounter()
             last_time = None
-            for page in sheet.pages(paths_read(source)):
-                events = rules.apply(page.table, time.time_ns() // 1000, partial(self._place_of, page))
+            for raw in file.chunks(paths_read(source)):
+                events = rules.apply(raw.table, time.time_ns() // 1000, partial(self._place_of, raw))
                 identities = events.identities()
                 # A row that brings its own copy number is already set apart.
                 numbered = events.by_fields & (events.copies == 0)
@@ -91,10 +91,10 @@ class _EventFile:
                 times = _fill_times(events.time, last_time)
                 last_time = times[-1] if len(times) else last_time
                 rows = events.frame(times, identity.of_copies(identities, copies))
-                yield _chunk(page, rows), events._replace(copies=events.copies + copies)
+                yield _chunk(raw, rows), events._replace(copies=events.copies + copies)
 
-    def _place_of(self, page: Page, row: int) -> str:
-        return f"{self._fingerprint}:{page.lines[row]}"
+    def _place_of(self, raw: RawChunk, row: int) -> str:
+        return f"{self._fingerprint}:{raw.lines[row]}"
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -108,20 +108,20 @@ def _fill_times(own: np.ndarray, last_time: int | None) -> pl.Series:
 
 
 @contextmanager
-def _open_sheet(path: Path, source: Source, settings: EventSettings, needed: list[str]) -> Iterator[Sheet]:
+def _open_file(path: Path, source: Source, settings: EventSettings, needed: list[str]) -> Iterator[DataFile]:
     with ExitStack() as cleanup:
         match format_of(path):
             case "parquet":
-                yield ParquetSheet(path, cleanup)
+                yield ParquetFile(path, cleanup)
             case "json":
-                yield JsonSheet(path, settings.max_bytes, source.paths("user_id"))
+                yield JsonFile(path, settings.max_bytes, source.paths("user_id"))
             case _:
-                yield DelimitedSheet(path, source, settings.max_bytes, needed)
+                yield CsvFile(path, source, settings.max_bytes, needed)
 
 
-def _chunk(page: Page, rows: pl.DataFrame) -> FileChunk:
-    verdicts = page.table.verdicts
-    rejected = verdicts.rejected
-    texts = [text[:MAX_REJECTED_TEXT] for text in page.texts_of([row for row, _ in rejected])] if rejected else []
-    by_line = [Rejection(int(page.lines[row]), reason) for row, reason in rejected]
-    return FileChunk(rows, by_line, verdicts.dropped, page.fraction, texts)
+def _chunk(raw: RawChunk, rows: pl.DataFrame) -> FileChunk:
+    status = raw.table.status
+    rejected = status.rejected
+    texts = [text[:MAX_REJECTED_TEXT] for text in raw.texts_of([row for row, _ in rejected])] if rejected else []
+    by_line = [Rejection(int(raw.lines[row]), reason) for row, reason in rejected]
+    return FileChunk(rows, by_line, status.dropped, raw.fraction, texts)

@@ -4,17 +4,17 @@ import re
 
 import polars as pl
 
-from streamrec.events.fields.verdicts import Verdicts
+from streamrec.events.fields.verdicts import RowStatus
 
 # A spreadsheet's day numbers for 1970, 1990 and 2100.
 _EPOCH_DAY, _FIRST_DAY, _LAST_DAY = 25_569, 32_874, 73_051
 
 
-def restored_ids(cells: pl.Series, name: str, verdicts: Verdicts) -> pl.Series:
+def restored_ids(cells: pl.Series, name: str, status: RowStatus) -> pl.Series:
     if not cells.str.contains(r'[.+"]').any():
         return cells
     rounded = cells.str.contains(r"^[1-9](?:[.,][0-9]+)?[Ee]\+[0-9]{2}$").fill_null(False)
-    verdicts.reject(rounded.to_numpy(), f"{name} {{}} was rounded by a spreadsheet; export ids as text", cells)
+    status.reject(rounded.to_numpy(), f"{name} {{}} was rounded by a spreadsheet; export ids as text", cells)
     # 7.0 is the number 7, and ="007" is how an export keeps a spreadsheet from dropping zeros.
     return cells.str.replace(r'^(?:(0|-?[1-9][0-9]*)\.0+|="(.*)")$', "${1}${2}")
 

@@ -13,7 +13,7 @@ from streamrec.events.fields.documents import DocumentParser, Documents
 from streamrec.events.fields.mapping import ITEM_FIELDS, paths_read
 from streamrec.events.fields.times import HOUR, NO_TIME
 from streamrec.events.fields.validate import EventRules, valid_items
-from streamrec.events.fields.verdicts import Verdicts
+from streamrec.events.fields.verdicts import RowStatus
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import HEADER_PREFIX, KEY_PATH, Source
 
@@ -43,12 +43,12 @@ class EventDecoder:
 
     def decode(self, records: Sequence[Record], topic_id: str, now: int) -> Decoded:
         """Decode records of one topic. `now` is the clock in µs."""
-        verdicts = Verdicts(len(records))
-        values = _values(records, verdicts, self._ignore_tombstones)
+        status = RowStatus(len(records))
+        values = _values(records, status, self._ignore_tombstones)
         if deserialize := self._deserialize:
-            documents = self._parser.convert(values, lambda row: deserialize(records[row]), verdicts)
+            documents = self._parser.convert(values, lambda row: deserialize(records[row]), status)
         else:
-            documents = self._parser.parse(values, verdicts)
+            documents = self._parser.parse(values, status)
 
         def place_of(row: int) -> str:
             return f"{topic_id}:{records[row].partition()}:{records[row].offset()}"
@@ -57,14 +57,14 @@ class EventDecoder:
         time = events.time.copy()
         timeless = np.flatnonzero(time == NO_TIME)
         time[timeless] = [_record_time(records[row], now) for row in events.rows[timeless].tolist()]
-        return Decoded(events.frame(pl.Series(time), events.identities()), verdicts.rejected, verdicts.dropped)
+        return Decoded(events.frame(pl.Series(time), events.identities()), status.rejected, status.dropped)
 
 
 def decode_items(records: Sequence[Record], settings: EventSettings) -> Decoded:
     """Items in record order. A tombstone says nothing about an item: `"available": false` withdraws one."""
-    verdicts = Verdicts(len(records))
-    rows = valid_items(_item_parser(settings.max_bytes).parse(_values(records, verdicts, False), verdicts))
-    return Decoded(rows, verdicts.rejected, verdicts.dropped)
+    status = RowStatus(len(records))
+    rows = valid_items(_item_parser(settings.max_bytes).parse(_values(records, status, False), status))
+    return Decoded(rows, status.rejected, status.dropped)
 
 
 @cache
@@ -72,14 +72,14 @@ def _item_parser(max_bytes: int) -> DocumentParser:
     return DocumentParser(ITEM_FIELDS, max_bytes)
 
 
-def _values(records: Sequence[Record], verdicts: Verdicts, ignore_tombstones: bool) -> list[bytes]:
+def _values(records: Sequence[Record], status: RowStatus, ignore_tombstones: bool) -> list[bytes]:
     values = [record.value() for record in records]
     if all(values):
         return values
     empty = np.array([not value for value in values])
     if ignore_tombstones:
-        verdicts.drop(empty, IGNORED)
-    verdicts.reject(empty, "the record has no value")
+        status.drop(empty, IGNORED)
+    status.reject(empty, "the record has no value")
     return [value or b"{}" for value in values]
 
 
@@ -96,7 +96,7 @@ class _Envelopes:
         self._records = records
         self._documents = documents
         self._headers: list[dict[str, bytes | None]] = []
-        self.verdicts = documents.verdicts
+        self.status = documents.status
         self.decimal = documents.decimal
 
     def column(self, path: str) -> list[Any] | None:

@@ -3,7 +3,7 @@
 import pytest
 
 from streamrec.errors import StreamrecError
-from streamrec.events.files import sheets
+from streamrec.events.files import base
 from tests.events.records import NOON, microseconds, read
 
 CLEAN = """user_id,item_id,timestamp,value
@@ -70,7 +70,7 @@ def test_other_encoding_needs_its_setting(load):
 
 
 def test_date_in_a_later_chunk_settles_the_order(load, monkeypatch):
-    monkeypatch.setattr(sheets, "CHUNK_ROWS", 3)
+    monkeypatch.setattr(base, "CHUNK_ROWS", 3)
     rows, _ = load("user_id,item_id,timestamp\n" + "u,t,01/02/2025\n" * 7 + "u,t,13/02/2025\n")
     assert rows["time"][0] == microseconds(2025, 2, 1)
 
@@ -108,7 +108,7 @@ def test_numbers_that_read_both_ways_are_not_guessed(load):
 
 @pytest.mark.parametrize("chunk_rows", [3, 4, 5, 1000])
 def test_broken_rows_keep_their_true_lines_and_lose_no_others(load, monkeypatch, chunk_rows):
-    monkeypatch.setattr(sheets, "CHUNK_ROWS", chunk_rows)
+    monkeypatch.setattr(base, "CHUNK_ROWS", chunk_rows)
     lines = [
         *["Report", "", "user_id,item_id,timestamp,note"],
         *[f'a,t,{NOON},"three', f"x,t,{NOON},inside", 'lines"'],

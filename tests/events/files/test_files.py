@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 from streamrec.errors import StreamrecError
-from streamrec.events.files import copies, sheets
+from streamrec.events.files import base, copies
 from streamrec.events.files.opening import zstd
 from streamrec.events.files.reader import (
     as_records,
@@ -44,7 +44,7 @@ def write(request, tmp_path):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(sheets, "CHUNK_ROWS", 4)
+    monkeypatch.setattr(base, "CHUNK_ROWS", 4)
 
 
 @pytest.mark.parametrize(

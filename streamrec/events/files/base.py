@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from streamrec.events.fields.cells import Cells
 from streamrec.events.fields.mapping import Table
-from streamrec.events.fields.verdicts import Verdicts
+from streamrec.events.fields.verdicts import RowStatus
 
 CHUNK_ROWS = 200_000
 CHUNK_BYTES = 32 << 20
 SAMPLE_ROWS = 1000
 
 
-class Page(NamedTuple):
+class RawChunk(NamedTuple):
     """Consecutive rows of a file."""
 
     table: Table
@@ -26,7 +26,7 @@ class Page(NamedTuple):
     fraction: float
 
 
-class Sheet(Protocol):
+class DataFile(Protocol):
     """A file of rows."""
 
     names: list[str]  # its columns
@@ -37,7 +37,7 @@ class Sheet(Protocol):
     def sample(self, name: str) -> list[object]:
         """The first cells of a column."""
 
-    def pages(self, paths: Sequence[str]) -> Iterator[Page]: ...
+    def chunks(self, paths: Sequence[str]) -> Iterator[RawChunk]: ...
 
 
 @dataclass
@@ -45,20 +45,20 @@ class Columns:
     """A table whose columns are already at hand."""
 
     cells: dict[str, Cells]
-    verdicts: Verdicts
+    status: RowStatus
     decimal: str | None
 
     def column(self, path: str) -> Cells | None:
         return self.cells.get(path)
 
 
-def plain_name(name: str) -> str:
+def normal_name(name: str) -> str:
     """`User ID`, `userId` and `user_id` all name the same column."""
     return re.sub(r"[\s_\-\ufeff]", "", name).casefold()
 
 
 def find_name(names: Iterable[str], wanted: str) -> str | None:
-    alike = [name for name in names if plain_name(name) == plain_name(wanted)]
+    alike = [name for name in names if normal_name(name) == normal_name(wanted)]
     return wanted if wanted in alike else next(iter(alike), None)
 
 
