@@ -1,1 +1,1 @@
-"""Events and items as they arrive, from topics and files. No Kafka, no Postgres."""
+"""Parses and validates events and items from topics and files. Uses neither Kafka nor Postgres."""

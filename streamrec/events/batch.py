@@ -1,4 +1,4 @@
-"""What every reader hands on: valid rows as columns, and an account of the others."""
+"""The result of every reader: valid rows as columns, and the causes for which others were rejected or dropped."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -33,6 +33,8 @@ class Rejection(NamedTuple):
 
 @dataclass
 class Decoded:
+    """`rows` has EVENT_COLUMNS or ITEM_COLUMNS. `dropped` counts, by cause, rows that are not errors."""
+
     rows: pl.DataFrame
     rejected: list[Rejection]
     dropped: Counter[str]

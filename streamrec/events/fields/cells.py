@@ -1,4 +1,4 @@
-"""Reads one field of a batch as text, whichever way its cells arrived."""
+"""Converts one field of a batch to text or booleans, from JSON values or a typed column."""
 
 from collections.abc import Callable
 from datetime import date
@@ -48,7 +48,7 @@ def scalar_text(cell: object) -> str | None:
 
 def _id_text(cell: object) -> str | None:
     if isinstance(cell, float):
-        if cell != cell:  # NaN is how a column of floats says "none"
+        if cell != cell:  # NaN marks a missing value in a column of floats
             return None
         if abs(cell) >= _EXACT_FLOATS:
             raise ValueError("is a floating-point number too large to be exact")
@@ -60,22 +60,22 @@ def flag_text(cell: object) -> str | None:
 
 
 def typed(
-    cells: Cells, name: str, status: RowStatus, to_text: Callable[[object], str | None] = scalar_text
+    cells: Cells | None, name: str, status: RowStatus, to_text: Callable[[object], str | None] = scalar_text
 ) -> pl.Series:
     """A column of text or integers. Cells of mixed or other types become text, or reject their rows."""
+    if cells is None:
+        return pl.Series(dtype=pl.String).clear(len(status))
     if isinstance(cells, pl.Series):
         if cells.dtype == pl.String or cells.dtype.is_integer():
             return cells
         if cells.dtype in (pl.Categorical, pl.Enum, pl.Null, pl.Datetime, pl.Date):
             return as_text(cells)
-        if (
-            cells.dtype.is_float()
-            and (cells.cast(pl.Int64, strict=False) == cells).fill_null(False).sum() == cells.count()
-        ):
-            whole = cells.cast(pl.Int64)
-            if whole.is_between(1 - _EXACT_FLOATS, _EXACT_FLOATS - 1).all():
+        if cells.dtype.is_float():
+            whole = cells.cast(pl.Int64, strict=False)
+            if ((whole == cells) & (cells.abs() < _EXACT_FLOATS)).sum() == cells.count():
                 return whole
-        cells = widened(cells).to_list() if cells.dtype.is_float() else cells.to_list()
+            cells = widened(cells)
+        cells = cells.to_list()
     kinds = set(map(type, cells)) - {NoneType}
     if kinds <= {str} or kinds == {int}:
         try:
@@ -94,7 +94,7 @@ def typed(
 
 
 def widened(numbers: pl.Series) -> pl.Series:
-    """As Float64. A Float32 goes by its digits, so that its 0.1 is everyone else's."""
+    """As Float64. A Float32 is converted through its decimal digits, so that 0.1 stays 0.1."""
     return (numbers.cast(pl.String) if numbers.dtype == pl.Float32 else numbers).cast(pl.Float64)
 
 
@@ -105,8 +105,8 @@ _MEASURES = (
 
 
 def read_text(cells: Cells | None, name: str, status: RowStatus, limit: int = MAX_ID_BYTES) -> tuple[pl.Series, Mask]:
-    """Text that Postgres can store, and which cells are null or empty."""
-    text = typed([None] * len(status) if cells is None else cells, name, status, _id_text).cast(pl.String)
+    """The cells as text, and a mask of the null or empty ones. Rejects text with NUL or over `limit` bytes."""
+    text = typed(cells, name, status, _id_text).cast(pl.String)
     if text.null_count() == len(text):
         return text, np.ones(len(text), bool)
     size, nul = (column.to_numpy() for column in text.to_frame().select_seq(_MEASURES))
@@ -116,7 +116,7 @@ def read_text(cells: Cells | None, name: str, status: RowStatus, limit: int = MA
 
 
 def read_flags(cells: Cells | None, name: str, status: RowStatus) -> pl.Series:
-    text = typed([None] * len(status) if cells is None else cells, name, status, flag_text).cast(pl.String)
+    text = typed(cells, name, status, flag_text).cast(pl.String)
     words = text.str.strip_chars().str.to_lowercase().fill_null("")
     flags = words.replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
     status.reject((flags.is_null() & (words != "")).to_numpy(), f"{name} {{}} is neither true nor false", text)

@@ -1,8 +1,7 @@
 """Finds an event's fields in a user's own records, as a source describes them."""
 
-from typing import Protocol
+from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 from msgspec import UNSET
 
@@ -16,14 +15,12 @@ COPY_FIELD = "streamrec_copy"
 ITEM_FIELDS = ("item_id", "title", "available")
 
 
-class Table(Protocol):
-    """A batch of records or rows."""
+class Table(NamedTuple):
+    """A batch of records or rows, as columns."""
 
+    columns: dict[str, Cells]  # by path; a path that no row can have is left out
     status: RowStatus
-    decimal: str | None  # the mark that its numbers are known to use
-
-    def column(self, path: str) -> Cells | None:
-        """The value at `path` in each row, or None if no row can have one."""
+    decimal: str | None = "."  # the decimal mark of its numbers, if known
 
 
 def paths_read(source: Source) -> list[str]:
@@ -33,7 +30,7 @@ def paths_read(source: Source) -> list[str]:
 
 def field_cells(table: Table, source: Source, field: str) -> Cells | None:
     """In each row, the first value that the field's paths find, or else its constant."""
-    columns = [column for path in source.paths(field) if (column := table.column(path)) is not None]
+    columns = [table.columns[path] for path in source.paths(field) if path in table.columns]
     for name, constant in source.constants.items():
         if name == field:
             columns.append(pl.repeat(constant, len(table.status), eager=True))
@@ -57,10 +54,7 @@ def drop_ignored(table: Table, source: Source) -> None:
 
 
 def _matches(table: Table, path: str, patterns: tuple[str, ...]) -> Mask:
-    cells, rows = table.column(path), len(table.status)
-    if cells is None:
-        return np.full(rows, "" in patterns)
-    text = typed(cells, path, RowStatus(rows), _any_text).cast(pl.String).fill_null("")
+    text = typed(table.columns.get(path), path, RowStatus(len(table.status)), _any_text).cast(pl.String).fill_null("")
     choices = (".+" if p == "*" else ".*".join(map(pl.escape_regex, p.split("*"))) for p in patterns)
     return text.str.contains(f"(?s)^(?:{'|'.join(choices)})$").to_numpy()
 

@@ -62,12 +62,10 @@ def _parse(text: pl.Series, name: str, status: RowStatus, decimal: str | None) -
     text = text.str.strip_chars().fill_null("")
     by_point, by_comma = (_in_notation(text, mark) for mark in ".,")
     if decimal is None:
-        only_point, only_comma = (
-            (by_point.is_not_null() & by_comma.is_null()),
-            (by_comma.is_not_null() & by_point.is_null()),
-        )
-        if only_point.any() != only_comma.any():
-            decimal = "." if only_point.any() else ","
+        only_point = (by_point.is_not_null() & by_comma.is_null()).any()
+        only_comma = (by_comma.is_not_null() & by_point.is_null()).any()
+        if only_point != only_comma:
+            decimal = "." if only_point else ","
         else:
             reason = f"{name} {{}} may hold a decimal mark or a thousands separator; set decimal in a source"
             status.reject((by_point != by_comma).fill_null(False).to_numpy(), reason, text)

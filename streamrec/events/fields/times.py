@@ -2,14 +2,13 @@
 
 import re
 from collections import Counter
-from datetime import date
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from streamrec.events.fields.cells import Cells, typed
-from streamrec.events.fields.dates import DateOrder, parse_date
+from streamrec.events.fields.dates import NOT_A_TIME, DateOrder, parse_dates
 from streamrec.events.fields.numbers import BLANKS
 from streamrec.events.fields.verdicts import RowStatus
 from streamrec.settings.sources import Source
@@ -35,13 +34,10 @@ _PARTS = (
 def read_times(
     cells: Cells | None, source: Source, order_of: DateOrder, now: int, status: RowStatus
 ) -> NDArray[np.int64]:
-    """Each row's own time, or NO_TIME."""
-    column: pl.Series | None
-    if isinstance(cells, pl.Series) and cells.dtype in (pl.Datetime, pl.Date):
-        column = cells
-    else:
-        column = None if cells is None else typed(cells, "timestamp", status)
-    if column is None or column.null_count() == len(column):
+    """Each row's time in epoch µs, or NO_TIME. Rejects rows whose time is unreadable or implausible."""
+    is_time = isinstance(cells, pl.Series) and cells.dtype in (pl.Datetime, pl.Date)
+    column = pl.Series(cells) if is_time else typed(cells, "timestamp", status)
+    if column.null_count() == len(column):
         return np.full(len(status), NO_TIME)
     if column.dtype == pl.String:
         times = _from_text(column, source, order_of, status)
@@ -60,11 +56,11 @@ def date_parts(text: pl.Series) -> pl.DataFrame:
     """Splits written times into the date, the clock's fields and the zone."""
     tidy = text.str.strip_chars().str.to_lowercase().str.replace_all(r"\s", " ")
     tidy = tidy.str.replace(r"^([0-9]{8})t([0-9]{2})([0-9]{2})([0-9]{2})", "${1}t${2}:${3}:${4}")  # ISO's basic form
-    return tidy.str.extract_groups(_PARTS).struct.unnest()
+    return tidy.str.extract_groups(_PARTS).struct.unnest().with_columns(pl.col("date").fill_null(""))
 
 
 def _from_text(text: pl.Series, source: Source, order_of: DateOrder, status: RowStatus) -> NDArray[np.int64]:
-    """Each way of reading gets only the cells that the quicker ones left."""
+    """Tries ISO 8601, then epoch numbers, then free text, each on the cells that are still unread."""
     times = _from_iso(text, source.timezone)
     left = times == NO_TIME
     if np.count_nonzero(left) == text.null_count():
@@ -100,7 +96,7 @@ def _from_iso(text: pl.Series, zone: str) -> NDArray[np.int64]:
 
 
 def _clipped(column: pl.Series) -> pl.Series:
-    """Dates and times that µs can hold. Databases export "infinity" as the largest one of their own type."""
+    """Clips times to the range of µs. Databases export "infinity" as the largest one of their own type."""
     if isinstance(column.dtype, pl.Datetime) and column.dtype.time_unit != "ms":
         return column
     limit = _FAR // (DAY if column.dtype == pl.Date else 1000)
@@ -143,15 +139,9 @@ def _from_epoch(column: pl.Series, source: Source) -> NDArray[np.int64]:
 
 
 def _from_free_text(text: pl.Series, source: Source, order_of: DateOrder) -> tuple[NDArray[np.int64], pl.Series]:
-    """Times in any usual spelling, and what is wrong with the others. Python sees each distinct date once."""
-    parts = date_parts(text).with_columns(pl.col("date").fill_null(""))
-    calendar: list[tuple[str, int | None, str | None]] = []
-    for written in parts["date"].unique(maintain_order=True):
-        try:
-            calendar.append((written, (parse_date(written, source.date_order, order_of) - date(1970, 1, 1)).days, None))
-        except ValueError as error:
-            calendar.append((written, None, str(error)))
-    days = pl.DataFrame(calendar, {"date": pl.String, "day": pl.Int64, "fault": pl.String}, orient="row")
+    """Times in any usual format, and for each cell the reason why it is invalid, or null."""
+    parts = date_parts(text)
+    days = parse_dates(parts["date"], source.date_order, order_of)
     hour, minute, second, hours, minutes = (
         pl.col(name).cast(pl.Int64).fill_null(0) for name in ("hour", "minute", "second", "hours", "minutes")
     )
@@ -164,8 +154,8 @@ def _from_free_text(text: pl.Series, source: Source, order_of: DateOrder) -> tup
     offset = (hours * 60 + minutes) * pl.when(pl.col("sign") == "-").then(-60).otherwise(60)
     seconds = hour * 3600 + minute * 60 + second - offset
     clock, zoned, faults = parts.join(days, on="date", how="left", maintain_order="left").select(
-        clock=pl.when(possible).then(pl.col("day") * DAY + seconds * SECOND + fraction).cast(pl.Datetime("us")),
+        clock=pl.when(possible).then(pl.col("day") + seconds * SECOND + fraction).cast(pl.Datetime("us")),
         zoned=pl.col("zone").is_not_null() | pl.col("sign").is_not_null(),
-        fault=pl.when(possible).then("fault").otherwise(pl.lit("is not a date and time")),
+        fault=pl.when(possible).then("fault").otherwise(pl.lit(NOT_A_TIME)),
     )
     return np.where(zoned.to_numpy(), _microseconds(clock), _from_datetimes(clock, source.timezone)), faults

@@ -69,7 +69,10 @@ class EventRules:
         self._order_of = order_of
 
     def apply(self, table: Table, now: int, place_of: Callable[[int], str]) -> ValidEvents:
-        """Judge each row. Ordinary traffic is dropped first, as it need not be a well-formed event."""
+        """Validates each row. `now` is in epoch µs, and `place_of` names a row that has neither id nor time.
+
+        Rows to be dropped go first, as they need not be well-formed events.
+        """
         source, status = self._source, table.status
         drop_ignored(table, source)
         users, types = self._users(table), self._types(table)
@@ -82,7 +85,7 @@ class EventRules:
         value = self._numbers(table, "value", MAX_VALUE)
         played = self._milliseconds(table, "played_ms", source.played_unit)
         duration = self._milliseconds(table, "duration_ms", source.duration_unit)
-        copies = read_numbers(table.column(COPY_FIELD), COPY_FIELD, status, MAX_COPY, ".")
+        copies = read_numbers(table.columns.get(COPY_FIELD), COPY_FIELD, status, MAX_COPY, ".")
 
         rows = np.flatnonzero(status.valid)
         kept = status.keep(pl.DataFrame({"user_id": users, "item_id": items, "type": types, "event_id": event_ids}))
@@ -130,8 +133,8 @@ def _normal_type(written: str | None) -> str:
 def valid_items(table: Table) -> pl.DataFrame:
     """The valid rows of a table, as ITEM_COLUMNS."""
     status = table.status
-    items, no_item = read_text(table.column("item_id"), "item_id", status)
+    items, no_item = read_text(table.columns.get("item_id"), "item_id", status)
     status.reject(no_item, "item_id is missing")
-    titles, _ = read_text(table.column("title"), "title", status, MAX_TITLE_BYTES)
-    available = read_flags(table.column("available"), "available", status)
+    titles, _ = read_text(table.columns.get("title"), "title", status, MAX_TITLE_BYTES)
+    available = read_flags(table.columns.get("available"), "available", status)
     return status.keep(pl.DataFrame({"item_id": items, "title": titles.replace("", None), "available": available}))

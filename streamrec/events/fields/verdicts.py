@@ -13,7 +13,7 @@ MAX_REASON = 240
 
 
 class RowStatus:
-    """A row keeps its first verdict, so the order of the checks decides which cause is named."""
+    """Tracks rejected and dropped rows. A row keeps its first cause, so the order of the checks matters."""
 
     def __init__(self, rows: int) -> None:
         self.valid = np.ones(rows, bool)
@@ -51,7 +51,7 @@ class RowStatus:
 
 
 def as_text(cells: pl.Series) -> pl.Series:
-    """For showing. Parquet can hold times that neither Python nor Polars can write out."""
+    """Cells as text for messages, including Parquet times that neither Python nor Polars can format."""
     if cells.dtype not in (pl.Datetime, pl.Date):
         return cells.cast(pl.String)
     return pl.Series(cells.name, np.datetime_as_string(cells.to_numpy(), "auto")).replace("NaT", None)

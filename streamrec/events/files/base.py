@@ -2,15 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import IO, AnyStr, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.events.fields.cells import Cells
 from streamrec.events.fields.mapping import Table
-from streamrec.events.fields.verdicts import RowStatus
 
 CHUNK_ROWS = 200_000
 CHUNK_BYTES = 32 << 20
@@ -27,7 +24,7 @@ class RawChunk(NamedTuple):
 
 
 class DataFile(Protocol):
-    """A file of rows."""
+    """The interface of a reader for one format."""
 
     names: list[str]  # its columns
     has_fixed_columns: bool
@@ -38,18 +35,6 @@ class DataFile(Protocol):
         """The first cells of a column."""
 
     def chunks(self, paths: Sequence[str]) -> Iterator[RawChunk]: ...
-
-
-@dataclass
-class Columns:
-    """A table whose columns are already at hand."""
-
-    cells: dict[str, Cells]
-    status: RowStatus
-    decimal: str | None
-
-    def column(self, path: str) -> Cells | None:
-        return self.cells.get(path)
 
 
 def normal_name(name: str) -> str:
@@ -63,7 +48,7 @@ def find_name(names: Iterable[str], wanted: str) -> str | None:
 
 
 def line_blocks(stream: IO[AnyStr], newline: AnyStr, longest: int) -> Iterator[list[AnyStr]]:
-    """Lines without their ends, CHUNK_ROWS at a time. One far beyond `longest` is cut, but is still too long."""
+    """Lines without line ends, CHUNK_ROWS at a time. A very long line is truncated, to more than `longest`."""
     lines: list[AnyStr] = []
     size = 0
     rest = newline[:0]

@@ -9,7 +9,6 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +16,10 @@ import polars as pl
 
 from streamrec.errors import StreamrecError
 from streamrec.events.fields.documents import too_large
+from streamrec.events.fields.mapping import Table
 from streamrec.events.fields.verdicts import RowStatus
 from streamrec.events.files import base
-from streamrec.events.files.base import Columns, RawChunk, find_name, line_blocks, normal_name
+from streamrec.events.files.base import RawChunk, find_name, line_blocks, normal_name
 from streamrec.events.files.opening import opened
 from streamrec.events.files.spreadsheets import restored_dates, restored_ids
 from streamrec.settings.sources import Source
@@ -116,11 +116,13 @@ class CsvFile:
             order = np.argsort(np.concatenate([np.flatnonzero(regular), list(irregular)]))
             frame = pl.concat([frame, pl.DataFrame(odd_cells, frame.schema)])[order]
         cells = {path: self._tidy(frame[str(position)], path, status) for path, position in positions.items()}
-        table = Columns(dict(cells), status, self._source.decimal or self._decimal_mark(cells))
-        return RawChunk(table, first + rows, partial(_texts_of, lines, rows), fraction), max(end - len(lines), 0)
+        table = Table(dict(cells), status, self._source.decimal or self._decimal_mark(cells))
+        return RawChunk(table, first + rows, lambda some: [lines[n] for n in rows[some]], fraction), max(
+            end - len(lines), 0
+        )
 
     def _decimal_mark(self, cells: dict[str, pl.Series]) -> str | None:
-        """Where commas part the cells, 1.234 is a fraction, unless some number has a decimal comma."""
+        """In a comma-separated file, 1.234 is a fraction, unless some number has a decimal comma."""
         paths = [path for field in ("value", "played_ms", "duration_ms") for path in self._source.paths(field)]
         commas = (cells[path].str.contains(_DECIMAL_COMMA).any() for path in paths if path in cells)
         return "." if self._delimiter == "," and not any(commas) else None
@@ -144,10 +146,8 @@ class CsvFile:
                 return "a quote is not closed, or text follows the closing quote", 1
         width = len(self.names)
         if len(cells) < (self._shortest if span == 1 else width) or any(map(str.strip, cells[width:])):
-            return (
-                f"the row has {len(cells)} cells, and the header {width}" if span == 1 else "a quote is not closed",
-                1,
-            )
+            ragged = f"the row has {len(cells)} cells, and the header {width}"
+            return ragged if span == 1 else "a quote is not closed", 1
         return cells + [""] * (width - len(cells)), span
 
     def _tidy(self, cells: pl.Series, path: str, status: RowStatus) -> pl.Series:
@@ -183,7 +183,3 @@ def _cells(line: str, delimiter: str) -> list[str]:
     with suppress(csv.Error):
         return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     return []
-
-
-def _texts_of(lines: list[str], starts: np.ndarray, rows: list[int]) -> list[str]:
-    return [lines[start] for start in starts[rows]]

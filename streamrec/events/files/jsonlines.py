@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from streamrec.events.fields.documents import DocumentParser
+from streamrec.events.fields.documents import UNREADABLE, DocumentParser
 from streamrec.events.fields.verdicts import RowStatus
 from streamrec.events.files import base
 from streamrec.events.files.base import RawChunk, line_blocks
@@ -27,17 +27,17 @@ class JsonFile:
         self._samples: dict[str, list[object]] = defaultdict(list)
         _, texts, _ = next(self._blocks(), (None, [], None))
         for text in texts[: base.SAMPLE_ROWS]:
-            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            with suppress(*UNREADABLE):
                 for name, cell in msgspec.json.decode(text, type=dict).items():
                     self._samples[name].append(cell)
         self.names = list(self._samples)
 
     def has(self, path: str) -> bool:
-        """Whether any line has a value there. Only a path that none has costs a reading of the whole file."""
+        """Whether any line has a value there. Reads the whole file if none has."""
         if path in self._samples:
             return True
-        columns = (raw.table.column(path) for raw in self.chunks([path]))
-        return any(cell is not None and cell is not msgspec.UNSET for c in columns if c is not None for cell in c)
+        columns = (raw.table.columns.get(path, ()) for raw in self.chunks([path]))
+        return any(cell is not None and cell is not msgspec.UNSET for cells in columns for cell in cells)
 
     def sample(self, name: str) -> list[object]:
         return self._samples[name]

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 
 import polars as pl
 
 from streamrec.errors import StreamrecError
 from streamrec.events.fields.cells import typed
-from streamrec.events.fields.dates import orders_shown, usual_order
+from streamrec.events.fields.dates import DateOrder, orders_shown, usual_order
 from streamrec.events.fields.mapping import field_cells, paths_read
 from streamrec.events.fields.times import date_parts
 from streamrec.events.fields.verdicts import printable, quoted
@@ -62,30 +62,22 @@ def _holds_times(name: str, sample: list[object]) -> bool:
     return bool(named) or 2 * (written + epochs) > len(cells)
 
 
-class FileDateOrder:
-    """Whether a file's dates put the day or the month first, as told by those that read only one way."""
+def file_date_order(file: DataFile, path: Path, source: Source) -> DateOrder:
+    """Settles ambiguous dates by those in the file that are valid in only one order. Reads it once, if asked."""
 
-    def __init__(self, file: DataFile, path: Path, source: Source) -> None:
-        self._file = file
-        self._path = path
-        self._source = source
+    @cache
+    def shown() -> set[str]:
+        tables = (raw.table for raw in file.chunks(source.paths("timestamp")))
+        columns = (typed(field_cells(table, source, "timestamp"), "timestamp", table.status) for table in tables)
+        return {order for text in columns for order in orders_shown(date_parts(text.cast(pl.String).unique())["date"])}
 
-    def __call__(self, example: str) -> str:
-        if len(self._shown) == 1:
-            return next(iter(self._shown))
-        if not self._shown and (order := usual_order(example)):
+    def order_of(example: str) -> str:
+        if len(shown()) <= 1 and (order := min(shown(), default=usual_order(example))):
             return order
         raise StreamrecError(
-            f"{self._path} has dates such as {quoted(example)} that read in more than one order, and "
-            f"{'its other dates disagree' if self._shown else 'no date that tells which'}; "
+            f"{path} has dates such as {quoted(example)} that read in more than one order, and "
+            f"{'its other dates disagree' if shown() else 'no date that tells which'}; "
             'set date_order to "day-first", "month-first" or "year-first" in a [sources.NAME] table'
         )
 
-    @cached_property
-    def _shown(self) -> set[str]:
-        orders: set[str] = set()
-        for raw in self._file.chunks(self._source.paths("timestamp")):
-            if (cells := field_cells(raw.table, self._source, "timestamp")) is not None:
-                text = typed(cells, "timestamp", raw.table.status).cast(pl.String)
-                orders |= orders_shown(date_parts(text.unique())["date"].drop_nulls().unique())
-        return orders
+    return order_of

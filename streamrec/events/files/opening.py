@@ -1,4 +1,4 @@
-"""Opens a file, compressed or not, and tells what it holds."""
+"""Opens a file, compressed or not, and detects its format."""
 
 import bz2
 import codecs
@@ -38,7 +38,7 @@ class Content(NamedTuple):
 
 @contextmanager
 def read_errors(path: Path) -> Iterator[None]:
-    """Turns a missing or damaged file into one line."""
+    """Raises StreamrecError in place of the errors of a missing or damaged file."""
     try:
         yield
     except (*_DAMAGE, pl.exceptions.ComputeError) as error:

@@ -11,9 +11,10 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from streamrec.events.fields.mapping import Table
 from streamrec.events.fields.verdicts import RowStatus, as_text
 from streamrec.events.files import base
-from streamrec.events.files.base import Columns, RawChunk, find_name
+from streamrec.events.files.base import RawChunk, find_name
 from streamrec.events.files.opening import opened, read_errors
 
 
@@ -48,7 +49,7 @@ class ParquetFile:
             total = self._scan.select(pl.len()).collect().item()
             for start in range(0, total, base.CHUNK_ROWS):
                 frame = self._scan.slice(start, base.CHUNK_ROWS).select(wanted).collect()
-                table = Columns(dict(frame.to_dict()), RowStatus(len(frame)), ".")
+                table = Table(dict(frame.to_dict()), RowStatus(len(frame)))
                 end = start + len(frame)
                 yield RawChunk(table, np.arange(start + 1, end + 1), partial(_texts_of, frame), end / total)
 

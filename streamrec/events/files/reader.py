@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
@@ -19,7 +19,7 @@ from streamrec.events.files.base import DataFile, RawChunk, find_name, normal_na
 from streamrec.events.files.copies import CopyCounter
 from streamrec.events.files.delimited import CsvFile
 from streamrec.events.files.jsonlines import JsonFile
-from streamrec.events.files.layout import CORE_FIELDS, FileDateOrder, check_event_columns, require
+from streamrec.events.files.layout import CORE_FIELDS, check_event_columns, file_date_order, require
 from streamrec.events.files.opening import fingerprint, format_of
 from streamrec.events.files.parquet import ParquetFile
 from streamrec.events.topics.messages import Event, Item
@@ -32,12 +32,13 @@ MAX_REJECTED_TEXT = 2000
 
 
 def read_events(path: Path, source: Source, settings: EventSettings) -> Iterator[FileChunk]:
-    return (chunk for chunk, _ in _EventFile(path, source, settings).read())
+    """Chunks of EVENT_COLUMNS. Raises StreamrecError if the file is unreadable or does not fit the source."""
+    return (chunk for chunk, _ in _read(path, source, settings))
 
 
 def as_records(path: Path, source: Source, settings: EventSettings) -> Iterator[RecordChunk]:
     """The file's events as Kafka records, which decode to the identities that `read_events` gives them."""
-    for chunk, events in _EventFile(path, source, settings).read():
+    for chunk, events in _read(path, source, settings):
         users, items, types = (column.to_list() for column in events.texts)
         times = chunk.rows["time"].cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ").to_list()
         played, duration = (pl.Series(ms, nan_to_null=True).cast(pl.Int64) for ms in (events.played, events.duration))
@@ -67,42 +68,31 @@ def holds_items(path: Path) -> bool:
     return bool(item_id and (title or available) and not users)
 
 
-class _EventFile:
-    def __init__(self, path: Path, source: Source, settings: EventSettings) -> None:
-        self._path = path
-        self._source = source
-        self._settings = settings
+def _read(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple[FileChunk, ValidEvents]]:
+    content_hash = cache(partial(fingerprint, path))
 
-    def read(self) -> Iterator[tuple[FileChunk, ValidEvents]]:
-        source = self._source
-        needed = [path for field in CORE_FIELDS for path in source.paths(field)]
-        with _open_file(self._path, source, self._settings, needed) as file:
-            check_event_columns(file, self._path, source)
-            rules = EventRules(source, self._settings, FileDateOrder(file, self._path, source))
-            counter = CopyCounter()
-            last_time = None
-            for raw in file.chunks(paths_read(source)):
-                events = rules.apply(raw.table, time.time_ns() // 1000, partial(self._place_of, raw))
-                identities = events.identities()
-                # A row that brings its own copy number is already set apart.
-                numbered = events.by_fields & (events.copies == 0)
-                copies = np.zeros(len(identities), np.int64)
-                copies[numbered] = counter.count(identities[numbered], events.time[numbered])
-                times = _fill_times(events.time, last_time)
-                last_time = times[-1] if len(times) else last_time
-                rows = events.frame(times, identity.of_copies(identities, copies))
-                yield _chunk(raw, rows), events._replace(copies=events.copies + copies)
+    def place_of(raw: RawChunk, row: int) -> str:
+        return f"{content_hash()}:{raw.lines[row]}"
 
-    def _place_of(self, raw: RawChunk, row: int) -> str:
-        return f"{self._fingerprint}:{raw.lines[row]}"
-
-    @cached_property
-    def _fingerprint(self) -> str:
-        return fingerprint(self._path)
+    with _open_file(path, source, settings, [p for field in CORE_FIELDS for p in source.paths(field)]) as file:
+        check_event_columns(file, path, source)
+        rules = EventRules(source, settings, file_date_order(file, path, source))
+        counter, last_time = CopyCounter(), None
+        for raw in file.chunks(paths_read(source)):
+            events = rules.apply(raw.table, time.time_ns() // 1000, partial(place_of, raw))
+            identities = events.identities()
+            # A row that brings its own copy number is already set apart.
+            numbered = events.by_fields & (events.copies == 0)
+            copies = np.zeros(len(identities), np.int64)
+            copies[numbered] = counter.count(identities[numbered], events.time[numbered])
+            times = _fill_times(events.time, last_time)
+            last_time = times[-1] if len(times) else last_time
+            rows = events.frame(times, identity.of_copies(identities, copies))
+            yield _chunk(raw, rows), events._replace(copies=events.copies + copies)
 
 
 def _fill_times(own: np.ndarray, last_time: int | None) -> pl.Series:
-    """A row without a time takes that of the row before it. Today's would put it far from the rest of a history."""
+    """A row without a time takes that of the row before it. The present would be far from the rest of a history."""
     times = pl.Series([last_time], dtype=pl.Int64).append(pl.Series(own).replace(NO_TIME, None))
     return times.forward_fill().backward_fill()[1:]
 
@@ -120,8 +110,7 @@ def _open_file(path: Path, source: Source, settings: EventSettings, needed: list
 
 
 def _chunk(raw: RawChunk, rows: pl.DataFrame) -> FileChunk:
-    status = raw.table.status
-    rejected = status.rejected
+    rejected = raw.table.status.rejected
     texts = [text[:MAX_REJECTED_TEXT] for text in raw.texts_of([row for row, _ in rejected])] if rejected else []
     by_line = [Rejection(int(raw.lines[row]), reason) for row, reason in rejected]
-    return FileChunk(rows, by_line, status.dropped, raw.fraction, texts)
+    return FileChunk(rows, by_line, raw.table.status.dropped, raw.fraction, texts)

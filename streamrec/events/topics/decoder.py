@@ -9,7 +9,7 @@ import polars as pl
 from msgspec import UNSET
 
 from streamrec.events.batch import IGNORED, Decoded
-from streamrec.events.fields.documents import DocumentParser, Documents
+from streamrec.events.fields.documents import DocumentParser
 from streamrec.events.fields.mapping import ITEM_FIELDS, paths_read
 from streamrec.events.fields.times import HOUR, NO_TIME
 from streamrec.events.fields.validate import EventRules, valid_items
@@ -30,13 +30,15 @@ class Record(Protocol):
     def offset(self) -> Any: ...
 
 
-# Gives nested dicts. Raises ValueError for a bad record, and OutageError when it cannot tell.
+# Gives nested dicts. Raises ValueError for a bad record, and OutageError when the registry is unreachable.
 Deserializer = Callable[[Record], object]
+_cached_parser = cache(DocumentParser)
 
 
 class EventDecoder:
     def __init__(self, source: Source, settings: EventSettings, deserialize: Deserializer | None = None) -> None:
-        self._parser = DocumentParser(paths_read(source), settings.max_bytes, required=source.paths("user_id"))
+        self._paths = paths_read(source)
+        self._parser = DocumentParser(self._paths, settings.max_bytes, required=source.paths("user_id"))
         self._rules = EventRules(source, settings)
         self._deserialize = deserialize
         self._ignore_tombstones = source.ignore_tombstones
@@ -46,14 +48,15 @@ class EventDecoder:
         status = RowStatus(len(records))
         values = _values(records, status, self._ignore_tombstones)
         if deserialize := self._deserialize:
-            documents = self._parser.convert(values, lambda row: deserialize(records[row]), status)
+            table = self._parser.convert(values, lambda row: deserialize(records[row]), status)
         else:
-            documents = self._parser.parse(values, status)
+            table = self._parser.parse(values, status)
 
         def place_of(row: int) -> str:
             return f"{topic_id}:{records[row].partition()}:{records[row].offset()}"
 
-        events = self._rules.apply(_Envelopes(records, documents), now, place_of)
+        table.columns.update(_envelope_columns(records, self._paths))
+        events = self._rules.apply(table, now, place_of)
         time = events.time.copy()
         timeless = np.flatnonzero(time == NO_TIME)
         time[timeless] = [_record_time(records[row], now) for row in events.rows[timeless].tolist()]
@@ -61,15 +64,10 @@ class EventDecoder:
 
 
 def decode_items(records: Sequence[Record], settings: EventSettings) -> Decoded:
-    """Items in record order. A tombstone says nothing about an item: `"available": false` withdraws one."""
+    """Items in record order. A tombstone is rejected: `"available": false` withdraws an item."""
     status = RowStatus(len(records))
-    rows = valid_items(_item_parser(settings.max_bytes).parse(_values(records, status, False), status))
+    rows = valid_items(_cached_parser(ITEM_FIELDS, settings.max_bytes).parse(_values(records, status, False), status))
     return Decoded(rows, status.rejected, status.dropped)
-
-
-@cache
-def _item_parser(max_bytes: int) -> DocumentParser:
-    return DocumentParser(ITEM_FIELDS, max_bytes)
 
 
 def _values(records: Sequence[Record], status: RowStatus, ignore_tombstones: bool) -> list[bytes]:
@@ -89,24 +87,12 @@ def _record_time(record: Record, now: int) -> int:
     return milliseconds * 1000 if kind and 0 < milliseconds * 1000 <= now + HOUR else now
 
 
-class _Envelopes:
-    """Documents together with the keys and headers of their records."""
-
-    def __init__(self, records: Sequence[Record], documents: Documents) -> None:
-        self._records = records
-        self._documents = documents
-        self._headers: list[dict[str, bytes | None]] = []
-        self.status = documents.status
-        self.decimal = documents.decimal
-
-    def column(self, path: str) -> list[Any] | None:
-        if path == KEY_PATH:
-            return [record.key() for record in self._records]
-        if not path.startswith(HEADER_PREFIX):
-            return self._documents.column(path)
-        self._headers = self._headers or [_headers_of(record) for record in self._records]
-        name = path.removeprefix(HEADER_PREFIX)
-        return [headers.get(name, UNSET) for headers in self._headers]
+def _envelope_columns(records: Sequence[Record], paths: list[str]) -> dict[str, list[Any]]:
+    """The columns of those paths that name a record's key or one of its headers."""
+    names = {path: path.removeprefix(HEADER_PREFIX) for path in paths if path.startswith(HEADER_PREFIX)}
+    headers = list(map(_headers_of, records)) if names else []
+    columns = {path: [found.get(name, UNSET) for found in headers] for path, name in names.items()}
+    return columns | ({KEY_PATH: [record.key() for record in records]} if KEY_PATH in paths else {})
 
 
 def _headers_of(record: Record) -> dict[str, bytes | None]:

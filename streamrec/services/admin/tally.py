@@ -1,4 +1,4 @@
-"""Accounting for every row of a file that is imported or sent."""
+"""Counts the outcome of every row of a file that is imported or sent."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -168,6 +168,13 @@ def test_source_zone_applies_to_times_that_name_none(written, instant):
     assert rows["time"].to_list() == [microseconds(*instant)]
 
 
+@pytest.mark.parametrize(
+    "written", ["March 2025", "14 March", "2025-03", "14/03/5", "14/03/202", "14/03-25", "Tue. 1/2", "0000-01-01"]
+)
+def test_partial_or_unclear_date_is_refused(written):
+    assert len(decode(event(timestamp=f"{written} 12:00"), source=Source(date_order="day-first")).rejected) == 1
+
+
 def identity(value, **options):
     return decode(value, **options).rows["identity"].item()
 
