@@ -65,7 +65,7 @@ def compare(
         print(report.overview(outcome))
         for standings in outcome.standings:
             print()
-            print_table(*report.table(standings, outcome.k), title=report.TITLES[standings.task])
+            print_table(*report.table(standings, outcome.k))
             print(*report.notes(standings), sep="\n")
     report.page(outcome, file.name).write(html)
     if not as_json:

@@ -1,9 +1,9 @@
 """A backtest's scorecard as tables and sentences, for the terminal and for an HTML page."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from streamrec.evaluation.baselines import OURS, PLAIN
-from streamrec.evaluation.html import Bar, Line, Page
+from streamrec.evaluation.html import Bar, Line, Page, Table
 from streamrec.evaluation.scorecard import BATCH
 
 Scorecard = dict[str, Any]
@@ -15,12 +15,6 @@ _FATES = {
     "not_sampled": "fell outside the seeded sample",
     "from_bots": "came from bots",
 }
-
-
-class Table(NamedTuple):
-    columns: list[str]
-    rows: list[list[object]]
-    title: str
 
 
 def overview(card: Scorecard) -> list[str]:
@@ -50,7 +44,7 @@ def conclusion(card: Scorecard) -> str:
 
 
 def methods(card: Scorecard) -> Table:
-    rows: list[list[object]] = [
+    rows = [
         [name, _interval(scores["ndcg"]), _interval(scores["hit_rate"]), _interval(scores["coverage"], ".3f")]
         for name, scores in card["methods"].items()
     ]
@@ -58,9 +52,7 @@ def methods(card: Scorecard) -> Table:
 
 
 def intervals(card: Scorecard) -> Table:
-    rows: list[list[object]] = [
-        [_cadence(row), _interval(row["streamed"]), _interval(row["batch"])] for row in card["intervals"]
-    ]
+    rows = [[_cadence(row), _interval(row["streamed"]), _interval(row["batch"])] for row in card["intervals"]]
     return Table(["retrain", OURS, BATCH], rows, f"NDCG@{card['k']} by retrain interval")
 
 
@@ -68,13 +60,9 @@ def page(card: Scorecard, log_name: str) -> Page:
     report, metric = Page(f"Backtest of {log_name}"), f"NDCG@{card['k']}"
     scored = card["methods"].items()
 
-    def section(table: Table) -> None:
-        report.heading(table.title)
-        report.table(table.columns, table.rows)
-
-    for sentence in (conclusion(card), " ".join(overview(card))):
-        report.paragraph(sentence)
-    section(methods(card))
+    report.paragraph(conclusion(card))
+    report.paragraph(" ".join(overview(card)))
+    report.table(methods(card))
     report.paragraph(f"“{BATCH}” is streamrec's ranking run as a batch job. It is for reference, and not a baseline.")
     report.bar_plot(metric, [_bar(name, scores["ndcg"], name == OURS) for name, scores in scored])
     lines = [
@@ -83,17 +71,17 @@ def page(card: Scorecard, log_name: str) -> Page:
     report.line_plot(f"{metric} over time", lines, "hours since the start", metric)
 
     by_gap = [[name, scores["ndcg_present"], scores["ndcg_away"]] for name, scores in scored]
-    section(Table(["lists", "within 30 minutes", "later"], by_gap, f"{metric} by the time since the user's last event"))
+    title = f"{metric} by the time since the user's last event"
+    report.table(Table(["lists", "within 30 minutes", "later"], by_gap, title))
 
-    section(intervals(card))
-    kinds = {"streamed": OURS, "batch": "batch"}
+    report.table(intervals(card))
     bars = [
-        _bar(f"{name}, retrained {_cadence(row)}", row[kind], name == OURS)
-        for kind, name in kinds.items()
+        _bar(f"{name}, {_cadence(row)}", row[kind], name == OURS)
+        for kind, name in {"streamed": OURS, "batch": "batch"}.items()
         for row in card["intervals"]
     ]
-    report.bar_plot(metric, bars)
-    section(_retrains(card))
+    report.bar_plot(f"{metric} by retrain interval", bars)
+    report.table(_retrains(card))
     return report
 
 
@@ -103,7 +91,7 @@ def duration(seconds: float) -> str:
 
 
 def _retrains(card: Scorecard) -> Table:
-    rows: list[list[object]] = [
+    rows = [
         [
             retrain["time"],
             (ours := retrain["settings"])["alpha"],

@@ -1,9 +1,9 @@
 """A comparison in words, tables and plots."""
 
 from streamrec.evaluation.families.comparison import TEST_SHARE, Comparison, Result, Standings
-from streamrec.evaluation.html import Bar, Line, Page
+from streamrec.evaluation.html import Bar, Line, Page, Table
 
-TITLES = {"ranking": "Ranking", "rating": "Predicting ratings"}
+_TITLES = {"ranking": "Ranking", "rating": "Predicting ratings"}
 
 
 def overview(comparison: Comparison) -> str:
@@ -16,7 +16,7 @@ def overview(comparison: Comparison) -> str:
     )
 
 
-def table(standings: Standings, k: int) -> tuple[list[str], list[list[str]]]:
+def table(standings: Standings, k: int) -> Table:
     ranking = standings.task == "ranking"
     quality = [f"NDCG@{k}", "95% interval", f"Recall@{k}", "coverage"] if ranking else ["RMSE", "95% interval"]
     rows = []
@@ -27,7 +27,7 @@ def table(standings: Standings, k: int) -> tuple[list[str], list[list[str]]]:
         costs = [f"{result.fit_seconds:.2f}", f"{result.score_seconds:.2f}", f"{result.size_bytes / 1e6:,.1f}"]
         settings = " ".join(f"{name}={value}" for name, value in result.settings.items())
         rows.append([result.name, *figures, *costs, settings])
-    return ["family", *quality, "fit, s", "score, s", "size, MB", "settings"], rows
+    return Table(["family", *quality, "fit, s", "score, s", "size, MB", "settings"], rows, _TITLES[standings.task])
 
 
 def notes(standings: Standings) -> list[str]:
@@ -50,10 +50,8 @@ def page(comparison: Comparison, log_name: str) -> Page:
     report = Page(f"Model families on {log_name}")
     report.paragraph(overview(comparison))
     for standings in comparison.standings:
-        report.heading(TITLES[standings.task])
-        for note in notes(standings):
-            report.paragraph(note)
-        report.table(*table(standings, comparison.k))
+        report.table(table(standings, comparison.k))
+        report.paragraph(" ".join(notes(standings)))
         _plot(report, standings, comparison.k)
     return report
 
