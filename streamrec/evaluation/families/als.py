@@ -12,7 +12,6 @@ from streamrec.arrays.jit import in_chunks, kernel
 from streamrec.errors import StreamrecError
 from streamrec.evaluation.families import biases
 from streamrec.evaluation.families.data import Ratings, arrays
-from streamrec.evaluation.families.family import Family, factor_tables
 from streamrec.evaluation.families.fitted import BiasedLowRank, LowRank, starting_factors
 
 
@@ -64,8 +63,3 @@ def _solve(start: int, stop: int, cells: tuple, fixed: NDArray, penalty: NDArray
                 solved[row] = seen.T @ np.linalg.solve(seen @ seen.T + penalty[row] * np.eye(len(seen)), rated)
             else:
                 solved[row] = np.linalg.solve(seen.T @ seen + penalty[row] * np.eye(seen.shape[1]), seen.T @ rated)
-
-
-RATING = Family(
-    "als", "rating", fit, [{"factors": 32, "regularization": penalty} for penalty in (5, 2.5, 10, 20)], factor_tables(4)
-)

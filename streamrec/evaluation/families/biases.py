@@ -3,7 +3,6 @@
 import numpy as np
 
 from streamrec.evaluation.families.data import Ratings, group_means
-from streamrec.evaluation.families.family import Family
 from streamrec.evaluation.families.fitted import Biases
 
 
@@ -14,6 +13,3 @@ def fit(ratings: Ratings, damping: float) -> Biases:
         item_bias = group_means(ratings.item, deviation - user_bias[ratings.user], ratings.shape.items, damping)
         user_bias = group_means(ratings.user, deviation - item_bias[ratings.item], ratings.shape.users, damping)
     return Biases(ratings.mean, user_bias, item_bias)
-
-
-RATING = Family("biases", "rating", fit, [{"damping": damping} for damping in (5, 2, 10, 25)])

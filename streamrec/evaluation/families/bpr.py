@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.evaluation.families.data import Interactions, arrays
-from streamrec.evaluation.families.family import Family, factor_tables
 from streamrec.evaluation.families.fitted import LowRank, starting_factors
 
 
@@ -49,12 +48,3 @@ def _epoch(
                 q[i, f] = keep * q[i, f] + pull[f]
             for f in range(p.shape[1]):
                 q[j, f] = keep * q[j, f] - pull[f]
-
-
-RANKING = Family(
-    "bpr",
-    "ranking",
-    fit,
-    [{"factors": 64, "regularization": penalty} for penalty in (0.01, 0.001, 0.003, 0.03)],
-    factor_tables(2),
-)

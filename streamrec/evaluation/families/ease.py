@@ -8,8 +8,7 @@ from scipy.linalg import lapack
 from scipy.sparse import csr_array
 
 from streamrec.evaluation.families.data import Interactions
-from streamrec.evaluation.families.family import Family
-from streamrec.evaluation.families.gram import gram, gram_bytes
+from streamrec.evaluation.families.gram import gram
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +36,3 @@ def fit(data: Interactions, regularization: float) -> DenseWeights:
     table /= -table.diagonal()
     np.fill_diagonal(table, 0)
     return DenseWeights(data.likes, kept, table)
-
-
-RANKING = Family("ease", "ranking", fit, [{"regularization": penalty} for penalty in (200, 10, 50, 1000)], gram_bytes)

@@ -32,14 +32,6 @@ class Shape(NamedTuple):
         return 4 * width * (self.users + self.items)
 
 
-def _no_tables(shape: Shape, trial: Trial) -> int:
-    return 0
-
-
-def factor_tables(copies: int) -> Callable[[Shape, Trial], int]:
-    return lambda shape, trial: copies * shape.dense_bytes(trial["factors"])
-
-
 @dataclass(frozen=True)
 class Family:
     """One way to fit one task. A method that serves both tasks is two families of one name."""
@@ -48,7 +40,7 @@ class Family:
     task: Task
     fit: Callable[..., Any]  # (Interactions, **trial) -> Ranker, or (Ratings, **trial) -> Rater
     trials: Sequence[Trial]  # the settings to tune over; the first serves when nothing can be validated
-    table_bytes: Callable[[Shape, Trial], int] = _no_tables  # at the peak of a fit, apart from copies of the data
+    table_bytes: Callable[[Shape, Trial], int] = lambda shape, trial: 0  # at a fit's peak, the data aside
 
 
 def size_of(model: object) -> int:

@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.evaluation.families.data import Ratings
-from streamrec.evaluation.families.family import Family, factor_tables
 from streamrec.evaluation.families.fitted import BiasedLowRank, Biases, LowRank, starting_factors
 
 
@@ -41,7 +40,3 @@ def _epoch(
             p_f, q_f = p[u, f], q[i, f]
             p[u, f] += rate * (error * q_f - penalty * p_f)
             q[i, f] += rate * (error * p_f - penalty * q_f)
-
-
-TRIALS = [{"factors": 32, "regularization": penalty} for penalty in (0.1, 0.02, 0.05, 0.2)]
-RATING = Family("funk-svd", "rating", fit, TRIALS, factor_tables(2))

@@ -1,20 +1,15 @@
 """iALS with fold-in, by the trainer that serves the stream. Recency, trend and followers are left out."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.evaluation.families.data import Interactions
-from streamrec.evaluation.families.family import Family, factor_tables
 from streamrec.history.histories import Histories
-from streamrec.settings.model import ModelSettings
 from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.ials import AlsParams, train
-
-_TYPICAL_ROW = 1000  # n + N/α, to keep the tried λ in range when ν is above zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +29,3 @@ class FoldedIn:
 
 def fit(data: Interactions, **als_params: Any) -> FoldedIn:
     return FoldedIn(data.histories, train(data.histories, AlsParams(**als_params)), data.shape.items)
-
-
-def family(settings: ModelSettings) -> Family:
-    """What the settings fix stays fixed, and the rest is tuned."""
-    pairs = dict.fromkeys(
-        (settings.alpha or alpha, settings.regularization or penalty / _TYPICAL_ROW**settings.frequency_scaling)
-        for alpha, penalty in ((10, 100), (10, 10), (40, 100), (40, 400))
-    )
-    trials = [{"factors": settings.factors, "alpha": alpha, "regularization": penalty} for alpha, penalty in pairs]
-    fixed = settings.model_dump(include={"frequency_scaling", "confidence", "sweeps", "seed"})
-    return Family("ials", "ranking", partial(fit, **fixed), trials, factor_tables(2))

@@ -4,14 +4,12 @@ Only item kNN's ranking has a table to fit. The others look for neighbours when 
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from streamrec.evaluation.families.data import Interactions, Ratings
-from streamrec.evaluation.families.family import Family
 from streamrec.evaluation.families.fitted import ItemToItem
 from streamrec.evaluation.families.neighbours import Neighbours, Similarity
 
@@ -56,16 +54,3 @@ def fit_ratings(ratings: Ratings, similarity: Similarity, neighbours: int, by_it
     compared = deviations if similarity == "pearson" else ratings.matrix
     rows, by_column = (compared.T, deviations) if by_item else (compared, deviations.T)
     return WeightedDeviations(Neighbours.of(rows.tocsr(), similarity), means, by_column.tocsr(), neighbours, by_item)
-
-
-def _trials(usual: int, other: int) -> list[dict]:
-    pairs = [("cosine", usual), ("jaccard", usual), ("pearson", usual), ("cosine", other)]
-    return [{"similarity": similarity, "neighbours": count} for similarity, count in pairs]
-
-
-ITEM_RANKING = Family(
-    "item-knn", "ranking", fit_items, _trials(100, 20), lambda shape, trial: 24 * shape.items * trial["neighbours"]
-)
-USER_RANKING = Family("user-knn", "ranking", fit_users, _trials(200, 50))
-ITEM_RATING = Family("item-knn", "rating", partial(fit_ratings, by_item=True), _trials(40, 100))
-USER_RATING = Family("user-knn", "rating", partial(fit_ratings, by_item=False), _trials(40, 100))

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.evaluation.families.data import Interactions, Ratings, arrays
-from streamrec.evaluation.families.family import Family, Shape, factor_tables
+from streamrec.evaluation.families.family import Shape
 from streamrec.evaluation.families.fitted import LowRank
 
 # Entries that decay towards zero stop here, short of the subnormal floats that are slow to compute with.
@@ -70,13 +70,3 @@ def _update(cells: tuple, free: NDArray, fixed: NDArray, penalty: float) -> None
         for f in range(rank):
             ratio = wanted[f] / (got[f] + penalty * count * free[row, f] + FLOOR)
             free[row, f] = max(free[row, f] * ratio, FLOOR) if count else 0
-
-
-RANKING = Family("nmf", "ranking", fit_likes, [{"factors": rank} for rank in (32, 8, 16, 64)], factor_tables(4))
-RATING = Family(
-    "nmf",
-    "rating",
-    fit_ratings,
-    [{"factors": 16, "regularization": penalty} for penalty in (0.1, 0.03, 0.06, 0.2)],
-    factor_tables(3),
-)

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.evaluation.families.data import Interactions
-from streamrec.evaluation.families.family import Family
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +27,3 @@ def fit_trending(data: Interactions, half_lives: float) -> Counts:
     # A few stray early timestamps would otherwise stretch the span.
     weights = np.exp2(-half_lives * age / max(np.quantile(age, 0.99), 1))
     return Counts(np.bincount(liked["item"], weights, data.shape.items).astype(np.float32))
-
-
-POPULARITY = Family("popularity", "ranking", fit_popularity, [{}])
-TRENDING = Family("trending", "ranking", fit_trending, [{"half_lives": count} for count in (32, 8, 128, 512)])

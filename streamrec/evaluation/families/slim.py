@@ -9,9 +9,8 @@ from scipy.sparse import csr_array
 
 from streamrec.arrays.jit import in_chunks, kernel
 from streamrec.evaluation.families.data import Interactions, arrays
-from streamrec.evaluation.families.family import Family
 from streamrec.evaluation.families.fitted import ItemToItem
-from streamrec.evaluation.families.gram import gram, gram_bytes
+from streamrec.evaluation.families.gram import gram
 from streamrec.evaluation.families.neighbours import Neighbours
 
 CANDIDATES = 128
@@ -54,12 +53,3 @@ def _descend(
                         unexplained[b] -= change * among[a, b]
             if largest < 1e-4:
                 break
-
-
-RANKING = Family(
-    "slim",
-    "ranking",
-    fit,
-    [{"l1": l1, "l2": l2} for l1, l2 in ((0.5, 200), (0.1, 20), (2, 50), (0.5, 1000))],
-    gram_bytes,
-)

@@ -5,7 +5,6 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import svds
 
 from streamrec.evaluation.families.data import Interactions, Ratings, group_means
-from streamrec.evaluation.families.family import Family, factor_tables
 from streamrec.evaluation.families.fitted import BiasedLowRank, Biases, LowRank
 
 
@@ -32,7 +31,3 @@ def fit_ratings(ratings: Ratings, factors: int) -> BiasedLowRank:
     centred = ratings.less(ratings.mean + offsets[ratings.item]).matrix
     means = Biases(ratings.mean, np.zeros(ratings.shape.users, np.float32), offsets)
     return BiasedLowRank(means, truncate(centred, factors))
-
-
-RANKING = Family("svd", "ranking", fit_likes, [{"factors": rank} for rank in (32, 16, 64, 128)], factor_tables(10))
-RATING = Family("svd", "rating", fit_ratings, [{"factors": rank} for rank in (8, 2, 16, 32)], factor_tables(10))

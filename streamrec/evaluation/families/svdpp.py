@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
-from streamrec.evaluation.families import funk
 from streamrec.evaluation.families.data import Ratings, arrays
-from streamrec.evaluation.families.family import Family, factor_tables
 from streamrec.evaluation.families.fitted import BiasedLowRank, Biases, LowRank, starting_factors
 
 
@@ -89,6 +87,3 @@ def _epoch(order: NDArray, cells: tuple, terms: tuple, tables: tuple, steps: NDA
         for j in rated:
             for f in range(rank):
                 y[j, f] = kept * y[j, f] + norm * added[f]
-
-
-RATING = Family("svdpp", "rating", fit, funk.TRIALS, factor_tables(5))

@@ -10,9 +10,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.evaluation.families import funk, svdpp
+from streamrec.evaluation.families import svdpp
 from streamrec.evaluation.families.data import Ratings
-from streamrec.evaluation.families.family import Family
 from streamrec.evaluation.families.fitted import LowRank
 
 DAY = 86_400_000_000
@@ -79,12 +78,3 @@ def fit(ratings: Ratings, factors: int, regularization: float, rate: float = 0.0
     terms = calendar.terms(ratings.user, ratings.item, ratings.time)
     learnt = svdpp.descend(ratings, terms, sum(calendar.table_sizes), factors, regularization, rate, epochs)
     return Drifting(ratings.mean, calendar, learnt)
-
-
-RATING = Family(
-    "timesvdpp",
-    "rating",
-    fit,
-    funk.TRIALS,
-    lambda shape, trial: shape.dense_bytes(5 * trial["factors"] + PERIODS) + 160 * shape.entries,
-)

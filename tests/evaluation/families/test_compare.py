@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from streamrec.cli.compare import compare
 from streamrec.errors import StreamrecError
-from streamrec.evaluation.families import comparison, ease, memory, popularity, registry, scoring
+from streamrec.evaluation.families import comparison, memory, popularity, registry, scoring
 from streamrec.evaluation.families.data import look_like_ratings
 from streamrec.evaluation.families.family import Family
 from streamrec.evaluation.families.scoring import Part
@@ -18,6 +18,7 @@ from streamrec.settings.model import ModelSettings
 from tests.evaluation.families.planted import low_rank
 
 FAMILIES = registry.families(ModelSettings(factors=8))
+POPULARITY, EASE = registry.families(ModelSettings(), ["popularity", "ease"])
 
 
 def part_of(user, item, value=1, time=None):
@@ -88,7 +89,7 @@ def test_the_test_part_has_no_say_in_tuning(results):
 def test_lists_hold_neither_items_already_had_nor_items_from_the_future():
     # User 1 has had item 0, so the only item on offer is 1. Item 2 is yet to appear.
     log = part_of([0, 0, 1, 1, 1], [0, 1, 0, 1, 2], time=[0, 1, 2, 3, 3])
-    (standings,) = comparison.compare(log, [popularity.POPULARITY], k=5).standings
+    (standings,) = comparison.compare(log, [POPULARITY], k=5).standings
     assert standings.results[0].quality == pytest.approx(
         {"ndcg": 1 / (1 + 1 / np.log2(3)), "recall": 0.5, "coverage": 0.5}
     )
@@ -130,8 +131,8 @@ def test_large_test_parts_are_sampled(monkeypatch):
 
 def test_a_family_too_large_for_memory_is_skipped_before_it_tries(monkeypatch):
     monkeypatch.setattr(comparison, "available_bytes", lambda: 2_000_000)
-    untried = Family("ease", "ranking", pytest.fail, ease.RANKING.trials, ease.RANKING.table_bytes)
-    (standings,) = comparison.compare(planted_log(), [untried, popularity.POPULARITY], k=10).standings
+    untried = Family("ease", "ranking", pytest.fail, EASE.trials, EASE.table_bytes)
+    (standings,) = comparison.compare(planted_log(), [untried, POPULARITY], k=10).standings
     assert standings.skipped == {"ease": "needs about 3 MB of memory, and 2 MB is free"}
     assert [result.name for result in standings.results] == ["popularity"]
 

@@ -9,7 +9,9 @@ from streamrec.evaluation.families import als, bpr, ease, funk, gram, knn, nmf, 
 from streamrec.evaluation.families.data import Interactions, Ratings
 from streamrec.evaluation.families.fitted import starting_factors
 from streamrec.evaluation.families.neighbours import Neighbours
+from streamrec.evaluation.families.registry import families
 from streamrec.history.histories import Events
+from streamrec.settings.model import ModelSettings
 from tests.evaluation.families.planted import interactions_of, low_rank, ratings_of, rmse
 
 
@@ -71,7 +73,7 @@ def test_slim_is_a_non_negative_elastic_net_of_each_item_on_the_others(liked):
         assert np.delete(weights[:, item], item) == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize("family", [ease.RANKING, slim.RANKING], ids=lambda family: family.name)
+@pytest.mark.parametrize("family", families(ModelSettings(), ["ease", "slim"]), ids=lambda family: family.name)
 def test_linear_models_keep_to_the_most_liked_items(monkeypatch, family):
     monkeypatch.setattr(gram, "MOST_ITEMS", 4)
     data = interactions_of(np.tri(12, 12, dtype=bool)[:, ::-1])
