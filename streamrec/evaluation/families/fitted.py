@@ -62,11 +62,3 @@ def starting_factors(
     start = rng.standard_normal((rows, factors), np.float32) * np.float32(spread)
     start[np.bincount(present, minlength=rows) == 0] = 0
     return start
-
-
-def top_weights(columns: NDArray[np.int32], weights: NDArray[np.float32], width: int) -> csr_array:
-    """A sparse matrix from an equal number of (column, weight) slots for each row; unused slots weigh zero."""
-    starts = np.arange(len(columns) + 1) * columns.shape[1]
-    matrix = csr_array((weights.ravel(), columns.ravel(), starts), shape=(len(columns), width))
-    matrix.eliminate_zeros()
-    return matrix

@@ -19,12 +19,9 @@ class FoldedIn:
     items: int
 
     def scores(self, users: NDArray) -> NDArray[np.float32]:
-        return self.scores_of(self.histories.take(users))
-
-    def scores_of(self, histories: Histories) -> NDArray[np.float32]:
         by_key = np.zeros((self.items, self.factors.als_params.factors), np.float32)
         by_key[self.factors.keys] = self.factors.items
-        return self.factors.fold_in(histories) @ by_key.T
+        return self.factors.fold_in(self.histories.take(users)) @ by_key.T
 
 
 def fit(data: Interactions, **als_params: Any) -> FoldedIn:

@@ -9,7 +9,6 @@ from scipy.sparse import csr_array
 
 from streamrec.arrays.jit import in_chunks, kernel
 from streamrec.evaluation.families.data import arrays
-from streamrec.evaluation.families.fitted import top_weights
 
 Similarity = Literal["cosine", "jaccard", "pearson"]
 
@@ -36,7 +35,10 @@ class Neighbours:
         space, rows = self._space(), np.asarray(rows, np.int64)
         found, weights = np.zeros((len(rows), count), np.int32), np.zeros((len(rows), count), np.float32)
         in_chunks(lambda a, b: _nearest(space, rows[a:b], found[a:b], weights[a:b]), len(rows), 128)
-        return top_weights(found, weights, self.rows.shape[0])
+        starts = np.arange(len(rows) + 1) * count
+        matrix = csr_array((weights.ravel(), found.ravel(), starts), shape=(len(rows), self.rows.shape[0]))
+        matrix.eliminate_zeros()  # the unused slots
+        return matrix
 
     def average(self, rows: NDArray, columns: NDArray, by_column: csr_array, count: int) -> NDArray[np.float64]:
         """For each cell, the similarity-weighted mean of `by_column` over the `count` nearest rows that have one."""

@@ -100,12 +100,9 @@ class RankingJudge:
             scores[np.repeat(np.arange(len(users)), had.lengths), had.entries["item"]] = -np.inf
             _top(np.ascontiguousarray(scores, np.float32), offered, lists[start : start + block])
         ndcg = metrics.ndcg(lists, self.relevant)
-        figures = {
-            "ndcg": ndcg.mean(),
-            "recall": metrics.recall(lists, self.relevant).mean(),
-            "coverage": metrics.coverage(lists, offered.sum()),
-        }
-        return Verdict(float(1 - ndcg.mean()), ndcg, {name: float(figure) for name, figure in figures.items()})
+        mean, recall = float(ndcg.mean()), float(metrics.recall(lists, self.relevant).mean())
+        coverage = metrics.coverage(lists, int(offered.sum()))
+        return Verdict(1 - mean, ndcg, {"ndcg": mean, "recall": recall, "coverage": coverage})
 
     def estimate(self, verdict: Verdict) -> Estimate:
         return metrics.bootstrap(verdict.cases)

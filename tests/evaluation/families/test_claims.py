@@ -1,5 +1,6 @@
 """The claims of docs/families.md, on planted data."""
 
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -48,7 +49,7 @@ def test_fold_in_finds_most_of_an_unseen_users_true_top_items(rng):
     taste = low_rank(rng, 2200, 300, 8)
     liked = top_mask(taste + rng.normal(0, 0.7, taste.shape), 25)
     model = ials.fit(interactions_of(liked[:2000]), factors=8, alpha=10, regularization=10)
-    scores = model.scores_of(interactions_of(liked[2000:]).histories)
+    scores = replace(model, histories=interactions_of(liked[2000:]).histories).scores(np.arange(200))
     truth = top_mask(taste[2000:], 25)
     found = (top_mask(scores, 25) & truth).sum(axis=1).mean()
     assert found == pytest.approx(17, abs=1.5)
