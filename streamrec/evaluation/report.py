@@ -9,7 +9,7 @@ from streamrec.evaluation.scorecard import BATCH
 Scorecard = dict[str, Any]
 
 _UNITS = {1: "s", 60: "min", 3_600: "h", 86_400: "d"}
-_FATES = {
+_UNJUDGED = {
     "no_list": "had no list to judge, being a user's first",
     "not_a_new_like": "were repeats, skips or dislikes",
     "not_sampled": "fell outside the seeded sample",
@@ -20,7 +20,7 @@ _FATES = {
 def overview(card: Scorecard) -> list[str]:
     plan, events = card["plan"], card["events"]
     others = "; ".join(
-        f"{events[fate]:,} {meaning}" for fate, meaning in _FATES.items() if events[fate] or fate == "no_list"
+        f"{events[cause]:,} {meaning}" for cause, meaning in _UNJUDGED.items() if events[cause] or cause == "no_list"
     )
     return [
         f"Judged {events['judged']:,} events of {card['users']:,} users from {plan['start']} on, "
@@ -35,7 +35,7 @@ def overview(card: Scorecard) -> list[str]:
 def conclusion(card: Scorecard) -> str:
     if card["over_best_baseline"] is None:
         return "No baseline's list held a judged event, so there is no ratio to give."
-    best, plain = (_interval(card[name], ".2f") for name in ("over_best_baseline", "over_plain_fold_in"))
+    best, plain = (_with_interval(card[name], ".2f") for name in ("over_best_baseline", "over_plain_fold_in"))
     return (
         f"streamrec's NDCG is {best} times that of the best baseline, {card['best_baseline']}"
         + (f", and {plain} times that of plain fold-in" if plain and card["best_baseline"] != PLAIN else "")
@@ -45,14 +45,22 @@ def conclusion(card: Scorecard) -> str:
 
 def methods(card: Scorecard) -> Table:
     rows = [
-        [name, _interval(scores["ndcg"]), _interval(scores["hit_rate"]), _interval(scores["coverage"], ".3f")]
+        [
+            name,
+            _with_interval(scores["ndcg"]),
+            _with_interval(scores["hit_rate"]),
+            _with_interval(scores["coverage"], ".3f"),
+        ]
         for name, scores in card["methods"].items()
     ]
     return Table(["lists", f"NDCG@{card['k']}", "hit rate", "coverage"], rows, "streamrec and the baselines")
 
 
 def intervals(card: Scorecard) -> Table:
-    rows = [[_cadence(row), _interval(row["streamed"]), _interval(row["batch"])] for row in card["intervals"]]
+    rows = [
+        [_retrain_interval(row), _with_interval(row["streamed"]), _with_interval(row["batch"])]
+        for row in card["intervals"]
+    ]
     return Table(["retrain", OURS, BATCH], rows, f"NDCG@{card['k']} by retrain interval")
 
 
@@ -76,7 +84,7 @@ def page(card: Scorecard, log_name: str) -> Page:
 
     report.table(intervals(card))
     bars = [
-        _bar(f"{name}, {_cadence(row)}", row[kind], name == OURS)
+        _bar(f"{name}, {_retrain_interval(row)}", row[kind], name == OURS)
         for kind, name in {"streamed": OURS, "batch": "batch"}.items()
         for row in card["intervals"]
     ]
@@ -105,11 +113,11 @@ def _retrains(card: Scorecard) -> Table:
     return Table(["time", "α", "λ", "recency, floor", "half-lives", "outcome"], rows, "What each retrain chose")
 
 
-def _cadence(row: dict[str, Any]) -> str:
+def _retrain_interval(row: dict[str, Any]) -> str:
     return "never" if row["seconds"] is None else f"every {duration(row['seconds'])}"
 
 
-def _interval(estimate: dict[str, float] | None, style: str = ".4f") -> str | None:
+def _with_interval(estimate: dict[str, float] | None, style: str = ".4f") -> str | None:
     return "{:{s}} [{:{s}}, {:{s}}]".format(*estimate.values(), s=style) if estimate else None
 
 

@@ -27,7 +27,7 @@ def scorecard(backtest: Backtest) -> dict[str, Any]:
     period = np.searchsorted(edges, times, side="right") - 1
 
     def mean(values: NDArray, over: NDArray | None = None) -> dict[str, float] | None:
-        return _plain(bootstrap(values, user, over=over, rounds=_ROUNDS))
+        return _estimate_json(bootstrap(values, user, over=over, rounds=_ROUNDS))
 
     def ndcg(lists: NDArray[np.int32]) -> NDArray[np.float64]:
         return gains(positions(lists, visits.targets))
@@ -37,7 +37,7 @@ def scorecard(backtest: Backtest) -> dict[str, Any]:
     best = max(BASELINES, key=lambda name: gained[name].sum())
     return {
         "k": main.streamed.shape[1],
-        "plan": backtest.plan._asdict() | {"start": _moment(backtest.plan.start)},
+        "plan": backtest.plan._asdict() | {"start": _iso_time(backtest.plan.start)},
         "events": backtest.events,
         "users": len(np.unique(user)),
         "republished": backtest.republished,
@@ -45,7 +45,7 @@ def scorecard(backtest: Backtest) -> dict[str, Any]:
             name: {
                 "ndcg": mean(gained[name]),
                 "hit_rate": mean(positions(found, visits.targets) != MISSED),
-                "coverage": _plain(bootstrap_coverage(found, visits.user, backtest.catalogue)),
+                "coverage": _estimate_json(bootstrap_coverage(found, visits.user, backtest.catalogue)),
                 "ndcg_present": float(gained[name][~away].mean()) if not away.all() else None,
                 "ndcg_away": float(gained[name][away].mean()) if away.any() else None,
                 "ndcg_by_period": (np.bincount(period, gained[name]) / np.bincount(period)).tolist(),
@@ -67,7 +67,7 @@ def scorecard(backtest: Backtest) -> dict[str, Any]:
 def _retrain(retrain: Retrain) -> dict[str, Any]:
     verdict, (als_params, half_lives) = retrain.verdict, retrain.baselines
     return {
-        "time": _moment(retrain.time + 1),
+        "time": _iso_time(retrain.time + 1),
         "settings": asdict(verdict.als_params) | verdict.params.to_json(),
         "reason": verdict.reason,
         "refusal": verdict.refusal,
@@ -80,9 +80,9 @@ def _retrain(retrain: Retrain) -> dict[str, Any]:
     }
 
 
-def _plain(estimate: Estimate) -> dict[str, float] | None:
+def _estimate_json(estimate: Estimate) -> dict[str, float] | None:
     return estimate._asdict() if all(map(math.isfinite, estimate)) else None
 
 
-def _moment(time: int) -> str:
+def _iso_time(time: int) -> str:
     return f"{datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time):%Y-%m-%dT%H:%M:%SZ}"

@@ -14,7 +14,15 @@ from streamrec.arrays.jit import allowed_cores
 from streamrec.errors import StreamrecError
 from streamrec.evaluation.families.family import Family, Shape, Task, Trial, size_of
 from streamrec.evaluation.families.memory import available_bytes
-from streamrec.evaluation.families.scoring import SCORES_PER_BLOCK, Cut, Judge, Part, RankingJudge, RatingJudge, Verdict
+from streamrec.evaluation.families.scoring import (
+    SCORES_PER_BLOCK,
+    Cut,
+    Evaluation,
+    Judge,
+    Part,
+    RankingJudge,
+    RatingJudge,
+)
 from streamrec.progress import Progress, no_progress
 from streamrec.training.metrics import bootstrap
 
@@ -89,15 +97,15 @@ def compare(
             raise StreamrecError(
                 f"nothing to judge by: no returning user {wanted} in the last {TEST_SHARE:.0%} of the log"
             )
-        entrants = [family for family in families if family.task == task]
+        for_task = [family for family in families if family.task == task]
         with threadpool_limits(allowed_cores(), "blas"):  # BLAS does not see a container's quota
-            standings.append(_contest(entrants, validation, test, progress, CURVES * curves))
+            standings.append(_compare_task(for_task, validation, test, progress, CURVES * curves))
     return Comparison(len(log.value), len(past.value), test_cut.users, test_cut.items, k, standings)
 
 
-def _contest(families: list[Family], validation: Judge, test: Judge, progress: Progress, curves: int) -> Standings:
+def _compare_task(families: list[Family], validation: Judge, test: Judge, progress: Progress, curves: int) -> Standings:
     task = families[0].task
-    finished: dict[str, tuple[Family, Result, Verdict]] = {}
+    finished: dict[str, tuple[Family, Result, Evaluation]] = {}
     skipped = {}
     for done, family in enumerate(families):
         progress(f"{task}: {family.name}", done / (len(families) + curves))
@@ -108,8 +116,8 @@ def _contest(families: list[Family], validation: Judge, test: Judge, progress: P
             skipped[family.name] = str(error) or "ran out of memory"
 
     if "ials" in finished and (ials := finished["ials"][2].cases).any():
-        for _, result, verdict in finished.values():
-            result.over_ials = bootstrap(verdict.cases, over=ials)._asdict()
+        for _, result, evaluation in finished.values():
+            result.over_ials = bootstrap(evaluation.cases, over=ials)._asdict()
 
     ranked = sorted(finished.values(), key=lambda entry: entry[2].error)
     with_rank = [(family, result) for family, result, _ in ranked if "factors" in result.settings]
@@ -122,18 +130,18 @@ def _contest(families: list[Family], validation: Judge, test: Judge, progress: P
     return Standings(task, test.eligible, judged, len(test.users), validation.eligible > 0, results, skipped)
 
 
-def _tune_and_test(family: Family, validation: Judge, test: Judge) -> tuple[Result, Verdict]:
+def _tune_and_test(family: Family, validation: Judge, test: Judge) -> tuple[Result, Evaluation]:
     trials = family.trials if validation.eligible else []
     errors = [validation.judge(family.fit(validation.data, **trial)).error for trial in trials]
     chosen = family.trials[int(np.argmin(errors)) if errors else 0]
     started = perf_counter()
     model = family.fit(test.data, **chosen)
     fitted = perf_counter()
-    verdict = test.judge(model)
+    evaluation = test.judge(model)
     seconds = fitted - started, perf_counter() - fitted
-    interval = test.estimate(verdict)[1:]
+    interval = test.estimate(evaluation)[1:]
     least = min(errors, default=None)
-    return Result(family.name, dict(chosen), least, verdict.figures, interval, *seconds, size_of(model)), verdict
+    return Result(family.name, dict(chosen), least, evaluation.figures, interval, *seconds, size_of(model)), evaluation
 
 
 def _curve(family: Family, settings: Trial, test: Judge) -> list[CurvePoint]:

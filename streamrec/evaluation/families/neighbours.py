@@ -32,9 +32,9 @@ class Neighbours:
 
     def nearest(self, rows: NDArray, count: int) -> csr_array:
         """For each of `rows`, its `count` largest positive similarities to other rows that share a column with it."""
-        space, rows = self._space(), np.asarray(rows, np.int64)
+        inputs, rows = self._kernel_inputs(), np.asarray(rows, np.int64)
         found, weights = np.zeros((len(rows), count), np.int32), np.zeros((len(rows), count), np.float32)
-        in_chunks(lambda a, b: _nearest(space, rows[a:b], found[a:b], weights[a:b]), len(rows), 128)
+        in_chunks(lambda a, b: _nearest(inputs, rows[a:b], found[a:b], weights[a:b]), len(rows), 128)
         starts = np.arange(len(rows) + 1) * count
         matrix = csr_array((weights.ravel(), found.ravel(), starts), shape=(len(rows), self.rows.shape[0]))
         matrix.eliminate_zeros()  # the unused slots
@@ -44,28 +44,28 @@ class Neighbours:
         """For each cell, the similarity-weighted mean of `by_column` over the `count` nearest rows that have one."""
         order = np.argsort(rows, kind="stable")
         rows, columns = rows[order].astype(np.int64), columns[order].astype(np.int64)
-        space, values, means = self._space(), arrays(by_column), np.zeros(len(rows))
-        in_chunks(lambda a, b: _average(space, values, rows[a:b], columns[a:b], count, means[a:b]), len(rows), 2048)
+        inputs, values, means = self._kernel_inputs(), arrays(by_column), np.zeros(len(rows))
+        in_chunks(lambda a, b: _average(inputs, values, rows[a:b], columns[a:b], count, means[a:b]), len(rows), 2048)
         return means[np.argsort(order)]
 
-    def _space(self) -> tuple:
+    def _kernel_inputs(self) -> tuple:
         return arrays(self.rows), arrays(self.columns), self.offsets, self.squares, self.jaccard
 
 
 @kernel
-def _similarities(space: tuple, row: int, similarity: NDArray, met: NDArray, others: NDArray) -> int:
+def _similarities(inputs: tuple, row: int, similarity: NDArray, visited: NDArray, others: NDArray) -> int:
     """Fill in `similarity` for the rows that overlap `row`, list them in `others`, and count them."""
-    (starts, columns, values), (column_starts, column_rows, column_values), offsets, squares, jaccard = space
+    (starts, columns, values), (column_starts, column_rows, column_values), offsets, squares, jaccard = inputs
     overlapping = 0
     for entry in range(starts[row], starts[row + 1]):
         for other_entry in range(column_starts[columns[entry]], column_starts[columns[entry] + 1]):
             other = column_rows[other_entry]
             others[overlapping] = other
-            overlapping += not met[other]
-            met[other] = True
+            overlapping += not visited[other]
+            visited[other] = True
             similarity[other] += values[entry] * column_values[other_entry]
     for other in others[:overlapping]:
-        met[other] = False
+        visited[other] = False
         product = similarity[other] - offsets[row] * offsets[other]
         scale = squares[row] + squares[other] - product if jaccard else np.sqrt(squares[row] * squares[other])
         similarity[other] = product / scale if other != row and scale > 1e-6 else 0
@@ -93,29 +93,29 @@ def _scratch(size: int) -> tuple[NDArray, NDArray, NDArray]:
 
 
 @kernel
-def _nearest(space: tuple, rows: NDArray, found: NDArray, weights: NDArray) -> None:
-    similarity, met, others = _scratch(len(space[2]))
+def _nearest(inputs: tuple, rows: NDArray, found: NDArray, weights: NDArray) -> None:
+    similarity, visited, others = _scratch(len(inputs[2]))
     for place, row in enumerate(rows):
         best, keys = weights[place], found[place]
-        for other in others[: _similarities(space, row, similarity, met, others)]:
+        for other in others[: _similarities(inputs, row, similarity, visited, others)]:
             if similarity[other] > best[0]:
                 _replace_smallest(similarity[other], other, best, keys)
             similarity[other] = 0
 
 
 @kernel
-def _average(space: tuple, by_column: tuple, rows: NDArray, columns: NDArray, count: int, means: NDArray) -> None:
-    starts, holders, values = by_column
-    similarity, met, others = _scratch(len(space[2]))
+def _average(inputs: tuple, by_column: tuple, rows: NDArray, columns: NDArray, count: int, means: NDArray) -> None:
+    starts, raters, values = by_column
+    similarity, visited, others = _scratch(len(inputs[2]))
     weights, entries = np.empty(count, np.float32), np.zeros(count, np.int64)
     overlapping = 0
     for cell, row in enumerate(rows):
         if cell == 0 or row != rows[cell - 1]:
             similarity[others[:overlapping]] = 0
-            overlapping = _similarities(space, row, similarity, met, others)
+            overlapping = _similarities(inputs, row, similarity, visited, others)
         weights[:] = 0
         for entry in range(starts[columns[cell]], starts[columns[cell] + 1]):
-            if similarity[holders[entry]] > weights[0]:
-                _replace_smallest(similarity[holders[entry]], entry, weights, entries)
+            if similarity[raters[entry]] > weights[0]:
+                _replace_smallest(similarity[raters[entry]], entry, weights, entries)
         if weights.sum() > 0:
             means[cell] = (weights * values[entries]).sum() / weights.sum()

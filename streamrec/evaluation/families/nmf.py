@@ -56,17 +56,17 @@ def fit_ratings(ratings: Ratings, factors: int, regularization: float, sweeps: i
 def _update(cells: tuple, free: NDArray, fixed: NDArray, penalty: float) -> None:
     starts, columns, values = cells
     rank = free.shape[1]
-    wanted, got = np.empty(rank, np.float32), np.empty(rank, np.float32)
+    numerator, denominator = np.empty(rank, np.float32), np.empty(rank, np.float32)
     for row in range(len(free)):
         count = starts[row + 1] - starts[row]
-        wanted[:], got[:] = 0, 0
+        numerator[:], denominator[:] = 0, 0
         for cell in range(starts[row], starts[row + 1]):
             column, predicted = columns[cell], np.float32(0)
             for f in range(rank):
                 predicted += free[row, f] * fixed[column, f]
             for f in range(rank):
-                wanted[f] += values[cell] * fixed[column, f]
-                got[f] += predicted * fixed[column, f]
+                numerator[f] += values[cell] * fixed[column, f]
+                denominator[f] += predicted * fixed[column, f]
         for f in range(rank):
-            ratio = wanted[f] / (got[f] + penalty * count * free[row, f] + FLOOR)
+            ratio = numerator[f] / (denominator[f] + penalty * count * free[row, f] + FLOOR)
             free[row, f] = max(free[row, f] * ratio, FLOOR) if count else 0

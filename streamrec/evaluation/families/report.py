@@ -21,7 +21,7 @@ def table(standings: Standings, k: int) -> Table:
     quality = [f"NDCG@{k}", "95% interval", f"Recall@{k}", "coverage"] if ranking else ["RMSE", "95% interval"]
     rows = []
     for result in standings.results:
-        figures = [f"{_headline(result):.4f}", "{:.3f}–{:.3f}".format(*result.interval)]
+        figures = [f"{_main_metric(result):.4f}", "{:.3f}–{:.3f}".format(*result.interval)]
         if ranking:
             figures += [f"{result.quality['recall']:.4f}", f"{result.quality['coverage']:.1%}"]
         costs = [f"{result.fit_seconds:.2f}", f"{result.score_seconds:.2f}", f"{result.size_bytes / 1e6:,.1f}"]
@@ -59,7 +59,7 @@ def page(comparison: Comparison, log_name: str) -> Page:
 def _plot(report: Page, standings: Standings, k: int) -> None:
     results, ranking = standings.results, standings.task == "ranking"
     quality = f"NDCG@{k}: higher is better" if ranking else "RMSE: lower is better"
-    report.bar_plot(quality, [Bar(r.name, _headline(r), r.interval, r.name == "ials") for r in results])
+    report.bar_plot(quality, [Bar(r.name, _main_metric(r), r.interval, r.name == "ials") for r in results])
     curves = []
     for colour, result in enumerate(result for result in results if result.curve):
         ranks = [point.factors for point in result.curve]
@@ -71,5 +71,5 @@ def _plot(report: Page, standings: Standings, k: int) -> None:
     report.bar_plot("Size in MB", [Bar(r.name, round(r.size_bytes / 1e6, 2), None, r.name == "ials") for r in results])
 
 
-def _headline(result: Result) -> float:
+def _main_metric(result: Result) -> float:
     return result.quality["ndcg" if "ndcg" in result.quality else "rmse"]

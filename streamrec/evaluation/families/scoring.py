@@ -67,7 +67,7 @@ def _sample(size: int, most: int) -> NDArray[np.int64]:
     return np.sort(np.random.default_rng(0).permutation(size)[:most])
 
 
-class Verdict(NamedTuple):
+class Evaluation(NamedTuple):
     error: float  # 1 − NDCG, or RMSE
     cases: NDArray[np.float64]  # each user's NDCG, or each rating's squared error
     figures: dict[str, float]
@@ -91,7 +91,7 @@ class RankingJudge:
         users = eligible[_sample(len(eligible), MOST_USERS)]
         return cls(data, users, relevant.take(users), len(eligible), k)
 
-    def judge(self, model: Ranker) -> Verdict:
+    def judge(self, model: Ranker) -> Evaluation:
         lists, offered = np.full((len(self.users), self.k), -1, np.int32), self.data.popularity > 0
         block = max(SCORES_PER_BLOCK // len(offered), 1)
         for start in range(0, len(lists), block):
@@ -102,10 +102,10 @@ class RankingJudge:
         ndcg = metrics.ndcg(lists, self.relevant)
         mean, recall = float(ndcg.mean()), float(metrics.recall(lists, self.relevant).mean())
         coverage = metrics.coverage(lists, int(offered.sum()))
-        return Verdict(1 - mean, ndcg, {"ndcg": mean, "recall": recall, "coverage": coverage})
+        return Evaluation(1 - mean, ndcg, {"ndcg": mean, "recall": recall, "coverage": coverage})
 
-    def estimate(self, verdict: Verdict) -> Estimate:
-        return metrics.bootstrap(verdict.cases)
+    def estimate(self, evaluation: Evaluation) -> Estimate:
+        return metrics.bootstrap(evaluation.cases)
 
     def training_error(self, model: Ranker) -> None:
         """There is none: a list never holds what its user was trained on."""
@@ -151,13 +151,13 @@ class RatingJudge:
     def users(self) -> NDArray[np.int32]:
         return np.unique(self.held_out.user)
 
-    def judge(self, model: Rater) -> Verdict:
+    def judge(self, model: Rater) -> Evaluation:
         squares = self._squared_errors(model, self.held_out)
         rmse = float(np.sqrt(squares.mean()))
-        return Verdict(rmse, squares, {"rmse": rmse})
+        return Evaluation(rmse, squares, {"rmse": rmse})
 
-    def estimate(self, verdict: Verdict) -> Estimate:
-        return Estimate(*np.sqrt(metrics.bootstrap(verdict.cases, self.held_out.user)).tolist())
+    def estimate(self, evaluation: Evaluation) -> Estimate:
+        return Estimate(*np.sqrt(metrics.bootstrap(evaluation.cases, self.held_out.user)).tolist())
 
     def training_error(self, model: Rater) -> float:
         sample = self.data.take(_sample(len(self.data.value), MOST_RATINGS))

@@ -20,7 +20,7 @@ class Terms(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Learnt:
+class Parameters:
     biases: NDArray[np.float32]
     factors: LowRank  # users' rows include Σyⱼ/√nᵤ
     slopes: NDArray[np.float32]
@@ -28,7 +28,7 @@ class Learnt:
 
 def descend(
     ratings: Ratings, terms: Terms, biases: int, factors: int, regularization: float, rate: float, epochs: int
-) -> Learnt:
+) -> Parameters:
     rng, (users, items, _) = np.random.default_rng(0), ratings.shape
     p = starting_factors(rng, ratings.user, users, factors, 0.1)
     q = starting_factors(rng, ratings.item, items, factors, 0.1)
@@ -38,15 +38,15 @@ def descend(
     for _ in range(epochs):
         _epoch(rng.permutation(users), cells, tuple(terms), (p, q, y, slopes, bias), steps)
     rated.data = 1 / np.sqrt(np.diff(rated.indptr)[ratings.user], dtype=np.float32)
-    return Learnt(bias, LowRank(p + rated @ y, q), slopes)
+    return Parameters(bias, LowRank(p + rated @ y, q), slopes)
 
 
 def fit(ratings: Ratings, factors: int, regularization: float, rate: float = 0.01, epochs: int = 30) -> BiasedLowRank:
     users, items, entries = ratings.shape
     slots = np.column_stack([ratings.user, users + ratings.item.astype(np.int64)])
     terms = Terms(slots, np.ones(slots.shape, np.float32), np.zeros(entries, np.float32))
-    learnt = descend(ratings, terms, users + items, factors, regularization, rate, epochs)
-    return BiasedLowRank(Biases(ratings.mean, learnt.biases[:users], learnt.biases[users:]), learnt.factors)
+    parameters = descend(ratings, terms, users + items, factors, regularization, rate, epochs)
+    return BiasedLowRank(Biases(ratings.mean, parameters.biases[:users], parameters.biases[users:]), parameters.factors)
 
 
 @kernel
@@ -58,30 +58,30 @@ def _epoch(order: NDArray, cells: tuple, terms: tuple, tables: tuple, steps: NDA
     (starts, item, target), (slots, scales, drift), (p, q, y, slopes, bias) = cells, terms, tables
     rate, penalty = steps
     keep, rank = np.float32(1 - rate * penalty), p.shape[1]
-    implied, added, taste = np.empty(rank, np.float32), np.empty(rank, np.float32), np.empty(rank, np.float32)
+    implicit, added, user_vector = np.empty(rank, np.float32), np.empty(rank, np.float32), np.empty(rank, np.float32)
     for u in order:
         rated = item[starts[u] : starts[u + 1]]
         norm = np.float32(max(len(rated), 1) ** -0.5)
-        implied[:], added[:] = 0, 0
+        implicit[:], added[:] = 0, 0
         for j in rated:
             for f in range(rank):
-                implied[f] += norm * y[j, f]
+                implicit[f] += norm * y[j, f]
         for cell in range(starts[u], starts[u + 1]):
             i, moved, error = item[cell], drift[cell], target[cell]
             for term in range(slots.shape[1]):
                 error -= bias[slots[cell, term]] * scales[cell, term]
             for f in range(rank):
-                taste[f] = p[u, f] + moved * slopes[u, f] + implied[f]
-                error -= taste[f] * q[i, f]
+                user_vector[f] = p[u, f] + moved * slopes[u, f] + implicit[f]
+                error -= user_vector[f] * q[i, f]
             step = rate * error
             for term in range(slots.shape[1]):
                 bias[slots[cell, term]] = keep * bias[slots[cell, term]] + step * scales[cell, term]
             for f in range(rank):
                 pull = step * q[i, f]
-                q[i, f] = keep * q[i, f] + step * taste[f]
+                q[i, f] = keep * q[i, f] + step * user_vector[f]
                 p[u, f] = keep * p[u, f] + pull
                 slopes[u, f] = keep * slopes[u, f] + pull * moved
-                implied[f] = keep * implied[f] + pull
+                implicit[f] = keep * implicit[f] + pull
                 added[f] = keep * added[f] + pull
         kept = keep ** len(rated)
         for j in rated:

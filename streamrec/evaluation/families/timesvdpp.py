@@ -20,7 +20,7 @@ DRIFT_POWER = 0.4
 
 
 @dataclass(frozen=True, eq=False)
-class Calendar:
+class TimeFeatures:
     """Turns (user, item, time) into terms."""
 
     first: NDArray[np.float64]  # each user's first, mean and last day
@@ -61,20 +61,20 @@ def _user_day(users: NDArray, times: NDArray) -> NDArray[np.int64]:
 
 
 @dataclass(frozen=True, eq=False)
-class Drifting:
+class TimeSvdpp:
     mean: float
-    calendar: Calendar
-    learnt: svdpp.Learnt
+    features: TimeFeatures
+    parameters: svdpp.Parameters
 
     def predict(self, users: NDArray, items: NDArray, times: NDArray) -> NDArray[np.floating]:
-        slots, scales, drift = self.calendar.terms(users, items, times)
-        factors = self.learnt.factors
-        moved = drift * LowRank(self.learnt.slopes, factors.item_factors).cells(users, items)
-        return self.mean + (self.learnt.biases[slots] * scales).sum(axis=1) + factors.cells(users, items) + moved
+        slots, scales, drift = self.features.terms(users, items, times)
+        factors = self.parameters.factors
+        moved = drift * LowRank(self.parameters.slopes, factors.item_factors).cells(users, items)
+        return self.mean + (self.parameters.biases[slots] * scales).sum(axis=1) + factors.cells(users, items) + moved
 
 
-def fit(ratings: Ratings, factors: int, regularization: float, rate: float = 0.01, epochs: int = 30) -> Drifting:
-    calendar = Calendar.of(ratings)
-    terms = calendar.terms(ratings.user, ratings.item, ratings.time)
-    learnt = svdpp.descend(ratings, terms, sum(calendar.table_sizes), factors, regularization, rate, epochs)
-    return Drifting(ratings.mean, calendar, learnt)
+def fit(ratings: Ratings, factors: int, regularization: float, rate: float = 0.01, epochs: int = 30) -> TimeSvdpp:
+    features = TimeFeatures.of(ratings)
+    terms = features.terms(ratings.user, ratings.item, ratings.time)
+    parameters = svdpp.descend(ratings, terms, sum(features.table_sizes), factors, regularization, rate, epochs)
+    return TimeSvdpp(ratings.mean, features, parameters)
