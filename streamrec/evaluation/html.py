@@ -36,7 +36,7 @@ text { fill: currentColor; font-family: inherit !important }
 
 
 class Table(NamedTuple):
-    """In the order of the arguments of `print_table`."""
+    """A titled table, with its fields in the order that `print_table` takes them."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -44,6 +44,8 @@ class Table(NamedTuple):
 
 
 class Bar(NamedTuple):
+    """One bar of a bar plot. A highlighted bar has a colour of its own."""
+
     label: str
     value: float
     interval: tuple[float, float] | None = None
@@ -51,6 +53,8 @@ class Bar(NamedTuple):
 
 
 class Line(NamedTuple):
+    """One line of a line plot. `x` and `y` have equal lengths."""
+
     label: str
     x: Sequence[float]
     y: Sequence[float]
@@ -59,13 +63,14 @@ class Line(NamedTuple):
 
 
 class Page:
-    """Add parts in reading order, then `write`. Plots leave out values that are not finite."""
+    """An HTML report. Add parts in reading order, then call `write`. Plots leave out values that are not finite."""
 
     def __init__(self, title: str) -> None:
         self._title = escape(title)
         self._parts = [f"<h1>{self._title}</h1>"]
 
     def paragraph(self, text: str) -> None:
+        """Add a paragraph of plain text."""
         self._parts.append(f"<p>{escape(text)}</p>")
 
     def table(self, table: Table) -> None:
@@ -109,6 +114,7 @@ class Page:
             axes.figure.legend(loc="outside lower center", ncols=2, frameon=False)
 
     def render(self) -> str:
+        """Return the whole page as HTML."""
         return (
             '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'

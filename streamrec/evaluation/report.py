@@ -18,6 +18,7 @@ _UNJUDGED = {
 
 
 def overview(card: Scorecard) -> list[str]:
+    """Describe which events were judged, and how often models and lists were refreshed."""
     plan, events = card["plan"], card["events"]
     others = "; ".join(
         f"{events[cause]:,} {meaning}" for cause, meaning in _UNJUDGED.items() if events[cause] or cause == "no_list"
@@ -33,6 +34,7 @@ def overview(card: Scorecard) -> list[str]:
 
 
 def conclusion(card: Scorecard) -> str:
+    """Compare streamrec's NDCG with that of the best baseline, and of plain fold-in."""
     if card["over_best_baseline"] is None:
         return "No baseline's list held a judged event, so there is no ratio to give."
     best, plain = (_with_interval(card[name], ".2f") for name in ("over_best_baseline", "over_plain_fold_in"))
@@ -44,6 +46,7 @@ def conclusion(card: Scorecard) -> str:
 
 
 def methods(card: Scorecard) -> Table:
+    """Tabulate each method's NDCG, hit rate and coverage."""
     rows = [
         [
             name,
@@ -57,6 +60,7 @@ def methods(card: Scorecard) -> Table:
 
 
 def intervals(card: Scorecard) -> Table:
+    """Tabulate NDCG for each retrain interval, streamed and as a batch job."""
     rows = [
         [_retrain_interval(row), _with_interval(row["streamed"]), _with_interval(row["batch"])]
         for row in card["intervals"]
@@ -65,6 +69,7 @@ def intervals(card: Scorecard) -> Table:
 
 
 def page(card: Scorecard, log_name: str) -> Page:
+    """Build the HTML report."""
     report, metric = Page(f"Backtest of {log_name}"), f"NDCG@{card['k']}"
     scored = card["methods"].items()
 
@@ -94,6 +99,7 @@ def page(card: Scorecard, log_name: str) -> Page:
 
 
 def duration(seconds: float) -> str:
+    """Format seconds in the largest unit that fits, such as "1.5 h"."""
     size = max((size for size in _UNITS if size <= seconds), default=1)
     return f"{round(seconds / size, 2):,g} {_UNITS[size]}"
 

@@ -1,4 +1,4 @@
-"""A backtest's lists, scored: plain data for `--json`, the terminal and the report."""
+"""Score a backtest's lists, as plain data for `--json`, the terminal and the HTML report."""
 
 import math
 from dataclasses import asdict
@@ -19,7 +19,10 @@ _ROUNDS = 200
 
 
 def scorecard(backtest: Backtest) -> dict[str, Any]:
-    """docs/backtest.md describes the fields. A figure that cannot be computed is None."""
+    """Compute the metrics of every method, with 95% intervals bootstrapped by user.
+
+    docs/backtest.md describes the fields. A figure that cannot be computed is None.
+    """
     visits, main = backtest.visits, backtest.cadences[0]
     user, times = visits.user_of_target, np.repeat(visits.time, visits.targets.lengths)
     away = np.repeat(visits.time - visits.previous > AWAY_AFTER, visits.targets.lengths)

@@ -16,14 +16,18 @@ from streamrec.evaluation.families.fitted import BiasedLowRank, LowRank, startin
 
 
 def penalties(rows: csr_array, regularization: float, frequency_scaling: float) -> NDArray[np.float64]:
-    """λCᵤ, where Cᵤ is nᵤ^ν over its mean among the rows that have ratings."""
+    """Return each row's penalty λCᵤ, where Cᵤ is nᵤ^ν divided by its mean over the rows that have ratings."""
     counts = np.diff(rows.indptr)
     scaled = counts.astype(np.float64) ** frequency_scaling
     return regularization * scaled / scaled[counts > 0].mean()
 
 
 def fold_in(rows: csr_array, fixed: NDArray[np.float32], penalty: NDArray[np.float64]) -> NDArray[np.float32]:
-    """(QₛᵀQₛ + λCᵤI)⁻¹Qₛᵀr for each row, where Qₛ holds the factors of what it rated. Zero for an empty row."""
+    """Solve (QₛᵀQₛ + λCᵤI)p = Qₛᵀr for each row, where Qₛ holds the factors of the columns that it rated.
+
+    rows: (n, m) ratings. fixed: (m, factors). penalty: (n,). Returns (n, factors), with zeros for an empty row. Raises
+    ValueError if the shapes disagree, and StreamrecError if a row is singular for lack of a penalty.
+    """
     if rows.shape[1] != len(fixed) or rows.shape[0] != len(penalty):
         raise ValueError(f"{rows.shape} ratings do not fit {len(fixed)} factors and {len(penalty)} penalties")
     counts = np.diff(rows.indptr)
@@ -36,7 +40,7 @@ def fold_in(rows: csr_array, fixed: NDArray[np.float32], penalty: NDArray[np.flo
 
 
 def sweeps(ratings: Ratings, factors: int, regularization: float, frequency_scaling: float) -> Iterator[LowRank]:
-    """The factors after each sweep, without end."""
+    """Yield the factors after each sweep over users and items, indefinitely."""
     by_user = ratings.matrix
     by_item = by_user.T.tocsr()
     q = starting_factors(np.random.default_rng(0), ratings.item, ratings.shape.items, factors, 0.3)
@@ -47,6 +51,7 @@ def sweeps(ratings: Ratings, factors: int, regularization: float, frequency_scal
 
 
 def fit(ratings: Ratings, factors: int, regularization: float, frequency_scaling: float = 0.5) -> BiasedLowRank:
+    """Fit biases, then run ten sweeps on the residuals."""
     means = biases.fit(ratings, damping=5)
     residuals = ratings.less(means.predict(ratings.user, ratings.item, ratings.time))
     return BiasedLowRank(means, next(islice(sweeps(residuals, factors, regularization, frequency_scaling), 9, None)))

@@ -1,4 +1,4 @@
-"""Ratings from damped means alone: the error that every other rating model should beat."""
+"""Predict ratings from damped means alone: the baseline that every other rating model should beat."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from streamrec.evaluation.families.fitted import Biases
 
 
 def fit(ratings: Ratings, damping: float) -> Biases:
+    """Fit item and user biases in turn. Each is shrunk as if by `damping` more ratings at the mean."""
     deviation = ratings.value - ratings.mean
     user_bias = np.zeros(ratings.shape.users, np.float32)
     for _ in range(5):

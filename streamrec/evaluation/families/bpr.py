@@ -9,7 +9,7 @@ from streamrec.evaluation.families.fitted import LowRank, starting_factors
 
 
 def fit(data: Interactions, factors: int, regularization: float, rate: float = 0.05, epochs: int = 40) -> LowRank:
-    """An epoch takes the users in random order, and each of a user's likes once."""
+    """Fit factors by SGD. An epoch takes the users in random order, and each of a user's likes once."""
     rng, (users, items, _) = np.random.default_rng(0), data.shape
     starts, liked, _ = arrays(data.likes)
     active, known = np.flatnonzero(np.diff(starts)), np.unique(liked)

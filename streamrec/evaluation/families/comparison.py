@@ -36,6 +36,8 @@ _FAILURES = ArpackError, FloatingPointError, MemoryError, np.linalg.LinAlgError,
 
 @dataclass
 class CurvePoint:
+    """The error (1 − NDCG, or RMSE) of a family refitted with this many factors."""
+
     factors: int
     held_out_error: float
     training_error: float | None
@@ -43,6 +45,8 @@ class CurvePoint:
 
 @dataclass
 class Result:
+    """One family's figures on the test part, with its tuned settings."""
+
     name: str
     settings: dict[str, Any]
     validation_error: float | None
@@ -57,6 +61,8 @@ class Result:
 
 @dataclass
 class Standings:
+    """The results of every family on one task."""
+
     task: Task
     eligible: int  # users with a new like, or ratings, in the test part
     judged: int  # the sample of those that was scored
@@ -68,6 +74,8 @@ class Standings:
 
 @dataclass
 class Comparison:
+    """All that `compare` found. `--json` prints it field by field."""
+
     events: int
     training_events: int
     users: int  # in training
@@ -81,6 +89,13 @@ class Comparison:
 def compare(
     log: Part, families: Sequence[Family], k: int, progress: Progress = no_progress, curves: bool = True
 ) -> Comparison:
+    """Tune each family on a validation part, refit it, and judge it on the last fifth of the log.
+
+    `k` is the list length. With `curves`, the best factor models are also refitted at each of CURVE_RANKS. A family
+    that fails, or would not fit in memory, is skipped with the reason.
+
+    Raises StreamrecError if the log is empty, cannot be split in time, or has no returning user to judge.
+    """
     if not len(log.value):
         raise StreamrecError("the log holds no events to learn from")
     past, future = log.split(TEST_SHARE)
@@ -145,7 +160,7 @@ def _tune_and_test(family: Family, validation: Judge, test: Judge) -> tuple[Resu
 
 
 def _curve(family: Family, settings: Trial, test: Judge) -> list[CurvePoint]:
-    """Error at each rank, with the other settings as tuned. It ends where a fit no longer works."""
+    """Measure the error at each rank, with the other settings as tuned. Stop at the first fit that fails."""
 
     def point(trial: Trial) -> CurvePoint:
         _check_memory(family, [trial], test.data.shape)

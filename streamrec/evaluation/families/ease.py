@@ -13,6 +13,8 @@ from streamrec.evaluation.families.gram import gram
 
 @dataclass(frozen=True, eq=False)
 class DenseWeights:
+    """Dense item-to-item weights among the `kept` items. Every other item scores zero."""
+
     likes: csr_array
     kept: NDArray[np.int64]
     weights: NDArray[np.float32]  # (from kept item, to kept item)
@@ -24,7 +26,10 @@ class DenseWeights:
 
 
 def fit(data: Interactions, regularization: float) -> DenseWeights:
-    """With P = (AᵀA + λI)⁻¹, the weight from i to j is −Pᵢⱼ/Pⱼⱼ, and zero for i = j. All in one table, in place."""
+    """Solve for the weights in place: with P = (AᵀA + λI)⁻¹, Bᵢⱼ = −Pᵢⱼ/Pⱼⱼ and the diagonal is zero.
+
+    Raises LinAlgError if AᵀA + λI is not positive definite.
+    """
     kept, table = gram(data)
     np.fill_diagonal(table, table.diagonal() + regularization)
     cholesky, failed = lapack.spotrf(table.T, overwrite_a=True)

@@ -1,4 +1,4 @@
-"""The interface that every model family meets."""
+"""The interface that every model family implements."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
@@ -14,27 +14,29 @@ Trial = Mapping[str, Any]
 
 class Ranker(Protocol):
     def scores(self, users: NDArray) -> NDArray[np.float32]:
-        """(users, items); higher is better."""
+        """Return (len(users), items) scores; higher is better."""
 
 
 class Rater(Protocol):
     def predict(self, users: NDArray, items: NDArray, times: NDArray) -> NDArray[np.floating]:
-        """One rating for each triple, also where the user or the item has none in training."""
+        """Predict a rating for each (user, item, time in µs), even for a user or item with none in training."""
 
 
 class Shape(NamedTuple):
+    """The size of the training data. `entries` counts events or ratings."""
+
     users: int
     items: int
     entries: int
 
     def dense_bytes(self, width: int) -> int:
-        """A float32 row for each user and each item."""
+        """Return the bytes of `width` float32 values for each user and each item."""
         return 4 * width * (self.users + self.items)
 
 
 @dataclass(frozen=True)
 class Family:
-    """One way to fit one task. A method that serves both tasks is two families of one name."""
+    """A method for one task. A method that serves both tasks is two families of one name."""
 
     name: str
     task: Task
@@ -44,7 +46,7 @@ class Family:
 
 
 def size_of(model: object) -> int:
-    """Bytes in the arrays that a fitted model keeps."""
+    """Return the bytes in the arrays of a fitted model, nested dataclasses included."""
     if isinstance(model, np.ndarray):
         return model.nbytes
     if isinstance(model, csr_array):

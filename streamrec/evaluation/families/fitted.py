@@ -1,4 +1,4 @@
-"""The forms of fitted model that several families share."""
+"""Fitted models that several families share."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 @dataclass(frozen=True, eq=False)
 class LowRank:
-    """p·q"""
+    """Scores p·q, from (users, factors) and (items, factors) matrices."""
 
     user_factors: NDArray[np.float32]
     item_factors: NDArray[np.float32]
@@ -18,12 +18,13 @@ class LowRank:
         return self.user_factors[users] @ self.item_factors.T
 
     def cells(self, users: NDArray, items: NDArray) -> NDArray[np.float32]:
+        """Return p·q for each (user, item) pair of two parallel arrays."""
         return np.einsum("nd,nd->n", self.user_factors[users], self.item_factors[items])
 
 
 @dataclass(frozen=True, eq=False)
 class Biases:
-    """μ + bᵤ + bᵢ"""
+    """Predicts μ + bᵤ + bᵢ."""
 
     mean: float
     user_bias: NDArray[np.float32]
@@ -35,7 +36,7 @@ class Biases:
 
 @dataclass(frozen=True, eq=False)
 class BiasedLowRank:
-    """μ + bᵤ + bᵢ + p·q"""
+    """Predicts μ + bᵤ + bᵢ + p·q."""
 
     biases: Biases
     factors: LowRank
@@ -58,7 +59,10 @@ class ItemToItem:
 def starting_factors(
     rng: np.random.Generator, present: NDArray, rows: int, factors: int, spread: float
 ) -> NDArray[np.float32]:
-    """Random for the rows listed in `present`. The rest never train, so they start at zero and add no noise."""
+    """Return (rows, factors) normal values with standard deviation `spread`.
+
+    Rows not listed in `present` are never trained, so they start at zero and add no noise.
+    """
     start = rng.standard_normal((rows, factors), np.float32) * np.float32(spread)
     start[np.bincount(present, minlength=rows) == 0] = 0
     return start

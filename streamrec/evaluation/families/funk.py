@@ -11,6 +11,7 @@ from streamrec.evaluation.families.fitted import BiasedLowRank, Biases, LowRank,
 def fit(
     ratings: Ratings, factors: int, regularization: float, rate: float = 0.01, epochs: int = 30, biased: bool = True
 ) -> BiasedLowRank:
+    """Fit by SGD with learning rate `rate`. Unless `biased`, μ and the biases stay at zero."""
     rng, (users, items, _) = np.random.default_rng(0), ratings.shape
     p = starting_factors(rng, ratings.user, users, factors, 0.1)
     q = starting_factors(rng, ratings.item, items, factors, 0.1)

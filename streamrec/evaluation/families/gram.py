@@ -12,7 +12,7 @@ _BLOCK = 512
 
 
 def gram(data: Interactions) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-    """The items kept, and AᵀA over them."""
+    """Return the (n,) most liked items, most liked first, and the (n, n) matrix AᵀA over them."""
     popularity = data.popularity
     kept = np.argsort(-popularity, kind="stable")[: min(MOST_ITEMS, np.count_nonzero(popularity))]
     likes = data.likes[:, kept]
@@ -23,5 +23,6 @@ def gram(data: Interactions) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
 
 
 def gram_bytes(shape: Shape, trial: Trial) -> int:
+    """Estimate the peak memory of `gram`, in bytes."""
     kept = min(shape.items, MOST_ITEMS)
     return 4 * kept * (kept + 4 * _BLOCK)

@@ -1,4 +1,4 @@
-"""iALS with fold-in, by the trainer that serves the stream. Recency, trend and followers are left out."""
+"""iALS with fold-in, fitted by the production trainer. Recency, trend and followers are left out."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +14,8 @@ from streamrec.signals.als.ials import AlsParams, train
 
 @dataclass(frozen=True, eq=False)
 class FoldedIn:
+    """Scores items by folding each user's training history into the item factors."""
+
     histories: Histories
     factors: Factors
     items: int
@@ -25,4 +27,5 @@ class FoldedIn:
 
 
 def fit(data: Interactions, **als_params: Any) -> FoldedIn:
+    """Train item factors. The keyword arguments are the fields of AlsParams."""
     return FoldedIn(data.histories, train(data.histories, AlsParams(**als_params)), data.shape.items)

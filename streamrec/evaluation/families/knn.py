@@ -15,12 +15,15 @@ from streamrec.evaluation.families.neighbours import Neighbours, Similarity
 
 
 def fit_items(data: Interactions, similarity: Similarity, neighbours: int) -> ItemToItem:
+    """Keep each item's `neighbours` most similar items, weighted by similarity."""
     items = Neighbours.of(data.likes.T.tocsr(), similarity)
     return ItemToItem(data.likes, items.nearest(np.arange(data.shape.items), neighbours))
 
 
 @dataclass(frozen=True, eq=False)
 class UserVotes:
+    """Scores an item by the summed similarity of those among the `count` nearest users who like it."""
+
     users: Neighbours
     count: int
 
@@ -29,12 +32,16 @@ class UserVotes:
 
 
 def fit_users(data: Interactions, similarity: Similarity, neighbours: int) -> UserVotes:
+    """Index the users. Their neighbours are found when scoring."""
     return UserVotes(Neighbours.of(data.likes, similarity), neighbours)
 
 
 @dataclass(frozen=True, eq=False)
 class WeightedDeviations:
-    """The user's mean, plus the weighted deviations of the nearest raters of the item, or nearest items they rated."""
+    """Predicts the user's mean plus a similarity-weighted mean deviation.
+
+    The neighbours are the nearest users who rated the item or, with `by_item`, the nearest items that the user rated.
+    """
 
     rows: Neighbours
     user_means: NDArray[np.float32]
@@ -48,6 +55,7 @@ class WeightedDeviations:
 
 
 def fit_ratings(ratings: Ratings, similarity: Similarity, neighbours: int, by_item: bool) -> WeightedDeviations:
+    """Index the users, or with `by_item` the items. Their neighbours are found when predicting."""
     means = ratings.user_means
     deviations = ratings.less(means[ratings.user]).matrix
     # Pearson compares deviations, so that a gap stands for the user's mean and not for a rating of zero.

@@ -11,7 +11,7 @@ _CGROUPS = {"": ("", "memory.max", "anon"), "memory": ("memory", "memory.limit_i
 
 
 def available_bytes() -> int:
-    """The least of the machine's free memory, the room left in a container, and the room under `ulimit -v`."""
+    """Return the least of the machine's free memory, the room left in a container, and that under `ulimit -v`."""
     room = [psutil.virtual_memory().available, *cgroup_room(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))]
     if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         room.append(address_space - psutil.Process().memory_info().vms)
@@ -19,7 +19,7 @@ def available_bytes() -> int:
 
 
 def cgroup_room(membership: Path, mount: Path) -> Iterator[int]:
-    """Limit less use, for this process's group and each group above it."""
+    """Yield the bytes left under the limit of this process's cgroup, and of each cgroup above it."""
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controller, path = line.split(":", 2)
         if controller not in _CGROUPS:

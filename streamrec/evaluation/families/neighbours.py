@@ -15,6 +15,8 @@ Similarity = Literal["cosine", "jaccard", "pearson"]
 
 @dataclass(frozen=True, eq=False)
 class Neighbours:
+    """A sparse matrix, indexed for finding the rows most similar to a given row."""
+
     rows: csr_array
     columns: csr_array  # the transpose
     offsets: NDArray[np.float64]  # Pearson's Σa/√columns, else zero
@@ -31,7 +33,7 @@ class Neighbours:
         return cls(rows, rows.T.tocsr(), offsets, exact.power(2).sum(axis=1) - offsets**2, similarity == "jaccard")
 
     def nearest(self, rows: NDArray, count: int) -> csr_array:
-        """For each of `rows`, its `count` largest positive similarities to other rows that share a column with it."""
+        """Return (len(rows), all rows): each row's `count` largest positive similarities to rows that overlap it."""
         inputs, rows = self._kernel_inputs(), np.asarray(rows, np.int64)
         found, weights = np.zeros((len(rows), count), np.int32), np.zeros((len(rows), count), np.float32)
         in_chunks(lambda a, b: _nearest(inputs, rows[a:b], found[a:b], weights[a:b]), len(rows), 128)
@@ -41,7 +43,10 @@ class Neighbours:
         return matrix
 
     def average(self, rows: NDArray, columns: NDArray, by_column: csr_array, count: int) -> NDArray[np.float64]:
-        """For each cell, the similarity-weighted mean of `by_column` over the `count` nearest rows that have one."""
+        """For each (row, column) pair, average that column over the `count` nearest rows that have a value in it.
+
+        `by_column` is (columns, all rows). Values are weighted by similarity. A pair with no such neighbour gives zero.
+        """
         order = np.argsort(rows, kind="stable")
         rows, columns = rows[order].astype(np.int64), columns[order].astype(np.int64)
         inputs, values, means = self._kernel_inputs(), arrays(by_column), np.zeros(len(rows))
@@ -74,7 +79,7 @@ def _similarities(inputs: tuple, row: int, similarity: NDArray, visited: NDArray
 
 @kernel
 def _replace_smallest(weight: float, key: int, weights: NDArray, keys: NDArray) -> None:
-    """Put an entry in place of the smallest in a min-heap."""
+    """Replace the smallest entry of a min-heap."""
     place = 0
     while 2 * place + 1 < len(weights):
         child = 2 * place + 1

@@ -21,7 +21,7 @@ def _start(shape: Shape, factors: int, low: float, high: float) -> tuple[NDArray
 
 
 def fit_likes(data: Interactions, factors: int, sweeps: int = 40) -> LowRank:
-    """Every cell counts, gaps as zeros: P ← P ∘ AQ / PQᵀQ, and likewise Q."""
+    """Fit every cell, with gaps as zeros: P ← P ∘ AQ / PQᵀQ, and likewise Q."""
     p, q = _start(data.shape, factors, 0.001, 0.1)
     halves = (data.likes, p, q), (data.likes.T, q, p)
     for likes, free, fixed in halves * sweeps:
@@ -33,6 +33,8 @@ def fit_likes(data: Interactions, factors: int, sweeps: int = 40) -> LowRank:
 
 @dataclass(frozen=True, eq=False)
 class NonNegative:
+    """Predicts p·q, or the user's mean where a factor is missing."""
+
     factors: LowRank
     user_means: NDArray[np.float32]  # for a user or an item without a factor
 
@@ -42,7 +44,7 @@ class NonNegative:
 
 
 def fit_ratings(ratings: Ratings, factors: int, regularization: float, sweeps: int = 50) -> NonNegative:
-    """Only rated cells count, and a row with n ratings is regularised by λn."""
+    """Fit the rated cells only. A row with n ratings is regularised by λn."""
     typical = (ratings.mean / factors) ** 0.5
     p, q = _start(ratings.shape, factors, 0.5 * typical, 1.5 * typical)
     by_user = ratings.matrix

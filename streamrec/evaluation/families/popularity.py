@@ -17,11 +17,15 @@ class Counts:
 
 
 def fit_popularity(data: Interactions) -> Counts:
+    """Score each item by the number of users who like it."""
     return Counts(data.popularity.astype(np.float32))
 
 
 def fit_trending(data: Interactions, half_lives: float) -> Counts:
-    """The log spans `half_lives` half-lives. A user counts once for an item, at the time they last had it."""
+    """Score items by likes that decay with age, such that the log spans `half_lives` half-lives.
+
+    A user counts once for an item, at the time of their latest event on it.
+    """
     liked = data.histories.entries[data.histories.entries["strength"] > 0]
     age = liked["last_seen"].max() - liked["last_seen"]
     # A few stray early timestamps would otherwise stretch the span.

@@ -1,4 +1,4 @@
-"""A comparison in words, tables and plots."""
+"""The results of `compare` as sentences, tables and plots."""
 
 from streamrec.evaluation.families.comparison import TEST_SHARE, Comparison, Result, Standings
 from streamrec.evaluation.html import Bar, Line, Page, Table
@@ -7,6 +7,7 @@ _TITLES = {"ranking": "Ranking", "rating": "Predicting ratings"}
 
 
 def overview(comparison: Comparison) -> str:
+    """Describe the split of the log, and the rows that were left out."""
     left_out = ", ".join(f"{count:,} ({cause})" for cause, count in comparison.left_out.items())
     return (
         f"Fitted on the first {comparison.training_events:,} of {comparison.events:,} events ({comparison.users:,} "
@@ -17,6 +18,7 @@ def overview(comparison: Comparison) -> str:
 
 
 def table(standings: Standings, k: int) -> Table:
+    """Tabulate each family's quality, cost and chosen settings, for lists of `k` items."""
     ranking = standings.task == "ranking"
     quality = [f"NDCG@{k}", "95% interval", f"Recall@{k}", "coverage"] if ranking else ["RMSE", "95% interval"]
     rows = []
@@ -31,6 +33,7 @@ def table(standings: Standings, k: int) -> Table:
 
 
 def notes(standings: Standings) -> list[str]:
+    """Say who was judged, how the best family compares with iALS, and which families were skipped."""
     sample = f", sampled from {standings.eligible:,}" if standings.judged < standings.eligible else ""
     users = f"{standings.judged_users:,} returning users"
     judged = f"the new likes of {users}" if standings.task == "ranking" else f"{standings.judged:,} ratings by {users}"
@@ -47,6 +50,7 @@ def notes(standings: Standings) -> list[str]:
 
 
 def page(comparison: Comparison, log_name: str) -> Page:
+    """Build the HTML report."""
     report = Page(f"Model families on {log_name}")
     report.paragraph(overview(comparison))
     for standings in comparison.standings:

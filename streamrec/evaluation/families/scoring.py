@@ -1,4 +1,4 @@
-"""One cut of a log in time: what the families may learn from, and how their answers about the rest are scored."""
+"""Split a log in time, and score a family's predictions of the later part."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -21,25 +21,31 @@ TOP_RATING = 5  # the scale that the learning rates and penalties suit
 
 
 class Part(NamedTuple):
+    """Events, with the raw `value` of each."""
+
     events: Events
     value: NDArray[np.float64]
 
     def take(self, which: NDArray) -> "Part":
+        """Select events by a mask or by positions."""
         return Part(self.events.take(which), self.value[which])
 
     def without_bots(self, most_items: int) -> "Part":
+        """Drop the users who have more than `most_items` distinct items."""
         distinct = Histories.of(self.events, int(self.events.user.max(initial=0)) + 1).lengths
         return self.take(distinct[self.events.user] <= most_items)
 
     def split(self, later_share: float) -> tuple["Part", "Part"]:
+        """Return the earlier events, and the newest `later_share`. Events that share a time stay together."""
         later = self.events.time >= split_time(self.events.time, later_share)
         return self.take(~later), self.take(later)
 
 
 class Cut(NamedTuple):
-    """Users and items are renumbered by the earlier events alone, so that not even a table's shape tells the future.
+    """A train/test split, renumbered from the training events alone so that no array's shape leaks the test part.
 
-    Items go from the most to the least met; new ones follow. Later events of new users are dropped.
+    Items are numbered from the most to the least frequent, and new ones follow. `users` and `items` count those in
+    training. Test events of new users are dropped.
     """
 
     earlier: Part
@@ -68,6 +74,8 @@ def _sample(size: int, most: int) -> NDArray[np.int64]:
 
 
 class Evaluation(NamedTuple):
+    """One model's metrics on the held-out events."""
+
     error: float  # 1 − NDCG, or RMSE
     cases: NDArray[np.float64]  # each user's NDCG, or each rating's squared error
     figures: dict[str, float]
@@ -75,7 +83,7 @@ class Evaluation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RankingJudge:
-    """Each returning user gets one list of items they have not had, to be held against their new likes."""
+    """Scores a ranker: each returning user gets `k` items that they have not had, compared with their new likes."""
 
     data: Interactions
     users: NDArray[np.int64]
@@ -92,6 +100,7 @@ class RankingJudge:
         return cls(data, users, relevant.take(users), len(eligible), k)
 
     def judge(self, model: Ranker) -> Evaluation:
+        """Compute NDCG, recall and coverage. Raises FloatingPointError if a score is not finite."""
         lists, offered = np.full((len(self.users), self.k), -1, np.int32), self.data.popularity > 0
         block = max(SCORES_PER_BLOCK // len(offered), 1)
         for start in range(0, len(lists), block):
@@ -105,15 +114,16 @@ class RankingJudge:
         return Evaluation(1 - mean, ndcg, {"ndcg": mean, "recall": recall, "coverage": coverage})
 
     def estimate(self, evaluation: Evaluation) -> Estimate:
+        """Return the mean NDCG with its 95% interval."""
         return metrics.bootstrap(evaluation.cases)
 
     def training_error(self, model: Ranker) -> None:
-        """There is none: a list never holds what its user was trained on."""
+        """Return None: lists exclude training items, so ranking has no training error."""
 
 
 @kernel
 def _top(scores: NDArray, offered: NDArray, lists: NDArray) -> None:
-    """Ties go to the lower item, which is the more popular."""
+    """Fill each row of `lists` with the best offered items. Ties go to the lower number, the more popular item."""
     best = np.empty(lists.shape[1], np.float32)
     for row in range(len(lists)):
         best[:] = -np.inf
@@ -128,7 +138,7 @@ def _top(scores: NDArray, offered: NDArray, lists: NDArray) -> None:
 
 @dataclass(frozen=True, eq=False)
 class RatingJudge:
-    """Every later rating by a returning user is predicted, new items included. Errors are in the log's own unit."""
+    """Scores a rater on returning users' later ratings, new items included. Errors are in the log's own unit."""
 
     data: Ratings
     held_out: Ratings
@@ -152,14 +162,17 @@ class RatingJudge:
         return np.unique(self.held_out.user)
 
     def judge(self, model: Rater) -> Evaluation:
+        """Compute RMSE. Raises FloatingPointError if a prediction is not finite."""
         squares = self._squared_errors(model, self.held_out)
         rmse = float(np.sqrt(squares.mean()))
         return Evaluation(rmse, squares, {"rmse": rmse})
 
     def estimate(self, evaluation: Evaluation) -> Estimate:
+        """Return the RMSE with its 95% interval, bootstrapped by user."""
         return Estimate(*np.sqrt(metrics.bootstrap(evaluation.cases, self.held_out.user)).tolist())
 
     def training_error(self, model: Rater) -> float:
+        """Return the RMSE on a sample of the training ratings."""
         sample = self.data.take(_sample(len(self.data.value), MOST_RATINGS))
         return float(np.sqrt(self._squared_errors(model, sample).mean()))
 

@@ -9,7 +9,7 @@ from streamrec.evaluation.families.fitted import BiasedLowRank, Biases, LowRank
 
 
 def truncate(matrix: csr_array, factors: int) -> LowRank:
-    """The best approximation of that rank, as (A·V, V)."""
+    """Return the best approximation of A with rank at most `factors`, as user factors A·V and item factors V."""
     if not matrix.count_nonzero():
         right = np.zeros((1, matrix.shape[1]))
     elif min(matrix.shape) <= 2 * factors + 1:  # too small for Lanczos to save anything
@@ -22,10 +22,12 @@ def truncate(matrix: csr_array, factors: int) -> LowRank:
 
 
 def fit_likes(data: Interactions, factors: int) -> LowRank:
+    """Factorise the matrix of likes."""
     return truncate(data.likes, factors)
 
 
 def fit_ratings(ratings: Ratings, factors: int) -> BiasedLowRank:
+    """Factorise the ratings less each item's mean."""
     offsets = group_means(ratings.item, ratings.value - ratings.mean, ratings.shape.items)
     # A gap filled with its column's mean is zero once centred, so the matrix stays sparse.
     centred = ratings.less(ratings.mean + offsets[ratings.item]).matrix

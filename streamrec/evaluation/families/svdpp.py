@@ -1,4 +1,4 @@
-"""SVD++ (Koren 2008): Funk SVD, with a user's factor moved by which items they rated: pᵤ + Σyⱼ/√nᵤ."""
+"""SVD++ (Koren 2008): Funk SVD with implicit feedback. A user's factor is pᵤ + Σyⱼ/√nᵤ, over the items rated."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,11 +12,11 @@ from streamrec.evaluation.families.fitted import BiasedLowRank, Biases, LowRank,
 
 
 class Terms(NamedTuple):
-    """What each rating's prediction draws on. timeSVD++ differs from SVD++ only in these."""
+    """The bias terms and the drift of each rating. timeSVD++ differs from SVD++ only in these."""
 
     slots: NDArray[np.int64]  # (ratings, terms): places in one table of biases
     scales: NDArray[np.float32]  # (ratings, terms): what each of those biases is multiplied by
-    drift: NDArray[np.float32]  # how far along their slope the user's factor has moved
+    drift: NDArray[np.float32]  # (ratings,): the multiple of the user's slope that is added to their factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,7 @@ class Parameters:
 def descend(
     ratings: Ratings, terms: Terms, biases: int, factors: int, regularization: float, rate: float, epochs: int
 ) -> Parameters:
+    """Run SGD for SVD++ or timeSVD++. `biases` is the size of the table that `terms.slots` indexes."""
     rng, (users, items, _) = np.random.default_rng(0), ratings.shape
     p = starting_factors(rng, ratings.user, users, factors, 0.1)
     q = starting_factors(rng, ratings.item, items, factors, 0.1)
@@ -42,6 +43,7 @@ def descend(
 
 
 def fit(ratings: Ratings, factors: int, regularization: float, rate: float = 0.01, epochs: int = 30) -> BiasedLowRank:
+    """Fit SVD++, with one bias for each user and each item."""
     users, items, entries = ratings.shape
     slots = np.column_stack([ratings.user, users + ratings.item.astype(np.int64)])
     terms = Terms(slots, np.ones(slots.shape, np.float32), np.zeros(entries, np.float32))

@@ -21,7 +21,7 @@ DRIFT_POWER = 0.4
 
 @dataclass(frozen=True, eq=False)
 class TimeFeatures:
-    """Turns (user, item, time) into terms."""
+    """The time spans and periods of the training ratings, from which bias terms and drift are computed."""
 
     first: NDArray[np.float64]  # each user's first, mean and last day
     middle: NDArray[np.float64]
@@ -45,6 +45,7 @@ class TimeFeatures:
         return [len(self.middle), self.items, len(self.middle), self.items * PERIODS, len(self.user_days)]
 
     def terms(self, users: NDArray, items: NDArray, times: NDArray) -> svdpp.Terms:
+        """Return the five bias terms and the drift of each (user, item, time in µs)."""
         day, user_day = times / DAY, _user_day(users, times)
         away = np.clip(day, self.first[users], self.last[users]) - self.middle[users]
         drift = np.sign(away) * np.abs(away / max(np.max(self.last - self.first), 1)) ** DRIFT_POWER
@@ -74,6 +75,7 @@ class TimeSvdpp:
 
 
 def fit(ratings: Ratings, factors: int, regularization: float, rate: float = 0.01, epochs: int = 30) -> TimeSvdpp:
+    """Fit timeSVD++ by the SGD of SVD++."""
     features = TimeFeatures.of(ratings)
     terms = features.terms(ratings.user, ratings.item, ratings.time)
     parameters = svdpp.descend(ratings, terms, sum(features.table_sizes), factors, regularization, rate, epochs)
