@@ -26,7 +26,7 @@ body { font: 15px/1.55 system-ui, sans-serif; max-width: 58rem; margin: 2.5rem a
   overflow-wrap: anywhere }
 h1 { font-size: 1.7rem } h2 { font-size: 1.2rem; margin-top: 2.5rem } figcaption { font-weight: 600 }
 figure { margin: 1rem 0; overflow-x: auto }
-.plot { display: inline-block; width: min(100%, 28rem); vertical-align: top }
+.plot { display: inline-block; width: min(100%, 28rem); vertical-align: top } svg { width: 97% }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; overflow-wrap: normal }
 th, td { padding: .35rem .6rem; border-bottom: 1px solid #8884; text-align: left }
 th { color: light-dark(#59636e, #9aa4af); font-size: .85rem } .number { text-align: right; white-space: nowrap }
