@@ -18,10 +18,12 @@ from streamrec.history.histories import STRENGTH_UNIT, Events, Histories
 from streamrec.history.observations import observe
 from streamrec.progress import Progress, no_progress
 from streamrec.ranking.explain import explain
-from streamrec.ranking.pipeline import Model, rank
+from streamrec.ranking.model import Model
+from streamrec.ranking.pipeline import rank
 from streamrec.settings import Settings, load_settings
 from streamrec.settings.ranking import RankingSettings
-from streamrec.signals.snapshot import Trend, TrendCounts
+from streamrec.signals.registry import TrendCounts
+from streamrec.signals.snapshot import Trend
 from streamrec.training.log import Log, load_log
 from streamrec.training.release import build_candidate
 

@@ -4,6 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from tests import planted
+
 
 def solve(model, entries):
     """The x that minimises Σ c(p − x·y)² + λ‖x‖² over all items, with each had item's extra confidence aged."""
@@ -44,7 +46,7 @@ def blended_scores(model, trend, entries, suggested):
     by_trend = np.argsort(-trend.log_counts[0], kind="stable")
     candidates = [*by_trend[~np.isin(by_trend, entries["item"])][:40], *suggested]
 
-    table, liked = trend.followers, np.sort(entries[entries["strength"] > 0], order=["last_seen", "item"])
+    table, liked = planted.followers(trend), np.sort(entries[entries["strength"] > 0], order=["last_seen", "item"])
     for step, (item, most) in enumerate(
         zip(liked["item"][::-1], [50, 30, 20, 15, 10, 10, 5, 5, 5, 5], strict=False), 1
     ):

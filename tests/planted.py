@@ -4,10 +4,12 @@ import numpy as np
 
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
+from streamrec.ranking.model import Model
 from streamrec.ranking.params import RankingParams
-from streamrec.ranking.pipeline import Model
 from streamrec.signals.als.ials import AlsParams, train
-from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, TrendCounts
+from streamrec.signals.registry import TrendCounts
+from streamrec.signals.snapshot import DEFAULT_HALF_LIVES
+from streamrec.signals.transitions.counts import Transitions
 
 SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3_600 * SECOND, 86_400 * SECOND
@@ -76,3 +78,7 @@ def counts_of(log, users, half_lives=DEFAULT_HALF_LIVES, **options):
 
 def trend_of(log, users, half_lives=DEFAULT_HALF_LIVES, **options):
     return counts_of(log, users, half_lives, **options).snapshot()
+
+
+def followers(trend):
+    return Transitions(**trend.counted["followers"])

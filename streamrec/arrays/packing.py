@@ -2,24 +2,35 @@
 
 import io
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamrec.errors import StreamrecError
 from streamrec.formats import with_format, without_format
 
 
 def pack(arrays: Mapping[str, Any]) -> bytes:
+    """The format number, then an `.npz` file. A value is an array, or a mapping of more such values."""
     buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
+    np.savez(buffer, allow_pickle=False, **dict(_by_path(arrays)))
     return with_format(buffer.getbuffer())
 
 
-def unpack(data: bytes, what: str) -> dict[str, NDArray]:
+def unpack(data: bytes, what: str) -> dict[str, Any]:
+    """The inverse of `pack`, without empty mappings. Raises NewerFormatError, or StreamrecError if it is damaged."""
+    arrays: dict[str, Any] = {}
     try:
-        return dict(np.lib.npyio.NpzFile(io.BytesIO(without_format(data, what))))
+        for path, array in np.lib.npyio.NpzFile(io.BytesIO(without_format(data, what))).items():
+            *parents, name = path.split("/")
+            reduce(lambda inner, parent: inner.setdefault(parent, {}), parents, arrays)[name] = array
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise StreamrecError(f"the stored {what} is damaged: {error}") from None
+    return arrays
+
+
+def _by_path(arrays: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in arrays.items():
+        yield from _by_path(value, f"{prefix}{name}/") if isinstance(value, Mapping) else [(prefix + name, value)]

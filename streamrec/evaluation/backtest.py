@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from streamrec.errors import StreamrecError
 from streamrec.evaluation.baselines import BASELINES, OURS, Retrain, retrains
 from streamrec.evaluation.replay import Method, Ranker, last_publications, replay
-from streamrec.history.histories import Events, Histories
-from streamrec.history.observations import NEVER
+from streamrec.history.histories import NEVER, Events, Histories
 from streamrec.progress import Progress, no_progress
 from streamrec.settings import Settings
 from streamrec.signals.trend.counts import SECOND

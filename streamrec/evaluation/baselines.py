@@ -8,12 +8,13 @@ import numpy as np
 from streamrec.evaluation.replay import Ranker
 from streamrec.history.histories import Histories
 from streamrec.history.recency import NO_RECENCY
-from streamrec.ranking.blend import SIGNALS, Blend
+from streamrec.ranking.blend import Blend
+from streamrec.ranking.model import Model
 from streamrec.ranking.params import RankingParams
-from streamrec.ranking.pipeline import Model
 from streamrec.settings.model import ModelSettings
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als.ials import AlsParams, train
+from streamrec.signals.registry import column_names, fit_signals
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives
 from streamrec.training.holdout import Holdout
 from streamrec.training.release import Verdict, choose_settings, starting_als_params
@@ -23,7 +24,6 @@ from streamrec.training.tuning import HALF_LIVES, best_als_params, best_trend_ha
 OURS, PLAIN, FOLLOWERS, TRENDING, POPULARITY = "streamrec", "plain fold-in", "followers alone", "trending", "popularity"
 BASELINES = PLAIN, FOLLOWERS, TRENDING, POPULARITY
 
-_ONLY_FOLLOWERS = Blend(tuple(float(name == "followers") for name in SIGNALS), (1e-6,) * len(SIGNALS))
 _FOREVER = 1e15  # seconds
 
 
@@ -62,7 +62,8 @@ def retrains(
             fits = {
                 als_params: train(histories, als_params) for als_params in {verdict.als_params, baselines.als_params}
             }
-            live = live if verdict.refusal else Model(fits[verdict.als_params], verdict.params, verdict.search)
+            if not verdict.refusal:
+                live = Model(fits[verdict.als_params], verdict.params, verdict.search, fit_signals(histories))
             simple = Model(fits[baselines.als_params], _followers_alone(baselines.half_lives))
         rankers = {
             OURS: Ranker(tick, live, live.half_lives if live else DEFAULT_HALF_LIVES, settings),
@@ -83,7 +84,7 @@ def _tuned(holdout: Holdout, start: BaselineSettings, ours: Verdict, settings: M
     als_params = best_als_params(holdout, halves, start.als_params, NO_RECENCY, settings)
 
     def score(point: tuple[float, ...]) -> float:
-        model = Model(holdout.factors(als_params), _followers_alone(half_lives._replace(slow=point[0])))
+        model = holdout.model(als_params, _followers_alone(half_lives._replace(slow=point[0])))
         return float(np.concatenate([holdout.blend_gains(half, model) for half in halves]).mean())
 
     (slow,) = coordinate_search(score, (ours.params.half_lives.slow,), [HALF_LIVES], len(HALF_LIVES))
@@ -91,4 +92,5 @@ def _tuned(holdout: Holdout, start: BaselineSettings, ours: Verdict, settings: M
 
 
 def _followers_alone(half_lives: HalfLives) -> RankingParams:
-    return RankingParams(NO_RECENCY, half_lives, _ONLY_FOLLOWERS, _ONLY_FOLLOWERS, 0)
+    blend = Blend(tuple(float(name == "followers") for name in column_names()), (1e-6,) * len(column_names()))
+    return RankingParams(NO_RECENCY, half_lives, blend, blend, 0)

@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.history.observations import NEVER
+from streamrec.history.histories import NEVER
 from streamrec.progress import Progress
-from streamrec.ranking.pipeline import Lists, Model, rank
+from streamrec.ranking.model import Model
+from streamrec.ranking.pipeline import Lists, rank
 from streamrec.ranking.republish import due
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als.factors import ALL_AVAILABLE
-from streamrec.signals.snapshot import NO_TREND, HalfLives, Trend, TrendCounts
+from streamrec.signals.registry import TrendCounts
+from streamrec.signals.snapshot import NO_TREND, HalfLives, Trend
 from streamrec.signals.trend.counts import SECOND
 from streamrec.training.timeline import Timeline, Visits
 

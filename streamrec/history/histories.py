@@ -12,6 +12,7 @@ from streamrec.arrays.jit import kernel
 
 # Strengths are integers, so that their sum does not depend on the order of events.
 STRENGTH_UNIT = 1000
+NEVER = np.iinfo(np.int64).min  # as a time
 ENTRY = np.dtype([("item", "<i4"), ("strength", "<i8"), ("last_seen", "<i8")])
 
 
@@ -58,6 +59,11 @@ class Histories:
     def from_lengths(cls, lengths: NDArray | Sequence[int], entries: NDArray[np.void]) -> Self:
         return cls(np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]), entries)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Histories"]) -> Self:
+        """The rows of one or more parts, one after another."""
+        return cls.from_lengths(np.concatenate([p.lengths for p in parts]), np.concatenate([p.entries for p in parts]))
+
     def __len__(self) -> int:
         return len(self.starts) - 1
 
@@ -67,6 +73,21 @@ class Histories:
 
     def row(self, user: int) -> NDArray[np.void]:
         return self.entries[self.starts[user] : self.starts[user + 1]]
+
+    def between(self, start: int, stop: int) -> Self:
+        """A view of some rows, which shares all of `entries`."""
+        return type(self)(self.starts[start : stop + 1], self.entries)
+
+    def where(self, keep: NDArray[np.bool_]) -> Self:
+        """The same rows, with only the entries marked in `keep`."""
+        kept = np.flatnonzero(keep)
+        return type(self)(np.searchsorted(kept, self.starts), self.entries[kept])
+
+    def last_active(self) -> NDArray[np.int64]:
+        """Each user's newest event time in µs, or NEVER."""
+        times, filled = np.full(len(self), NEVER), self.lengths > 0
+        times[filled] = np.maximum.reduceat(self.entries["last_seen"][: self.starts[-1]], self.starts[:-1][filled])
+        return times
 
     def take(self, users: NDArray) -> Self:
         users = np.asarray(users, np.int64)

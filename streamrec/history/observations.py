@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.simd import read_only
-from streamrec.history.histories import Events, Histories
+from streamrec.history.histories import NEVER, Events, Histories
 
 LOOKBACK = 10
-NEVER = np.iinfo(np.int64).min
 
 # With the old state, the counts can take back what a user added before, so that no user counts for more than 1.
 OBSERVATION = np.dtype(

@@ -1,62 +1,57 @@
-"""One score from several signals: Σ w·log(1 + signal/ε)."""
+"""The scorer: a candidate's score is Σ w·log(1 + feature/ε) over the signals' columns."""
 
-from typing import NamedTuple, get_args
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
-from streamrec.settings.ranking import Signal
-
-SIGNALS: tuple[Signal, ...] = get_args(Signal)
-FOLD_IN, FOLLOWERS = 0, 1
-PERSONAL = 2  # so many signals depend on the user; the rest only on the item
+from streamrec.signals.protocol import Candidates
+from streamrec.signals.registry import columns
 
 
 class Blend(NamedTuple):
-    weights: tuple[float, ...]  # one for each of SIGNALS
-    softness: tuple[float, ...]  # ε
+    """One w and one ε for each of `registry.columns()`."""
 
-    def lifts(self, signals: NDArray[np.float32], first: int = 0) -> NDArray[np.float32]:
-        """Each signal's part of the score. `signals` has a row for each of `SIGNALS[first:]`."""
-        weights, softness = np.array(self, np.float32)[:, first:, None]
-        return weights * np.log1p(signals / softness)
+    weights: tuple[float, ...]
+    softness: tuple[float, ...]
 
+    @classmethod
+    def default(cls) -> Self:
+        return cls(tuple(column.weight for column in columns()), tuple(column.softness for column in columns()))
 
-class Candidates(NamedTuple):
-    """User u's candidates are `items[starts[u]:starts[u + 1]]`."""
-
-    starts: NDArray[np.int64]
-    items: NDArray[np.int32]
-    signals: NDArray[np.float32]  # (PERSONAL, candidates), from 0 to 1
+    def parts(self, features: NDArray[np.float32], which: list[int] | slice = slice(None)) -> NDArray[np.float32]:
+        """Each column's part of each score. `features` and the result are (`which` columns, candidates)."""
+        weights, softness = np.array(self, np.float32)[:, which, None]
+        return weights * np.log1p(features / softness)
 
 
 def pick_best(
     candidates: Candidates,
+    features: NDArray[np.float32],
     blends: NDArray[np.float32],
     priors: NDArray[np.float32],
     chosen: NDArray[np.uint8],
     items: NDArray[np.int32],
     scores: NDArray[np.float32],
 ) -> None:
-    """Write each user's best candidates, by the blend `chosen` for them, unless no personal signal counts.
+    """Write each user's best candidates into `items` and `scores`, (users, k), unless no personal feature counts.
 
-    blends: (blends, 2, signals). priors: (blends, item keys), the item's own part of the score.
+    features: (personal columns, candidates), which is overwritten. blends: (blends, 2, personal columns), w and ε.
+    priors: (blends, item keys), the other columns' part of the score. chosen: each user's blend.
     """
-    logs = _softened(candidates.starts, candidates.signals, blends, chosen)
-    np.log(logs, out=logs)  # NumPy's logarithm is vectorised, and numba's is not
-    _pick(candidates.starts, candidates.items, logs, blends, priors, chosen, items, scores)
+    _soften(candidates.starts, features, blends, chosen)
+    np.log(features, out=features)  # NumPy's logarithm is vectorised, and numba's is not
+    _pick(candidates.starts, candidates.items, features, blends, priors, chosen, items, scores)
 
 
 @kernel
-def _softened(starts: NDArray, signals: NDArray, blends: NDArray, chosen: NDArray) -> NDArray:
-    softened = np.empty((PERSONAL, starts[-1]), np.float32)
+def _soften(starts: NDArray, features: NDArray, blends: NDArray, chosen: NDArray) -> None:
     for user in range(len(chosen)):
-        for signal in range(PERSONAL):
-            sharpness = np.float32(1) / blends[chosen[user], 1, signal]
+        for column in range(len(features)):
+            sharpness = np.float32(1) / blends[chosen[user], 1, column]
             for at in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
-                softened[signal, at] = np.float32(1) + signals[signal, at] * sharpness
-    return softened
+                features[column, at] = np.float32(1) + features[column, at] * sharpness
 
 
 @kernel
@@ -70,14 +65,17 @@ def _pick(
     items: NDArray,
     scores: NDArray,
 ) -> None:
-    k = items.shape[1]
+    k, personal_parts = items.shape[1], np.zeros(len(keys), np.float32)
     for user in range(len(chosen)):
-        weights, prior = blends[chosen[user], 0], priors[chosen[user]]
-        length, worst, personal = 0, np.float32(-np.inf), False
-        for at in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
-            lift = weights[FOLD_IN] * logs[FOLD_IN, at] + weights[FOLLOWERS] * logs[FOLLOWERS, at]
-            personal |= lift > 0
-            score = lift + prior[np.uint32(keys[at])]
+        own = range(np.uint64(starts[user]), np.uint64(starts[user + 1]))
+        for column in range(len(logs) - 1, -1, -1):
+            weight = blends[chosen[user], 0, column]
+            for at in own:
+                personal_parts[at] += weight * logs[column, at]
+        prior, length, worst, personal = priors[chosen[user]], 0, np.float32(-np.inf), False
+        for at in own:
+            personal |= personal_parts[at] > 0
+            score = personal_parts[at] + prior[np.uint32(keys[at])]
             if score <= worst:
                 continue
             place = min(length, k - 1)

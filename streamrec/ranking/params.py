@@ -1,59 +1,52 @@
-"""The ranking values that each retrain tunes, stored with its model."""
+"""The ranking values that each retrain tunes, and stores with its model."""
 
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+from streamrec.errors import StreamrecError
 from streamrec.history.recency import NO_RECENCY, Recency
-from streamrec.ranking.blend import FOLD_IN, SIGNALS, Blend
+from streamrec.ranking.blend import Blend
 from streamrec.settings.ranking import RankingSettings
+from streamrec.signals.als.signal import FOLD_IN
+from streamrec.signals.registry import column_names
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives
 from streamrec.signals.trend.counts import SECOND
 
 AWAY_AFTER = 30 * 60 * SECOND  # without an event, after which a user's visit is taken to be over
+_DEFAULT_RECENCY = Recency(half_life=4.0, floor=0.1)
 
-_DEFAULT_BLEND = Blend(weights=(2.0, 1.0, 0.3, 0.0, 0.0, 0.6), softness=(0.2, 0.02, 0.05, 0.05, 0.05, 0.05))
 
-
-class RankingParams(NamedTuple):
+@dataclass(frozen=True)
+class RankingParams:
     """The defaults serve a log that is too small to tune on."""
 
-    recency: Recency = Recency(half_life=4.0, floor=0.1)
+    recency: Recency = _DEFAULT_RECENCY
     half_lives: HalfLives = DEFAULT_HALF_LIVES
-    present: Blend = _DEFAULT_BLEND  # for a user in the middle of a visit
-    away: Blend = _DEFAULT_BLEND  # for the list that they will come back to
+    present: Blend = field(default_factory=Blend.default)  # for a user in the middle of a visit
+    away: Blend = field(default_factory=Blend.default)  # for the list that they will come back to
     fold_in_candidates: int = 30
 
     @property
     def blends(self) -> tuple[Blend, Blend]:
         return self.present, self.away
 
-    def uses(self, signal: int) -> bool:
-        return any(blend.weights[signal] for blend in self.blends)
+    def uses(self, column: str) -> bool:
+        """Whether either blend gives this column a weight."""
+        return any(blend.weights[column_names().index(column)] for blend in self.blends)
 
     def without_fold_in(self) -> Self:
-        present, away = (blend._replace(weights=(0.0, *blend.weights[FOLD_IN + 1 :])) for blend in self.blends)
-        return self._replace(present=present, away=away, fold_in_candidates=0)
+        present, away = (_overridden(blend, {FOLD_IN: 0.0}, {}) for blend in self.blends)
+        return replace(self, present=present, away=away, fold_in_candidates=0)
 
-    def fixed_by(self, settings: RankingSettings) -> "RankingParams":
-        """This recipe, with whatever the settings fix in place of its own values."""
-        recency = Recency(
-            _either(settings.recency_half_life, self.recency.half_life),
-            _either(settings.recency_floor, self.recency.floor),
-        )
-        half_lives = HalfLives(
-            _either(settings.trend_half_life_seconds, self.half_lives.fast),
-            _either(settings.slow_half_life_seconds, self.half_lives.slow),
-        )
-        present, away = (
-            Blend(
-                tuple(map(settings.weights.get, SIGNALS, blend.weights)),
-                tuple(map(settings.softness.get, SIGNALS, blend.softness)),
-            )
-            for blend in self.blends
-        )
-        candidates = _either(settings.fold_in_candidates, self.fold_in_candidates)
-        return RankingParams(NO_RECENCY if settings.plain_fold_in else recency, half_lives, present, away, candidates)
+    def fixed_by(self, settings: RankingSettings) -> Self:
+        """These values, with whatever the settings fix in their place."""
+        present, away = (_overridden(blend, settings.weights, settings.softness) for blend in self.blends)
+        values = replace(self, present=present, away=away).to_json()
+        fixed = self.from_json(values | settings.model_dump(include=set(values), exclude_none=True))
+        return replace(fixed, recency=NO_RECENCY) if settings.plain_fold_in else fixed
 
     def to_json(self) -> dict[str, Any]:
+        """Under the names of the settings that fix them, and each blend by column name."""
         return {
             "recency_half_life": self.recency.half_life,
             "recency_floor": self.recency.floor,
@@ -61,24 +54,25 @@ class RankingParams(NamedTuple):
             "slow_half_life_seconds": self.half_lives.slow,
             "fold_in_candidates": self.fold_in_candidates,
         } | {
-            name: {part: dict(zip(SIGNALS, values, strict=True)) for part, values in blend._asdict().items()}
+            name: {part: dict(zip(column_names(), values, strict=True)) for part, values in blend._asdict().items()}
             for name, blend in (("present", self.present), ("away", self.away))
         }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        present, away = (
-            Blend(*(tuple(data[name][part][signal] for signal in SIGNALS) for part in Blend._fields))
-            for name in ("present", "away")
-        )
+        """A column that `data` lacks gets no weight. Raises StreamrecError if it weighs one that no signal has."""
+        unused = Blend.default()._replace(weights=(0.0,) * len(column_names()))
         return cls(
             Recency(data["recency_half_life"], data["recency_floor"]),
             HalfLives(data["trend_half_life_seconds"], data["slow_half_life_seconds"]),
-            present,
-            away,
+            _overridden(unused, **data["present"]),
+            _overridden(unused, **data["away"]),
             data["fold_in_candidates"],
         )
 
 
-def _either(fixed: Any, tuned: Any) -> Any:
-    return tuned if fixed is None else fixed
+def _overridden(blend: Blend, weights: dict[str, float], softness: dict[str, float]) -> Blend:
+    names = column_names()
+    if unknown := [name for name, weight in weights.items() if weight and name not in names]:
+        raise StreamrecError(f"it ranks by the signal {unknown[0]}, which this streamrec does not have")
+    return Blend(tuple(map(weights.get, names, blend.weights)), tuple(map(softness.get, names, blend.softness)))

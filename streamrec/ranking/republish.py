@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.simd import read_only
+from streamrec.ranking.model import Model
 from streamrec.ranking.params import AWAY_AFTER
-from streamrec.ranking.pipeline import Model
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, Trend
 from streamrec.signals.trend.counts import SECOND

@@ -1,12 +1,10 @@
 """What goes into a list."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field, field_validator
 
 from streamrec.settings.section import Section
-
-Signal = Literal["fold_in", "followers", "fast", "slow", "popular", "new"]
 
 
 class RankingSettings(Section):
@@ -40,18 +38,25 @@ class RankingSettings(Section):
     slow_half_life_seconds: float | None = Field(None, ge=1, le=1e11)
     """Half-life of the slow trend and of followers. Tuned unless set."""
 
-    weights: dict[Signal, Annotated[float, Field(ge=-100, le=100)]] = Field(default_factory=dict)
+    weights: dict[str, Annotated[float, Field(ge=-100, le=100)]] = Field(default_factory=dict)
     """w in the blend Σ w·log(1 + signal/ε), by signal; 0 drops one. Those left out are tuned."""
 
-    softness: dict[Signal, Annotated[float, Field(ge=1e-6, le=100)]] = Field(default_factory=dict)
+    softness: dict[str, Annotated[float, Field(ge=1e-6, le=100)]] = Field(default_factory=dict)
     """ε in the blend, by signal. Those left out are tuned."""
 
     fold_in_candidates: int | None = Field(None, ge=0, le=1_000)
     """How many of its own best items fold-in adds to the candidates; with 0 it only scores them. Tuned unless set."""
 
-    @field_validator("weights")
+    @field_validator("weights", "softness")
     @classmethod
-    def _personal_signals_count_for_an_item(cls, weights: dict[Signal, float]) -> dict[Signal, float]:
-        if min(weights.get("fold_in", 0), weights.get("followers", 0)) < 0:
-            raise ValueError("the weights of fold_in and followers cannot be negative")
-        return weights
+    def _of_known_signals(cls, values: dict[str, float]) -> dict[str, float]:
+        if values:
+            from streamrec.signals.registry import SIGNALS  # here, since it loads numba
+
+            personal = {column.name: signal.personal for signal in SIGNALS for column in signal.columns}
+            for name, value in values.items():
+                if name not in personal:
+                    raise ValueError(f"{name} is not one of the signals {', '.join(personal)}")
+                if personal[name] and value < 0:
+                    raise ValueError(f"the weight of {name} cannot be negative")
+        return values

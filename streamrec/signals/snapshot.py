@@ -1,8 +1,7 @@
-"""The trend snapshot that all workers share, and the counts behind it."""
+"""The trend snapshot: what the scheduler has counted of the stream so far, shared by all workers."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -10,10 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.packing import pack, unpack
-from streamrec.history.observations import in_time_order
-from streamrec.signals.transitions.counts import TransitionCounts, Transitions
-from streamrec.signals.trend.counts import ItemCounts, wall_clock
 
+Arrays = Mapping[str, NDArray]
 _LEADERS = 1_000
 
 
@@ -27,15 +24,24 @@ DEFAULT_HALF_LIVES = HalfLives(fast=61_440.0, slow=61_440.0 * 64)
 
 @dataclass(frozen=True, eq=False)
 class Trend:
-    as_of: int  # the newest event time
+    as_of: int  # the newest event time, in µs
     log_counts: NDArray[np.float32]  # (3, item keys): log2 of the fast, slow and all-time counts; -inf where unknown
-    followers: Transitions
+    counted: Mapping[str, Arrays] = field(default_factory=dict)  # by signal name, its counter's snapshot
 
     @cached_property
     def strength(self) -> NDArray[np.float32]:
-        """Each count over the greatest of its kind."""
+        """(3, item keys): each count over the greatest of its kind."""
         below_top = self.log_counts - self.log_counts.max(axis=1, keepdims=True, initial=np.finfo(np.float32).min)
         return np.exp2(np.maximum(below_top, -100)) * (self.log_counts > -np.inf)  # denormal numbers are slow
+
+    def strength_of(self, keys: NDArray[np.int32]) -> NDArray[np.float32]:
+        """(3, *keys.shape): `strength`, which is 0 for a key that is newer than the snapshot."""
+        known = keys < self.strength.shape[1]
+        return (
+            self.strength.take(keys, axis=1, mode="clip") * known
+            if self.strength.size
+            else np.zeros((3, *keys.shape), "f4")
+        )
 
     @cached_property
     def leaders(self) -> NDArray[np.int32]:
@@ -53,32 +59,13 @@ class Trend:
         return keys[np.argsort(-self.log_counts[0, keys], kind="stable")].astype(np.int32)
 
     def to_bytes(self) -> bytes:
-        return pack({"as_of": self.as_of, "heat": self.log_counts, **self.followers._asdict()})
+        return pack({"as_of": self.as_of, "log_counts": self.log_counts, "counted": self.counted})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """Raises NewerFormatError, or StreamrecError for a damaged snapshot."""
         arrays = unpack(data, "trend")
-        return cls(int(arrays.pop("as_of")), arrays.pop("heat"), Transitions(**arrays))
+        return cls(int(arrays["as_of"]), arrays["log_counts"], arrays.get("counted", {}))
 
 
-class TrendCounts:
-    """Takes observations in any order. Memory grows with the catalogue, to at most 256 MB for followers."""
-
-    def __init__(self, half_lives: HalfLives, clock: Callable[[], int] = wall_clock) -> None:
-        self.half_lives, self._clock = half_lives, clock
-        self._items = ItemCounts((*half_lives, math.inf), clock)
-        self._followers = TransitionCounts(half_lives.slow)
-
-    def add(self, observations: NDArray[np.void]) -> None:
-        self._items.add(observations)
-        self._followers.add(in_time_order(observations), self._clock())
-
-    def snapshot(self) -> Trend:
-        return Trend(self._items.as_of, self._items.log_counts(), self._followers.snapshot(self._items.horizon))
-
-
-NO_TREND = Trend(
-    0,
-    np.empty((3, 0), np.float32),
-    Transitions(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), np.empty(0, np.float32)),
-)
+NO_TREND = Trend(0, np.empty((3, 0), np.float32))

@@ -43,16 +43,6 @@ def logged_events(tx: Transaction) -> int:
     return totals(tx).get(LOGGED, 0)
 
 
-def census(tx: Transaction) -> dict[str, int]:
-    query = """
-    SELECT count(*) AS users, count(*) FILTER (WHERE bot) AS bots, count(*) FILTER (
-        WHERE stale OR model_version <> coalesce(active_version, 0) OR users.weights_version <> state.weights_version
-           OR revision < output_lost
-    ) AS stale FROM users, state
-    """
-    return dict(tx.exec_driver_sql(query).mappings().one())
-
-
 def note_dead_letters(tx: Transaction, letters: Sequence[Any]) -> None:
     """Keep where each was and why, but not its content."""
     names = "topic", "partition", "offset", "reason"

@@ -39,6 +39,10 @@ class Ragged(NamedTuple):
     def row(self, index: int) -> NDArray[Any]:
         return self.values[self.starts[index] : self.starts[index + 1]]
 
+    def any(self, marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """For each row, whether any of its values is `marked`."""
+        return np.diff(np.searchsorted(np.flatnonzero(marked), self.starts)) > 0
+
     def where(self, keep: NDArray[np.bool_]) -> Self:
         return self.from_lengths(self.lengths[keep], self.values[np.repeat(keep, self.lengths)])
 

@@ -125,17 +125,13 @@ def page(tx: Transaction, after: int, size: int, columns: Iterable[str]) -> User
 
 def shard(tx: Transaction, index: int, shards: int) -> Histories:
     """The vectors of one of `shards` disjoint sets of users."""
-    parts: list[Histories] = []
+    parts = [Histories.empty(0)]
     after = 0
     clauses = "WHERE key > %s AND key %% %s = %s ORDER BY key LIMIT 2000"
     while len(users := _select(tx, ["vector"], clauses, after, shards, index)):
         parts.append(users.vector)
         after = int(users.key[-1])
-    if not parts:
-        return Histories.empty(0)
-    return Histories.from_lengths(
-        np.concatenate([p.lengths for p in parts]), np.concatenate([p.entries for p in parts])
-    )
+    return Histories.joined(parts)
 
 
 def save(tx: Transaction, users: Users, columns: Sequence[str]) -> None:

@@ -1,7 +1,6 @@
 """Trying settings on the newest part of a log, with a model and trends that have not seen it."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,17 +10,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.history.histories import Events, Histories
-from streamrec.history.observations import NEVER, latest_likes
+from streamrec.history.histories import NEVER, Events, Histories
 from streamrec.history.recency import Recency
-from streamrec.ranking.params import AWAY_AFTER
-from streamrec.ranking.pipeline import Model, rank
+from streamrec.ranking.eligibility import Eligibility
+from streamrec.ranking.model import Model
+from streamrec.ranking.params import AWAY_AFTER, RankingParams
+from streamrec.ranking.pipeline import rank
 from streamrec.ranking.republish import BACK_OFF
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als.factors import ALL_AVAILABLE, Factors
 from streamrec.signals.als.ials import AlsParams, train
-from streamrec.signals.snapshot import NO_TREND, HalfLives, Trend
-from streamrec.signals.transitions.counts import TransitionCounts, Transitions
+from streamrec.signals.registry import counters, fit_signals
+from streamrec.signals.snapshot import NO_TREND, Arrays, HalfLives, Trend
 from streamrec.signals.trend.counts import SECOND, ItemCounts
 from streamrec.training.metrics import gains, positions
 from streamrec.training.split import split_time
@@ -66,12 +66,10 @@ class Holdout:
         visits = visits.take(np.flatnonzero(visits.previous != NEVER))
         later = visits.time >= (split_time(visits.time, 0.5) if len(visits.time) else 0)
         self.first, self.second = (self._half(visits.take(np.flatnonzero(side))) for side in (~later, later))
-        self._wanted_rows: dict[int, list[NDArray[np.int32]]] = defaultdict(list)  # of followers, by time
-        for moment in sorted(self.first.moments + self.second.moments, key=lambda moment: moment.time):
-            self._wanted_rows[moment.time].append(latest_likes(moment.histories).ravel())
+        self._times = sorted({moment.time for moment in self.first.moments + self.second.moments})
 
-        self.factors = lru_cache(3)(self._fit)
-        self._log_counts, self._followers = lru_cache(6)(self._count_items), lru_cache(4)(self._count_followers)
+        self.factors, self._fitted = lru_cache(3)(self._fit), fit_signals(self._training)
+        self._log_counts, self._counted = lru_cache(6)(self._count_items), lru_cache(4)(self._count_signals)
 
     @property
     def can_judge(self) -> bool:
@@ -82,16 +80,18 @@ class Holdout:
 
     def forget(self) -> None:
         """Free the log, the trends and the models. Only `fold_in_gains` works afterwards."""
-        del self._timeline, self._training, self._log_counts, self._followers, self.factors
+        del self._timeline, self._training, self._log_counts, self._counted, self._fitted, self.factors
+
+    def model(self, als_params: AlsParams, params: RankingParams) -> Model:
+        """A model of the events before the cut."""
+        return Model(self.factors(als_params), params, fitted=self._fitted)
 
     def trends(self, half: Half, half_lives: HalfLives) -> Iterator[tuple[Moment, Trend]]:
-        followers, by_half_life = (
-            self._followers(half_lives.slow),
-            [self._log_counts(life) for life in (*half_lives, math.inf)],
-        )
+        """Each moment of the half, with the snapshot that production would have had then."""
+        counted, by_half_life = self._counted(half_lives.slow), [self._log_counts(h) for h in (*half_lives, math.inf)]
         for moment in half.moments:
             log_counts = np.vstack([by_time[moment.time] for by_time in by_half_life])
-            yield moment, Trend(moment.time, log_counts, followers[moment.time])
+            yield moment, Trend(moment.time, log_counts, counted[moment.time])
 
     def blend_gains(self, half: Half, model: Model) -> NDArray[np.float64]:
         """The NDCG of each target, as for all the `gains` methods."""
@@ -104,9 +104,7 @@ class Holdout:
 
     def fold_in_gains(self, half: Half, factors: Factors, recency: Recency) -> NDArray[np.float64]:
         user_factors = factors.fold_in(half.histories, recency.weights(half.histories))
-        lists, _ = factors.top(
-            user_factors, self.settings.list_length, None if self.settings.allow_repeats else half.histories
-        )
+        lists, _ = factors.top(user_factors, self.settings.list_length, *Eligibility.of(half.histories, self.settings))
         return gains(positions(lists, half.visits.targets))
 
     def _ranked_gains(self, trends: Iterator[tuple[Moment, Trend]], model: Model | None) -> NDArray[np.float64]:
@@ -147,19 +145,19 @@ class Holdout:
 
     def _count_items(self, half_life: float) -> dict[int, NDArray[np.float32]]:
         counts, by_half_life = ItemCounts([half_life]), {}
-        for start, stop in pairwise([NEVER, *self._wanted_rows]):
+        for start, stop in pairwise([NEVER, *self._times]):
             counts.add(self._timeline.observations(start, stop))
             by_half_life[stop] = counts.log_counts()
         return by_half_life
 
-    def _count_followers(self, half_life: float) -> dict[int, Transitions]:
-        counts, tables = TransitionCounts(half_life), {}
-        for start, stop in pairwise([NEVER, *self._wanted_rows]):
-            counts.add(self._timeline.observations(start, stop), stop)
-            table = counts.snapshot(stop)
-            wanted = np.isin(np.arange(len(table.support)), np.concatenate(self._wanted_rows[stop]))
-            tables[stop] = table.only(np.flatnonzero(np.repeat(wanted, np.diff(table.starts))))
-        return tables
+    def _count_signals(self, half_life: float) -> dict[int, dict[str, Arrays]]:
+        by_time: dict[int, dict[str, Arrays]] = {time: {} for time in self._times}
+        for name, counter in counters(half_life).items():
+            for start, stop in pairwise([NEVER, *self._times]):
+                counter.add(self._timeline.observations(start, stop), stop)
+                users = [m.histories for m in self.first.moments + self.second.moments if m.time == stop]
+                by_time[stop][name] = counter.snapshot(stop, Histories.joined(users))
+        return by_time
 
 
 def _typical_publication(visits: Visits) -> NDArray[np.int64]:

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
-from streamrec.ranking.blend import SIGNALS, Blend
-from streamrec.ranking.params import RankingParams
+from streamrec.ranking.blend import Blend
 from streamrec.settings.ranking import RankingSettings
+from streamrec.signals.registry import columns
 
-_WEIGHTS = dict.fromkeys(SIGNALS, (0, 20)) | {"slow": (-20, 20), "popular": (-20, 20)}
+_MOST_WEIGHT = 20
 _SOFTNESS = (1e-4, 4)
 _PULL = 0.5  # towards the default blend, in nats for each squared unit; it only matters with few choices
 _ITERATIONS = 40
@@ -21,12 +21,12 @@ class Choices(NamedTuple):
     """The candidates of several lists, side by side."""
 
     lengths: NDArray[np.int64]  # one for each list
-    signals: NDArray[np.float32]  # (signals, candidates)
+    features: NDArray[np.float32]  # (columns, candidates)
     liked: NDArray[np.bool_]  # one for each candidate
 
     def take(self, lists: NDArray[np.bool_]) -> "Choices":
         candidates = np.repeat(lists, self.lengths)
-        return Choices(self.lengths[lists], self.signals.compress(candidates, axis=1), self.liked[candidates])
+        return Choices(self.lengths[lists], self.features.compress(candidates, axis=1), self.liked[candidates])
 
     @property
     def likes(self) -> NDArray[np.int64]:
@@ -37,12 +37,12 @@ class Choices(NamedTuple):
 def fit_blend(choices: Choices, start: Blend, settings: RankingSettings) -> Blend:
     """The most likely blend, with the values that `settings` fix. Every list has a liked candidate."""
     starts, likes = np.cumsum(choices.lengths) - choices.lengths, choices.likes.astype(np.float32)
-    liked, total, default = np.flatnonzero(choices.liked), likes.sum(), _parameters(RankingParams().present)
-    ratios, logs = np.empty_like(choices.signals), np.empty_like(choices.signals)
+    liked, total, default = np.flatnonzero(choices.liked), likes.sum(), _parameters(Blend.default())
+    ratios, logs = np.empty_like(choices.features), np.empty_like(choices.features)
 
     def loss(parameters: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         weights, log_softness = parameters.astype(np.float32).reshape(2, -1)
-        np.add(np.multiply(choices.signals, np.exp(-log_softness)[:, None], out=ratios), 1, out=ratios)
+        np.add(np.multiply(choices.features, np.exp(-log_softness)[:, None], out=ratios), 1, out=ratios)
         scores = weights @ np.log(ratios, out=logs)
         scores -= np.repeat(np.maximum.reduceat(scores, starts), choices.lengths)
         surplus = np.exp(np.maximum(scores, -60))
@@ -55,15 +55,16 @@ def fit_blend(choices: Choices, start: Blend, settings: RankingSettings) -> Blen
         strayed = parameters - default
         return (misfit + _PULL * strayed @ strayed) / total, (slopes + 2 * _PULL * strayed) / total
 
+    weights, softness = settings.weights, settings.softness
     bounds: list[Any] = [
-        (settings.weights[name],) * 2 if name in settings.weights else _WEIGHTS[name] for name in SIGNALS
+        (weights[c.name],) * 2 if c.name in weights else (-_MOST_WEIGHT * c.signed, _MOST_WEIGHT) for c in columns()
     ]
-    bounds += [np.log((settings.softness[name],) * 2 if name in settings.softness else _SOFTNESS) for name in SIGNALS]
+    bounds += [np.log((softness[c.name],) * 2 if c.name in softness else _SOFTNESS) for c in columns()]
     options = {"maxiter": _ITERATIONS, "ftol": 1e-5}
     with threadpool_limits(1, "blas"):
         best = minimize(loss, _parameters(start), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-    weights, log_softness = best.reshape(2, -1)
-    return Blend(*(tuple(float(f"{value:.3g}") for value in values) for values in (weights, np.exp(log_softness))))
+    fitted, log_softness = best.reshape(2, -1)
+    return Blend(*(tuple(float(f"{value:.3g}") for value in values) for values in (fitted, np.exp(log_softness))))
 
 
 def _parameters(blend: Blend) -> NDArray[np.float64]:

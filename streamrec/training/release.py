@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from streamrec.errors import StreamrecError
 from streamrec.history.histories import Events, Histories
 from streamrec.progress import Progress, no_progress
+from streamrec.ranking.model import Model, Search
 from streamrec.ranking.params import RankingParams
-from streamrec.ranking.pipeline import Model, Search
 from streamrec.settings.model import ModelSettings
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als import ials
 from streamrec.signals.als.factors import Factors, with_index
 from streamrec.signals.als.ials import AlsParams
+from streamrec.signals.registry import fit_signals
 from streamrec.training.holdout import Holdout
 from streamrec.training.metrics import bootstrap, coverage
 from streamrec.training.tuning import tune
@@ -80,7 +81,7 @@ def build_candidate(
     sample, k = histories.take(active[:_SAMPLE_USERS]), ranking_settings.list_length
     most, weights = max(k, verdict.params.fold_in_candidates), verdict.params.recency.weights(sample)
     factors = with_index(factors, sample, most, model_settings.retrieval, weights)
-    model = Model(factors, verdict.params, verdict.search)
+    model = Model(factors, verdict.params, verdict.search, fit_signals(histories))
     times.append(perf_counter())
 
     report = {
@@ -117,7 +118,7 @@ def choose_settings(holdout: Holdout, events: int, previous: Model | None, setti
     half = holdout.second
     user = half.visits.user_of_target
     gains = {
-        (als_params, params): holdout.blend_gains(half, Model(holdout.factors(als_params), params))
+        (als_params, params): holdout.blend_gains(half, holdout.model(als_params, params))
         for als_params, params in dict.fromkeys([tuned, kept, before or kept])
     }
     lead = bootstrap(gains[tuned] - gains[kept], user)

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from streamrec.history.recency import Recency
 from streamrec.ranking.blend import Blend
+from streamrec.ranking.eligibility import Eligibility
+from streamrec.ranking.model import Model
 from streamrec.ranking.params import AWAY_AFTER, RankingParams
-from streamrec.ranking.pipeline import Model, Ranking
+from streamrec.ranking.pipeline import Pipeline
 from streamrec.settings.model import ModelSettings
-from streamrec.signals.als.factors import ALL_AVAILABLE, Factors
+from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.ials import AlsParams
 from streamrec.signals.snapshot import HalfLives
 from streamrec.training.holdout import Half, Holdout
@@ -47,18 +49,16 @@ def tune(
     slow = [fast * ratio for ratio in _SLOW_RATIOS] if thorough else [max(params.half_lives.slow, 4 * fast)]
     # Past a few years, half-lives cannot be told apart.
     lives = dict.fromkeys(HalfLives(fast, min(life, HALF_LIVES[-1])) for life in slow)
-    tried_params = dict.fromkeys(params._replace(recency=recency, half_lives=pair).fixed_by(settings) for pair in lives)
+    tried_params = dict.fromkeys(replace(params, recency=recency, half_lives=pair).fixed_by(settings) for pair in lives)
     if settings.plain_fold_in:
         return als_params, next(iter(tried_params))
 
-    factors = holdout.factors(als_params)
-
     @cache
     def score(tried: RankingParams) -> float:
-        return holdout.blend_gains(holdout.first, Model(factors, tried)).mean()
+        return holdout.blend_gains(holdout.first, holdout.model(als_params, tried)).mean()
 
-    full = max((_with_fitted_blends(holdout, factors, tried) for tried in tried_params), key=score)
-    by_cost = (full.without_fold_in(), full._replace(fold_in_candidates=0), full)
+    full = max((_with_fitted_blends(holdout, als_params, tried) for tried in tried_params), key=score)
+    by_cost = (full.without_fold_in(), replace(full, fold_in_candidates=0), full)
     allowed = (tried.fixed_by(settings) for tried in by_cost)
     return als_params, next(tried for tried in allowed if score(tried) * _WORTH_ITS_COST >= score(full))
 
@@ -108,7 +108,7 @@ def best_trend_half_life(holdout: Holdout, halves: Sequence[Half], start: float,
 def coordinate_search(
     score: Callable[[Point], float], start: Point, grids: Sequence[Sequence[float]], most_tries: int
 ) -> Point:
-    """Move one value at a time along its ladder, for as long as that pays. An empty ladder fixes a value."""
+    """Move one value at a time along its grid, for as long as that pays. An empty grid fixes a value."""
     best, scores = tuple(start), {tuple(start): score(tuple(start))}
     origin = None
     while best != origin:
@@ -129,10 +129,11 @@ def _mean(gains: Sequence[NDArray[np.float64]]) -> float:
     return float(np.concatenate(gains).mean())
 
 
-def _with_fitted_blends(holdout: Holdout, factors: Factors, start: RankingParams) -> RankingParams:
+def _with_fitted_blends(holdout: Holdout, als_params: AlsParams, start: RankingParams) -> RankingParams:
     settings, visits = holdout.settings, holdout.first.visits
-    every_signal = RankingParams(start.recency, start.half_lives).fixed_by(settings)
-    choices = _choices(holdout, Model(factors, every_signal))
+    uniform = start.present._replace(weights=(1.0,) * len(start.present.weights))
+    every_signal = RankingParams(start.recency, start.half_lives, uniform, uniform).fixed_by(settings)
+    choices = _choices(holdout, holdout.model(als_params, every_signal))
     informative, away = choices.likes > 0, visits.time - visits.previous > AWAY_AFTER
 
     def fitted(lists: NDArray[np.bool_], blend: Blend) -> Blend:
@@ -140,16 +141,16 @@ def _with_fitted_blends(holdout: Holdout, factors: Factors, start: RankingParams
             lists = informative
         return fit_blend(choices.take(informative & lists), blend, settings) if informative.any() else blend
 
-    return every_signal._replace(present=fitted(~away, start.present), away=fitted(away, start.away)).fixed_by(settings)
+    return replace(every_signal, present=fitted(~away, start.present), away=fitted(away, start.away)).fixed_by(settings)
 
 
 def _choices(holdout: Holdout, model: Model) -> Choices:
     parts = []
     for moment, trend in holdout.trends(holdout.first, model.half_lives):
-        ranking = Ranking(moment.histories, model, trend, holdout.settings, ALL_AVAILABLE)
-        starts, items, signals = ranking.candidates(ranking.suggested(), 0, len(moment.histories))
-        items, lengths, targets = items[: starts[-1]], np.diff(starts), moment.visits.targets
+        eligibility = Eligibility.of(moment.histories, holdout.settings)
+        candidates, features = Pipeline(moment.histories, model, trend, holdout.settings, eligibility).all_features()
+        items, lengths, targets = candidates.items, np.diff(candidates.starts), moment.visits.targets
         rows = np.arange(len(lengths)) << 32
         liked = np.isin(np.repeat(rows, lengths) | items, np.repeat(rows, targets.lengths) | targets.entries["item"])
-        parts.append((lengths, np.vstack([signals[:, : len(items)], model.item_signals(trend)[:, items]]), liked))
+        parts.append((lengths, features, liked))
     return Choices(*(np.concatenate(column, axis=-1) for column in zip(*parts, strict=True)))

@@ -13,7 +13,7 @@ import pytest
 from streamrec.broker.publisher import Publisher
 from streamrec.errors import OutageError
 from streamrec.services.admin.erase import erase
-from streamrec.services.writing.event_writer import EventWriter
+from streamrec.services.writing.store_cache import StoreCache
 from streamrec.store import log, users
 from tests.faults.proxy import CommitLosingProxy
 from tests.logs import START, click, clicks, counts
@@ -176,10 +176,10 @@ def test_an_erasure_cannot_slip_between_append_and_lock(system, monkeypatch):
 
 
 def test_a_batch_prepared_before_a_restore_does_not_use_its_item_keys(system):
-    writer = EventWriter(system.deployment.database)
-    writer.assume()
-    writer.catalog.keys(["old"])
+    cache = StoreCache(system.deployment.database)
+    cache.assumed()
+    cache.items.keys(["old"])
     system.sql("ALTER TABLE state RENAME TO was; CREATE TABLE state AS TABLE was; DELETE FROM items")
     with pytest.raises(OutageError, match="restored"), system.deployment.database.transaction() as tx:
-        writer.state(tx)
-    assert [(key,) for key in writer.catalog.keys(["old"])] == system.sql("SELECT key FROM items")
+        cache.confirm(tx)
+    assert [(key,) for key in cache.items.keys(["old"])] == system.sql("SELECT key FROM items")

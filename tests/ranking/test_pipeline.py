@@ -8,11 +8,13 @@ from streamrec.errors import StreamrecError
 from streamrec.history.histories import Histories
 from streamrec.history.observations import observe
 from streamrec.history.recency import Recency
-from streamrec.ranking.blend import FOLLOWERS, Blend
+from streamrec.ranking.blend import Blend
 from streamrec.ranking.explain import explain
+from streamrec.ranking.model import Model
 from streamrec.ranking.params import RankingParams
-from streamrec.ranking.pipeline import Model, rank
+from streamrec.ranking.pipeline import rank
 from streamrec.settings.ranking import RankingSettings
+from streamrec.signals.registry import column_names
 from tests import planted
 from tests.planted import ALL, DAY, DISLIKE, GENRE, HOUR, LIKE, MINUTE, SKIP, START, events, history
 
@@ -21,7 +23,7 @@ DEFAULT, PLAIN = RankingSettings(), RankingSettings(plain_fold_in=True)
 
 def only(signal):
     blend = RankingParams().present
-    return blend._replace(weights=tuple(float(at == signal) for at in range(len(blend.weights))))
+    return blend._replace(weights=tuple(float(name == signal) for name in column_names()))
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +141,7 @@ def test_recency_counts_later_likes_and_a_basket_shares_its_weight():
 
 def test_a_user_who_has_left_is_ranked_by_the_other_blend(genres):
     model, trend = genres
-    model = replace(model, params=RankingParams(present=only(FOLLOWERS), away=only(0)))
+    model = replace(model, params=RankingParams(present=only("followers"), away=only("fold_in")))
     for start, signal in (trend.as_of, "followers"), (trend.as_of - HOUR, "fold_in"):
         assert list(explain(history([5], start=start), model, trend, DEFAULT, ALL)[0].signals) == [signal]
 
@@ -165,9 +167,8 @@ def test_explanations_add_up_to_the_scores_of_the_list(mixed, settings):
         for why, score in zip(explanations, lists.scores[user], strict=False):
             assert sum(why.signals.values()) == pytest.approx(score, abs=1e-4)
             assert sum(map(abs, why.shares.values())) == pytest.approx(1 if why.signals else 0)
-            for signal in ("fold_in", "followers"):
-                total = sum(getattr(cause, signal) for cause in why.because)
-                assert total == pytest.approx(why.signals.get(signal, 0), abs=1e-4)
+            personal = why.signals.get("fold_in", 0) + why.signals.get("followers", 0)
+            assert sum(cause.contribution for cause in why.because) == pytest.approx(personal, abs=1e-4)
 
 
 def test_the_explanation_names_the_past_item_of_the_same_genre(genres):

@@ -33,7 +33,7 @@ def test_republishing_backs_off_and_ends(model):
 
 def test_a_slow_trend_needs_only_the_list_to_come_back_to(model):
     away = model.params.away._replace(softness=(1.0,) * len(model.params.away.softness))
-    slow = replace(model, params=model.params._replace(half_lives=HalfLives(1e8, 1e9), away=away))
+    slow = replace(model, params=replace(model.params, half_lives=HalfLives(1e8, 1e9), away=away))
     assert republished_after(slow).tolist() == [HOUR // 2]
 
 

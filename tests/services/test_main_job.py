@@ -1,20 +1,34 @@
-"""Import, retrain, stream to two workers and retrain meanwhile, on real listens."""
+"""Import, retrain, stream to two workers and retrain meanwhile, on simulated listens and on real ones."""
 
+from datetime import UTC, datetime
+
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
 
+from streamrec.demo.simulator import Simulation
 from streamrec.history.histories import ENTRY
-from streamrec.ranking.blend import FOLD_IN
 from streamrec.services.runtime.snapshot import SnapshotLoader
+from streamrec.settings.events import DEFAULT_WEIGHTS
 from tests import float64
 from tests.logs import item_ids
 
 
+@pytest.fixture(params=["simulated", "listens"])
+def log(request, public_data):
+    if request.param == "listens":
+        return pl.read_parquet(public_data("listens")).with_row_index("event_id")
+    events = Simulation(listeners=500).history(datetime(2026, 1, 1, tzinfo=UTC))
+    return pl.DataFrame(map(msgspec.structs.asdict, events), infer_schema_length=None).drop("duration_ms")
+
+
 def histories(log, keys):
     """Each user's entries, from the events alone."""
+    skipped = (pl.col("type") == "listen") & (pl.col("played_ms") < 30_000)
+    strength = (1000 * pl.col("type").replace_strict(DEFAULT_WEIGHTS) * ~skipped).cast(int)
     entries = log.group_by("user_id", item=pl.col("item_id").replace_strict(keys)).agg(
-        strength=1000 * (pl.col("played_ms") >= 30_000).sum(), last_seen=pl.col("timestamp").dt.epoch("us").max()
+        strength=strength.sum(), last_seen=pl.col("timestamp").dt.epoch("us").max()
     )
     by_user = entries.sort("item").partition_by("user_id", as_dict=True, include_key=False)
     return {user: np.array(rows.rows(), ENTRY) for (user,), rows in by_user.items()}
@@ -26,13 +40,12 @@ def expected_scores(serving, entries, plain):
     scores[entries["item"][entries["item"] < len(scores)]] = -np.inf
     if plain:
         return scores
-    own = max(20, params.fold_in_candidates) if params.uses(FOLD_IN) and params.fold_in_candidates else 0
+    own = max(20, params.fold_in_candidates) if params.uses("fold_in") and params.fold_in_candidates else 0
     return float64.blended_scores(model, serving.trend, entries, np.argsort(-scores)[:own])
 
 
 @pytest.mark.parametrize("plain", [False, True], ids=["blend", "plain fold-in"])
-def test_every_last_list_agrees_with_float64(make_system, public_data, plain):
-    log = pl.read_parquet(public_data("listens")).with_row_index("event_id")
+def test_every_last_list_agrees_with_float64(make_system, log, plain):
     history, live = log[: len(log) * 9 // 10], log[len(log) * 9 // 10 :]
     system = make_system(base={}, ranking={"plain_fold_in": plain}, model={"retrieval": "exact"})
     history.write_parquet(system.folder / "history.parquet")

@@ -7,7 +7,8 @@ import pytest
 from streamrec.errors import StreamrecError
 from streamrec.history.histories import Histories
 from streamrec.history.observations import observe
-from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives, Trend, TrendCounts
+from streamrec.signals.registry import TrendCounts
+from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives, Trend
 from streamrec.signals.transitions import counts
 from tests import planted
 from tests.planted import DAY, DISLIKE, HOUR, LIKE, MINUTE, SECOND, SKIP, START, events, joined, trend_of
@@ -17,7 +18,7 @@ FOREVER = HalfLives(1e15, 1e15)
 
 
 def followers_of(trend, item):
-    table = trend.followers
+    table = planted.followers(trend)
     row = slice(table.starts[item], table.starts[item + 1])
     return dict(zip(table.items[row].tolist(), (table.shares[row] * table.support[item]).tolist(), strict=True))
 
@@ -101,7 +102,7 @@ def test_a_stray_time_does_not_take_over_the_trend(stray):
     trend = trend_of(joined(crowd([0, 1, 2], START), events(0, 3, stray)), 40, QUICK)
     assert trend.order.tolist() == [0, 1, 2, 3]
     assert trend.strength[0, :3] == pytest.approx([1, 39 / 40, 38 / 40])
-    assert np.isfinite(trend.followers.shares).all() and np.isfinite(trend.followers.support).all()
+    assert np.isfinite(planted.followers(trend).shares).all() and np.isfinite(planted.followers(trend).support).all()
 
 
 def test_many_events_ahead_of_the_clock_count_as_now():
@@ -148,7 +149,7 @@ def test_crowded_rows_are_the_same_counted_by_user_or_as_events_arrive():
     for rows in np.array_split(np.arange(6000), 30):
         counts.add(observe(histories, log.take(rows)))
         histories = histories.merge(log.take(rows))
-    np.testing.assert_equal(tuple(counts.snapshot().followers), tuple(trend_of(log, users).followers))
+    np.testing.assert_equal(tuple(planted.followers(counts.snapshot())), tuple(planted.followers(trend_of(log, users))))
 
 
 def test_items_that_share_a_row_do_not_mix_their_followers():
@@ -161,7 +162,7 @@ def test_items_that_share_a_row_do_not_mix_their_followers():
 def test_a_snapshot_over_its_budget_keeps_the_best_supported_pairs(monkeypatch):
     monkeypatch.setattr(counts, "MOST_KEPT", 240)
     trend = trend_of(*planted.playlists(users=3000), FOREVER)
-    assert len(trend.followers.items) == 240
+    assert len(planted.followers(trend).items) == 240
     assert sum(list(followers_of(trend, item)) == [item + 1] for item in range(239)) > 220
 
 
@@ -170,6 +171,6 @@ def test_a_snapshot_survives_bytes(count):
     trend = trend_of(*planted.noise(count=count))
     copy = Trend.from_bytes(trend.to_bytes())
     assert copy.as_of == trend.as_of
-    np.testing.assert_equal([copy.log_counts, *copy.followers], [trend.log_counts, *trend.followers])
+    np.testing.assert_equal([copy.log_counts, *planted.followers(copy)], [trend.log_counts, *planted.followers(trend)])
     with pytest.raises(StreamrecError, match="damaged"):
         Trend.from_bytes(trend.to_bytes()[:-30])

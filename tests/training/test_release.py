@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from streamrec.history.recency import NO_RECENCY
-from streamrec.ranking.blend import SIGNALS
+from streamrec.ranking.model import Search
 from streamrec.ranking.params import RankingParams
-from streamrec.ranking.pipeline import Search
 from streamrec.settings.model import ModelSettings
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als import ials
+from streamrec.signals.registry import column_names
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES
 from streamrec.training import holdout
 from streamrec.training.release import RETRAINS_PER_SEARCH, TooLittleData, build_candidate
@@ -19,7 +19,7 @@ from tests import planted
 from tests.planted import DISLIKE, LIKE, SKIP, START, events
 
 SMALL = ModelSettings(factors=8, sweeps=4)
-ONLY_FOLD_IN = dict.fromkeys(SIGNALS, 0) | {"fold_in": 1}
+ONLY_FOLD_IN = dict.fromkeys(column_names(), 0) | {"fold_in": 1}
 
 
 def build(log, previous=None, model=SMALL, train=ials.train, **ranking):
@@ -41,7 +41,7 @@ def test_tuning_finds_a_fast_trend_and_drops_fold_in():
     candidate = build(planted.headlines())
     assert candidate.refusal is None
     assert candidate.model.half_lives.fast < DEFAULT_HALF_LIVES.fast / 4
-    assert not candidate.model.params.uses(SIGNALS.index("fold_in"))
+    assert not candidate.model.params.uses("fold_in")
 
 
 def test_a_tie_keeps_the_previous_settings_and_goes_live(of_playlists):
@@ -69,7 +69,7 @@ def test_fixed_values_are_kept():
 
 
 def test_settings_clearly_worse_than_trending_are_refused():
-    refused = build(planted.headlines(), weights=dict.fromkeys(SIGNALS, 0) | {"followers": 1e-3, "slow": -1})
+    refused = build(planted.headlines(), weights=dict.fromkeys(column_names(), 0) | {"followers": 1e-3, "slow": -1})
     assert "clearly worse than trending" in refused.refusal
 
 

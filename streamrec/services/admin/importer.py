@@ -19,6 +19,7 @@ from streamrec.services.admin.tally import IMPORTED_EARLIER, Tally
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.spill import Spill
 from streamrec.services.writing.event_writer import EventWriter, save_unranked
+from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings import Settings
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
@@ -34,7 +35,8 @@ _PART_ROWS, _MOST_PARTS, _BATCH_ROWS = 120_000, 256, 200_000
 def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally, progress: Progress) -> None:
     """Safe to repeat, and to overlap with a topic. After a crash it skips the batches committed."""
     database, settings = deployment.database, deployment.settings.events
-    writer = EventWriter(database)
+    cache = StoreCache(database)
+    writer = EventWriter(cache)
     if _holds_items(path, source):
         for chunk in tally.follow(reader.read_items(path, settings)):
             _update_items(database, writer, chunk.rows)
@@ -42,8 +44,8 @@ def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally
             progress("importing items", chunk.fraction)
         return
     with closing(Spill()) as spill:
-        backfill = _Backfill(database, writer, spill, _fingerprint(path, source, settings, writer.assume()))
-        backfill.sort(tally.follow(reader.read_events(path, source, settings)), progress)
+        backfill = _Backfill(database, writer, spill, _fingerprint(path, source, settings, cache.assumed()))
+        backfill.sort(tally.follow(reader.read_events(path, source, settings)), list(cache.assumed().weights), progress)
         backfill.record(tally.outcomes, progress)
         backfill.finish()
 
@@ -84,8 +86,8 @@ class _Backfill:
         with database.transaction() as tx:
             self._done = imports.batches_done(tx, fingerprint)
 
-    def sort(self, chunks: Iterator[FileChunk], progress: Progress) -> None:
-        parts, weighted = 0, pl.col("type").is_in(list(self._writer.assume().weights))
+    def sort(self, chunks: Iterator[FileChunk], weighted_types: list[str], progress: Progress) -> None:
+        parts, weighted = 0, pl.col("type").is_in(weighted_types)
         progress("reading the file", 0)
         for chunk in chunks:
             if len(chunk.rows):
@@ -126,10 +128,13 @@ class _Backfill:
 
     @retrying
     def _record_batch(self, rows: pl.DataFrame, part: int, batch: int) -> Counter[str]:
-        entries = self._writer.prepare(rows, time.time_ns() // 1000)
+        writer = self._writer
+        prepared = writer.prepare(rows, time.time_ns() // 1000)
         with self._database.transaction() as tx:
-            touched, outcomes = self._writer.record(tx, entries)
-            save_unranked(tx, touched)
+            locked = writer.lock(tx, prepared)
+            merged = writer.merge(locked, writer.append(tx, locked))
+            outcomes = writer.finish(tx, locked, merged)
+            save_unranked(tx, merged.touched)
             activity.count(tx, "import", outcomes)
             imports.record(tx, self._fingerprint, part, batch)
         return outcomes

@@ -11,12 +11,14 @@ import xxhash
 
 from streamrec.broker.reader import TopicReader
 from streamrec.progress import Progress
-from streamrec.ranking.pipeline import Model
+from streamrec.ranking.model import Model
 from streamrec.services.runtime.deployment import Deployment
+from streamrec.services.runtime.freshness import staleness
 from streamrec.services.runtime.snapshot import load_model
-from streamrec.services.writing.event_writer import EventWriter, recompute
+from streamrec.services.writing.event_writer import recompute
 from streamrec.services.writing.records import list_records, mark_of
-from streamrec.store import log, users
+from streamrec.services.writing.store_cache import StoreCache
+from streamrec.store import items, log, users
 from streamrec.store.database import Transaction, retrying
 from streamrec.store.models import DamagedModelError
 from streamrec.store.state import State
@@ -53,7 +55,7 @@ def verify(deployment: Deployment, progress: Progress) -> Audit:
 class _Auditor:
     def __init__(self, deployment: Deployment, reader: TopicReader) -> None:
         self._deployment, self._database, self._reader = deployment, deployment.database, reader
-        self._writer = EventWriter(self._database)
+        self._cache = StoreCache(self._database)
         self._last: dict[str, int] = {}  # a hash of each user's last record; none after a tombstone
         self._model = lru_cache(2)(self._load_model)
         self._audit = Audit()
@@ -65,7 +67,7 @@ class _Auditor:
         suspects: set[str] = set()
         while True:
             with self._database.long_transaction(snapshot=True) as tx:
-                now, last_key = self._writer.state(tx), users.last_key(tx)
+                now, last_key = self._cache.confirm(tx), users.last_key(tx)
                 rows = users.page(tx, after, _PAGE_USERS, {"id", *users.HISTORY, *users.RANKING})
                 if not len(rows):
                     orphans = log.orphans(tx)
@@ -87,12 +89,7 @@ class _Auditor:
 
     def _check_rows(self, tx: Transaction, rows: Users, now: State) -> None:
         current = rows.weights_version == now.weights_version
-        fresh = (
-            current
-            & ~rows.stale
-            & (rows.model_version == (now.active_version or 0))
-            & (rows.revision >= now.output_lost)
-        )
+        fresh = ~staleness(rows, now, items.unavailable(tx), self._deployment.settings.ranking.list_length).any
         self._audit.users += len(rows)
         self._audit.events += int(rows.event_count.sum())
         self._audit.pending += int((~fresh).sum())
@@ -110,9 +107,7 @@ class _Auditor:
 
     def _expected(self, tx: Transaction, rows: Users, now: State) -> dict[str, int]:
         rows = rows.where(~rows.stale & (rows.revision >= now.output_lost))
-        digests = (
-            xxhash.xxh3_64_intdigest(value or b"") for _, value, _ in list_records(tx, rows, self._writer.catalog)
-        )
+        digests = (xxhash.xxh3_64_intdigest(value or b"") for _, value, _ in list_records(tx, rows, self._cache.items))
         return dict(zip(rows.id, digests, strict=True))
 
     def _catch_up(self) -> None:
@@ -132,7 +127,7 @@ class _Auditor:
             self._catch_up()
             absent = rows.where(rows.event_count == 0)
             users.delete(tx, absent.key)
-            expected = self._expected(tx, rows, self._writer.state(tx))
+            expected = self._expected(tx, rows, self._cache.confirm(tx))
         return [
             Difference(user, "topic", "the last record is not the stored list" if user in self._last else "no list")
             for user, digest in expected.items()

@@ -1,5 +1,6 @@
 """The state of the whole system at a glance, for `status` and the dashboard."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -7,8 +8,11 @@ from typing import Any
 from streamrec.errors import StreamrecError
 from streamrec.positions import Partition, Position
 from streamrec.services.runtime.deployment import Deployment
-from streamrec.store import activity, items, models, offsets, retrains, state
+from streamrec.services.runtime.freshness import staleness
+from streamrec.store import activity, items, models, offsets, retrains, state, users
+from streamrec.store.database import Transaction
 from streamrec.store.retrains import Retrain
+from streamrec.store.state import State
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,11 @@ def read_status(deployment: Deployment) -> Status:
     settings = deployment.settings
     with deployment.database.long_transaction(snapshot=True) as tx:
         now, clock = state.read(tx), state.clock(tx) / 1e6
-        totals, census, item_count = activity.totals(tx), activity.census(tx), items.count(tx)
+        totals, census, item_count = (
+            activity.totals(tx),
+            _census(tx, now, settings.ranking.list_length),
+            items.count(tx),
+        )
         positions, versions, workers = offsets.read(tx), models.versions(tx), activity.live_workers(tx)
         leader, recent = retrains.leader(tx), retrains.recent(tx, 5)
     inputs, kafka_problem = _inputs(deployment, positions)
@@ -91,6 +99,15 @@ def read_history(deployment: Deployment, span: timedelta, points: int = 180) -> 
 def read_dead_letters(deployment: Deployment, limit: int = 20) -> list[dict[str, Any]]:
     with deployment.database.transaction() as tx:
         return activity.recent_dead_letters(tx, limit)
+
+
+def _census(tx: Transaction, now: State, list_length: int) -> Counter[str]:
+    census, after, unavailable = Counter[str](), 0, items.unavailable(tx)
+    while len(rows := users.page(tx, after, 20_000, ("bot", *users.FRESHNESS))):
+        stale = staleness(rows, now, unavailable, list_length).any
+        census.update(users=len(rows), bots=int(rows.bot.sum()), stale=int(stale.sum()))
+        after = int(rows.key[-1])
+    return census
 
 
 def _inputs(deployment: Deployment, stored: dict[Partition, Position]) -> tuple[list[InputStatus], str | None]:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from streamrec.errors import OutageError, StreamrecError
 from streamrec.formats import NewerFormatError
 from streamrec.history.histories import Histories
-from streamrec.ranking.pipeline import Lists, Model, rank
+from streamrec.ranking.model import Model
+from streamrec.ranking.pipeline import Lists, rank
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.logs import logger
 from streamrec.settings.ranking import RankingSettings

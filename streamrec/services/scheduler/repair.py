@@ -15,9 +15,9 @@ from streamrec.services.admin.erase import erase
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.logs import logger
-from streamrec.services.writing.event_writer import EventWriter
 from streamrec.services.writing.list_publisher import ListPublisher, next_revisions
 from streamrec.services.writing.records import Mark, mark_of, tombstone
+from streamrec.services.writing.store_cache import StoreCache
 from streamrec.store import erasures, offsets, state, users
 
 _RECORDS_PER_STEP = 100_000
@@ -44,8 +44,8 @@ class OutputRepair:
         self._database, self._cluster = deployment.database, deployment.cluster
         self._name = deployment.settings.topics.recommendations
         self._publisher = Publisher(deployment.settings)
-        self._writer = EventWriter(self._database)
-        self._lists = ListPublisher(deployment.settings, self._writer, self._publisher)
+        self._cache = StoreCache(self._database)
+        self._lists = ListPublisher(deployment.settings, self._cache, self._publisher)
         self._topic = self._cluster.require(self._name)[self._name]
         self._reader = TopicReader(deployment.settings, self._starting_points())
         self._unconfirmed: dict[str, Seen] = {}
@@ -70,7 +70,7 @@ class OutputRepair:
         partitions = self._topic.partitions
         firsts, ends = self._cluster.first_offsets(partitions), self._cluster.end_offsets(partitions)
         with self._database.transaction() as tx:
-            self._writer.state(tx)
+            self._cache.confirm(tx)
             stored = {p: at for p, at in offsets.read(tx).items() if p.topic == self._name}
             if all(
                 at.topic_id == self._topic.id and firsts[p] <= at.next_offset <= ends[p] for p, at in stored.items()
@@ -84,7 +84,7 @@ class OutputRepair:
 
     def _stored_revisions(self) -> dict[str, int]:
         with self._database.transaction() as tx:
-            self._writer.state(tx)
+            self._cache.confirm(tx)
             rows = users.read(tx, list(self._unconfirmed), ["revision"])
         return dict.fromkeys(self._unconfirmed, _NO_ROW) | dict(zip(rows.id, rows.revision.tolist(), strict=True))
 
@@ -118,7 +118,7 @@ class OutputRepair:
         """Look again under the lock. A row that has changed since has a newer record, which the next step will see."""
         with self._database.transaction() as tx:
             rows = users.lock(tx, list(stored), (*users.LIST, "event_count"))
-            self._writer.state(tx)
+            self._cache.confirm(tx)
             absent = rows.event_count == 0
             unchanged = rows.revision == np.array([stored[user] for user in rows.id])
             rows.revision = np.maximum(rows.revision, [self._unconfirmed[user].mark.revision for user in rows.id])
@@ -139,5 +139,5 @@ class OutputRepair:
             checked[seen.partition] = min(checked[seen.partition], seen.offset)
         positions = {Partition(self._name, number): offset for number, offset in checked.items()}
         with self._database.transaction() as tx:
-            self._writer.state(tx)
+            self._cache.confirm(tx)
             offsets.put(tx, {p: Position(self._topic.id, offset) for p, offset in positions.items()})

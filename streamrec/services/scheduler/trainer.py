@@ -16,7 +16,7 @@ import numpy as np
 from streamrec.errors import StreamrecError
 from streamrec.history.histories import Events, Histories
 from streamrec.progress import Progress
-from streamrec.ranking.pipeline import Model
+from streamrec.ranking.model import Model
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import load_model
 from streamrec.settings import Settings

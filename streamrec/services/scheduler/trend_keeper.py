@@ -15,7 +15,8 @@ from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import load_model
 from streamrec.services.runtime.spill import Spill
-from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives, TrendCounts
+from streamrec.signals.registry import TrendCounts
+from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives
 from streamrec.store import activity, log, state, trend
 from streamrec.store.database import Transaction
 from streamrec.store.models import DamagedModelError

@@ -2,8 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -17,7 +16,6 @@ from streamrec.events.batch import EVENT_COLUMNS, Decoded
 from streamrec.events.topics.decoder import EventDecoder, Record, decode_items
 from streamrec.events.topics.messages import DeadLetter
 from streamrec.positions import Advance
-from streamrec.services.runtime import metrics
 from streamrec.services.runtime.background import in_background
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
@@ -37,7 +35,7 @@ class Batch:
     dead_letters: list[DeadLetter] = field(default_factory=list)
     outcomes: Counter[str] = field(default_factory=Counter)
     oldest: float | None = None  # when its first record reached Kafka
-    entries: PreparedEvents = field(init=False)  # events, once prepared
+    prepared: PreparedEvents = field(init=False)
 
     def add(self, advances: list[Advance], records: Sequence[Record], decoded: Decoded) -> None:
         self.advances += advances
@@ -70,44 +68,55 @@ class BatchDecoder:
 
 
 class Ingest:
+    """Applies batches, each in one transaction. After any error the worker reads them again."""
+
     def __init__(self, deployment: Deployment, writer: EventWriter, lists: ListPublisher, publisher: Publisher) -> None:
-        self._deployment = deployment
-        self._writer = writer
-        self._lists = lists
-        self._publisher = publisher
+        self._deployment, self._database = deployment, deployment.database
+        self._writer, self._lists, self._publisher = writer, lists, publisher
 
     def prepare(self, items: Batch, events: Batch) -> None:
         """May run while the batch before is being applied. If that one fails, drop these too."""
         if items.advances:
             self._writer.prepare_items(items.rows)
         if events.advances:
-            events.entries = self._writer.prepare(events.rows, time.time_ns() // 1000)
+            events.prepared = self._writer.prepare(events.rows, time.time_ns() // 1000)
 
     def apply_events(self, batch: Batch, snapshot: RankingSnapshot) -> int:
-        """Returns the number of lists published."""
-        with metrics.BATCH_SECONDS.time(), self._exactly_once(batch) as tx:
-            touched, outcomes = self._writer.record(tx, batch.entries, lambda rows: self._lists.rank(rows, snapshot))
-            batch.outcomes += outcomes
-            self._lists.publish(tx, touched, users.HISTORY + users.RANKING)
-        metrics.LISTS.labels("events").inc(len(touched))
-        return len(touched)
+        """The commit order. A crash at any step replays the batch. Returns the number of lists published."""
+        writer, lists = self._writer, self._lists
+        with self._database.transaction() as tx, in_background(self._require_same_topics, batch.advances):
+            # 1. Advance the stored offsets. A replay, or a worker that has lost its partition, stops here.
+            offsets.advance(tx, batch.advances)
+            # 2. Lock the users. Appending first would deadlock on resent events, and let one slip past an erasure.
+            locked = writer.lock(tx, batch.prepared)
+            # 3. Append to the log. Meanwhile merge and rank, in memory, and again if the log had some events already.
+            with in_background(writer.append, tx, locked) as appended:
+                merged = writer.merge(locked, locked.new)
+                lists.rank(merged.touched, snapshot)
+            if len(appended.result().at) < merged.logged:
+                merged = writer.merge(locked, appended.result())
+                lists.rank(merged.touched, snapshot)
+            # 4. Queue the observations for the trend.
+            batch.outcomes += writer.finish(tx, locked, merged)
+            # 5. Save the rows and produce their lists. Kafka acknowledges before the commit, so none is ever lost.
+            lists.publish(tx, merged.touched, users.HISTORY + users.RANKING)
+            # 6. Produce the dead letters, acknowledged likewise, and count the outcomes.
+            self._account_for(tx, batch)
+            # 7. On leaving the block: confirm that the input topics are still the same ones, and commit.
+        return len(merged.touched)
 
     def apply_items(self, batch: Batch) -> None:
-        with self._exactly_once(batch) as tx:
-            self._writer.record_items(tx, batch.rows)
-
-    @contextmanager
-    def _exactly_once(self, batch: Batch) -> Iterator[Transaction]:
-        """Offsets commit with the work, after Kafka has acknowledged its output. A crash before then replays it."""
-        with self._deployment.database.transaction() as tx, in_background(self._require_same_topics, batch.advances):
+        """Steps 1, 6 and 7 of `apply_events`, around an update of the catalogue."""
+        with self._database.transaction() as tx, in_background(self._require_same_topics, batch.advances):
             offsets.advance(tx, batch.advances)
-            yield tx
-            letters = [(None, msgspec.json.encode(letter), None) for letter in batch.dead_letters]
-            self._publisher.deliver(self._deployment.settings.topics.dead_letters, letters)
-            activity.note_dead_letters(tx, batch.dead_letters)
-            activity.count(tx, str(min(batch.advances).partition), batch.outcomes)
-        for outcome, count in batch.outcomes.items():
-            metrics.EVENTS.labels(outcome).inc(count)
+            self._writer.record_items(tx, batch.rows)
+            self._account_for(tx, batch)
+
+    def _account_for(self, tx: Transaction, batch: Batch) -> None:
+        letters = [(None, msgspec.json.encode(letter), None) for letter in batch.dead_letters]
+        self._publisher.deliver(self._deployment.settings.topics.dead_letters, letters)
+        activity.note_dead_letters(tx, batch.dead_letters)
+        activity.count(tx, str(min(batch.advances).partition), batch.outcomes)
 
     def _require_same_topics(self, advances: list[Advance]) -> None:
         """A consumer carries on at its old offset in a recreated topic, without a word."""

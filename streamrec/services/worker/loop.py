@@ -5,7 +5,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 
-from streamrec.broker.consumer import LARGE, GroupConsumer, LostPlaceError
+from streamrec.broker.consumer import GroupConsumer, LostPlaceError
 from streamrec.broker.publisher import Publisher
 from streamrec.errors import OutageError
 from streamrec.services.runtime import metrics
@@ -19,6 +19,7 @@ from streamrec.services.worker.meter import Meter
 from streamrec.services.worker.refresh import Refresher
 from streamrec.services.writing.event_writer import EventWriter
 from streamrec.services.writing.list_publisher import ListPublisher
+from streamrec.services.writing.store_cache import StoreCache
 from streamrec.store import activity
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
@@ -29,14 +30,14 @@ class Worker:
         settings = deployment.settings
         self.health = Health()
         self._deployment = deployment
-        self._writer = EventWriter(deployment.database)
+        self._cache = StoreCache(deployment.database)
         deployment.cluster.require(*settings.required_topics)
         publisher = Publisher(settings)
         publisher.warm_up(settings.topics.recommendations, settings.topics.dead_letters)
-        lists = ListPublisher(settings, self._writer, publisher)
+        lists = ListPublisher(settings, self._cache, publisher)
         self._decoder = BatchDecoder(settings)
-        self._ingest = Ingest(deployment, self._writer, lists, publisher)
-        self._refresher = Refresher(deployment, self._writer, lists)
+        self._ingest = Ingest(deployment, EventWriter(self._cache), lists, publisher)
+        self._refresher = Refresher(deployment, self._cache, lists)
         self._inputs = Inputs(deployment)
         self._loader = SnapshotLoader(deployment.database)
         self._meter = Meter(deployment)
@@ -78,17 +79,22 @@ class Worker:
             self._ingest.prepare(items, events)
         self._finish()
         if fetched and fetched.large:  # a backlog: prepare the next batch while this one is applied
-            self._in_flight = self._applier.submit(self._apply, items, events)
+            self._in_flight = self._applier.submit(self._apply, items, events, live=False)
         else:
-            self._apply(items, events)
+            self._apply(items, events, live=bool(events and len(events.rows)))
 
-    def _apply(self, items: Batch | None, events: Batch | None) -> None:
+    def _apply(self, items: Batch | None, events: Batch | None, live: bool) -> None:
         if items and items.advances:
             self._ingest.apply_items(items)
+            self._meter.count_outcomes(items)
         if events and events.advances:
-            self._meter.add(self._ingest.apply_events(events, self._loader.current), events)
+            with metrics.BATCH_SECONDS.time():
+                published = self._ingest.apply_events(events, self._loader.current)
+            metrics.LISTS.labels("events").inc(published)
+            self._meter.count_outcomes(events)
+            self._meter.add(published, events)
             self._backoff = _FIRST_BACKOFF
-        self._meter.add(self._refresher.step(self._loader.current, live=bool(events and 0 < len(events.rows) < LARGE)))
+        self._meter.add(self._refresher.step(self._loader.current, live))
 
     def _finish(self) -> None:
         in_flight, self._in_flight = self._in_flight, None
@@ -111,7 +117,7 @@ class Worker:
         self.health.beat(str(error))
         with suppress(OutageError):
             self._finish()
-        self._writer.forget()
+        self._cache.forget()
         consumer.must_seek = True
         stop.wait(self._backoff)
         self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)

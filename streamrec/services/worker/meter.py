@@ -28,6 +28,10 @@ class Meter:
             self._events += len(batch.rows)
             self._worst_delay = max(delay, self._worst_delay or 0)
 
+    def count_outcomes(self, batch: Batch) -> None:
+        for outcome, count in batch.outcomes.items():
+            metrics.EVENTS.labels(outcome).inc(count)
+
     def sample(self, lag: int, version: int) -> None:
         metrics.LAG.set(lag)
         if (seconds := time.monotonic() - self._since) < activity.SAMPLE_SECONDS:

@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 from streamrec.ranking import republish
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
+from streamrec.services.runtime.freshness import staleness
 from streamrec.services.runtime.snapshot import RankingSnapshot
-from streamrec.services.writing.event_writer import EventWriter, recompute_outdated
+from streamrec.services.writing.event_writer import recompute_outdated
 from streamrec.services.writing.list_publisher import ListPublisher
+from streamrec.services.writing.store_cache import StoreCache
 from streamrec.store import users
 from streamrec.store.columns import Ragged
 from streamrec.store.state import State
@@ -30,9 +32,9 @@ _AGING = np.dtype([("last_active", "i8"), ("key", "i8")])
 
 
 class Refresher:
-    def __init__(self, deployment: Deployment, writer: EventWriter, lists: ListPublisher) -> None:
+    def __init__(self, deployment: Deployment, cache: StoreCache, lists: ListPublisher) -> None:
         self._database, self._settings = deployment.database, deployment.settings
-        self._writer, self._lists = writer, lists
+        self._cache, self._lists = cache, lists
         self._snapshot: RankingSnapshot | None = None
         self._cursor: int | None = None
         self._round_end: int | None = None  # the key at which this round ends, once the cursor has wrapped
@@ -75,7 +77,7 @@ class Refresher:
 
     def _scan(self, snapshot: RankingSnapshot) -> None:
         with self._database.transaction() as tx:
-            now = self._writer.state(tx)
+            now = self._cache.confirm(tx)
             rows = users.page(tx, self._cursor or 0, _SCAN_ROWS, users.FRESHNESS)
         stale, short, aging = self._sort_out(rows, snapshot, now)
         self._stale = rows.key[stale | short]
@@ -98,25 +100,19 @@ class Refresher:
     def _sort_out(self, rows: Users, snapshot: RankingSnapshot, now: State) -> tuple[NDArray[np.bool_], ...]:
         """Lists that must be replaced; short ones that may now fill; and those due for a timed republish."""
         ranking = self._settings.ranking
-        stale = (
-            rows.stale
-            | (rows.weights_version != now.weights_version)
-            | (rows.revision < now.output_lost)
-            | (rows.list.lengths > ranking.list_length)
-            | _holds_any(rows.list, snapshot.unavailable)
-        )
+        stale = staleness(rows, now, snapshot.unavailable, ranking.list_length)
         if not snapshot.is_active(now):  # still loading: leave the rest to the right model
-            return stale, np.zeros_like(stale), np.zeros_like(stale)
+            return stale.unpublished | stale.ineligible, np.zeros(len(rows), bool), np.zeros(len(rows), bool)
         short = (rows.list.lengths < ranking.list_length) & (rows.basis < snapshot.basis)
         aging = republish.due(rows.last_active, rows.ranked_at, snapshot.model, snapshot.trend, ranking)
-        return stale | (rows.model_version != snapshot.version), short, aging
+        return stale.any, short, aging
 
     def _refresh(self, keys: NDArray[np.int64], snapshot: RankingSnapshot, cause: str) -> int:
         with self._database.transaction() as tx:
             rows = users.lock_existing(tx, keys, {*users.HISTORY, *users.FRESHNESS, "personal"}, wait=False)
             if len(rows) < len(keys):  # their holder may abort, so look again
                 self._next_round = min(self._next_round, time.monotonic() + _RETRY_SECONDS)
-            now = self._writer.state(tx)
+            now = self._cache.confirm(tx)
             stale, short, aging = self._sort_out(rows, snapshot, now)
             wanted = stale | short | aging
             rows, stale = rows.where(wanted), stale[wanted]
@@ -131,20 +127,9 @@ class Refresher:
         return published
 
 
-def _rows_with(lists: Ragged, marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    return np.diff(np.concatenate([[0], np.cumsum(marked)])[lists.starts]) > 0
-
-
-def _holds_any(lists: Ragged, unavailable: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    if not len(unavailable):
-        return np.zeros(len(lists.starts) - 1, bool)
-    keys = lists.values["item"]
-    return _rows_with(lists, unavailable.take(keys, mode="clip") & (keys < len(unavailable)))
-
-
 def _differ(old: Ragged, new: Ragged) -> NDArray[np.bool_]:
     """In items or their order. Scores alone are not worth a record."""
     differ = old.lengths != new.lengths
     old, new = old.where(~differ), new.where(~differ)
-    differ[~differ] = _rows_with(new, old.values["item"] != new.values["item"])
+    differ[~differ] = new.any(old.values["item"] != new.values["item"])
     return differ

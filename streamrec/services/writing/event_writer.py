@@ -1,9 +1,9 @@
 """Adding events to the log and to their users' vectors. Workers and imports both come through here."""
 
 from collections import Counter
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,11 +13,10 @@ from streamrec.events.batch import NO_WEIGHT
 from streamrec.history.histories import Events
 from streamrec.history.observations import OBSERVATION, observe
 from streamrec.services.runtime import metrics
-from streamrec.services.runtime.background import in_background
-from streamrec.services.writing.item_cache import ItemCache
+from streamrec.services.writing.store_cache import StoreCache
 from streamrec.store import erasures, items, log, state, trend, users
 from streamrec.store.activity import LOGGED
-from streamrec.store.database import ContentionError, Database, Transaction
+from streamrec.store.database import Transaction
 from streamrec.store.log import LogRows
 from streamrec.store.state import State
 from streamrec.store.users import Users
@@ -36,40 +35,35 @@ class PreparedEvents:
     assumed: State  # which their item keys and types rest on
 
 
+class Locked(NamedTuple):
+    """A batch whose users are locked."""
+
+    prepared: PreparedEvents
+    users: Users
+    state: State
+    allowed: int  # how many of its events no erasure covers
+    new: LogRows  # those of them that are not known to be resends, with their users' keys
+
+
+class Merged(NamedTuple):
+    """A batch's effects, in memory."""
+
+    touched: Users  # those with new events
+    observations: NDArray[np.void]
+    unused_keys: NDArray[np.int64]  # of rows that were made for the lock, and got no event
+    logged: int
+
+
 class EventWriter:
-    """Threads may prepare and record at the same time."""
+    """The steps that add a batch, in the order in which they are taken. Threads may share one."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, cache: StoreCache) -> None:
+        self._cache = cache
         self._expect_resends = False
-        self._assumed: State | None = None
-        self.catalog = ItemCache(database)
-
-    def state(self, tx: Transaction, assumed: State | None = None) -> State:
-        """Read the state row, and fail the transaction if what it has assumed so far no longer holds."""
-        assumed, now = assumed or self._assumed, state.read(tx)
-        if self._assumed and self._assumed.database_epoch != now.database_epoch:
-            self.catalog = ItemCache(self._database)
-        self._assumed = now
-        if assumed and assumed.database_epoch != now.database_epoch:
-            raise ContentionError("the database has been restarted or restored")
-        if assumed and assumed.weights_version != now.weights_version:
-            raise ContentionError("the event weights have changed")
-        return now
-
-    def forget(self) -> None:
-        self._assumed, self.catalog = None, ItemCache(self._database)
-
-    def assume(self) -> State:
-        """The state as last read. `state` checks it inside the transaction."""
-        if self._assumed is None:
-            with self._database.transaction() as tx:
-                self._assumed = state.read(tx)
-        return self._assumed
 
     def prepare(self, events: pl.DataFrame, now: int) -> PreparedEvents:
-        """What comes before the transaction: drop repeats and types without a weight, and give new items their keys."""
-        assumed = self.assume()
+        """Before the transaction: drop repeats and unweighted types, and give new items keys. `now` is in µs."""
+        assumed = self._cache.assumed()
         kinds, kind_of_row = _distinct(events["type"])
         codes = [assumed.event_types.index(kind) if kind in assumed.weights else -1 for kind in kinds]
         types = np.array(codes, np.int16)[kind_of_row]
@@ -81,7 +75,7 @@ class EventWriter:
             identity=counted["identity"].to_numpy(),
             at=(times.fill_null(now) if times.has_nulls() else times).to_numpy(),
             value=counted["value"].to_numpy(),
-            item_key=self.catalog.keys(item_ids)[item_of_row],
+            item_key=self._cache.items.keys(item_ids)[item_of_row],
             type=types[types >= 0],
             skipped=counted["skipped"].to_numpy(),
         )
@@ -89,46 +83,47 @@ class EventWriter:
         dropped = Counter({NO_WEIGHT: len(events) - len(counted), DUPLICATE: len(counted) - len(kept)})
         return PreparedEvents(user_ids, rows.take(kept), untimed[kept], dropped, assumed)
 
-    def record(
-        self, tx: Transaction, entries: PreparedEvents, rank: Callable[[Users], None] | None = None
-    ) -> tuple[Users, Counter[str]]:
-        """Lock, append, merge. Returns the users with something new, not yet saved, and what became of the events.
-
-        `rank` works on those users while Postgres appends. It must change nothing else, as it may be called again.
-        """
-        # Lock first. Appending first deadlocks on resent events, and lets an erasure miss one.
+    def lock(self, tx: Transaction, prepared: PreparedEvents) -> Locked:
+        """Create and lock the users, and leave out erased events. Raises ContentionError."""
         with metrics.LOCK_WAIT_SECONDS.time():
-            locked = users.lock(tx, entries.user_ids, (*users.HISTORY, "revision"))
-        now = self.state(tx, entries.assumed)
-        recompute_outdated(tx, locked, now)
-        allowed = _not_erased(tx, entries)
-        rows = allowed._replace(user_key=locked.key[allowed.user_key])
+            rows = users.lock(tx, prepared.user_ids, (*users.HISTORY, "revision"))
+        now = self._cache.confirm(tx, prepared.assumed)
+        recompute_outdated(tx, rows, now)
+        allowed = _not_erased(tx, prepared)
+        allowed = allowed._replace(user_key=rows.key[allowed.user_key])
         # Resends are rare and come in runs, so look for them only after meeting one.
-        for look_first in (self._expect_resends, True):
-            new = log.not_logged(tx, rows) if look_first else rows
-            with in_background(log.append, tx, new) as appended:
-                events, merged = new.as_events(locked.key, now), copy(locked)
-                observations = observe(locked.vector, _without_bots(events, locked))
-                touched = merged.where(add_events(merged, events, now))
-                if rank:
-                    rank(touched)
-            if appended.result():
-                break
-        else:
+        new = log.not_logged(tx, allowed) if self._expect_resends else allowed
+        return Locked(prepared, rows, now, len(allowed.at), new)
+
+    def append(self, tx: Transaction, locked: Locked) -> LogRows:
+        """Add to the log those of `locked.new` that it lacks, and return them."""
+        new = locked.new
+        if not log.append(tx, new) and not log.append(tx, new := log.not_logged(tx, new)):
             raise RuntimeError("an event was logged by someone who did not hold its user's lock")
-        self._expect_resends = len(new.at) < len(rows.at)
-        trend.enqueue(tx, observations.tobytes(), OBSERVATION.itemsize)
-        users.delete(tx, merged.key[merged.event_count == 0])
-        logged, resent, erased = len(new.at), len(rows.at) - len(new.at), len(entries.rows.at) - len(rows.at)
-        return touched, entries.dropped + Counter({LOGGED: logged, DUPLICATE: resent, ERASED: erased})
+        self._expect_resends = len(new.at) < locked.allowed
+        return new
+
+    def merge(self, locked: Locked, new: LogRows) -> Merged:
+        """Merge events into copies of their users' rows. It touches no server, so it may run beside `append`."""
+        events, rows = new.as_events(locked.users.key, locked.state), copy(locked.users)
+        observations = observe(rows.vector, _without_bots(events, rows))
+        touched = rows.where(add_events(rows, events, locked.state))
+        return Merged(touched, observations, rows.key[rows.event_count == 0], len(new.at))
+
+    def finish(self, tx: Transaction, locked: Locked, merged: Merged) -> Counter[str]:
+        """Queue the trend's observations. Returns what became of the events; `merged.touched` is not yet saved."""
+        trend.enqueue(tx, merged.observations.tobytes(), OBSERVATION.itemsize)
+        users.delete(tx, merged.unused_keys)
+        resent, erased = locked.allowed - merged.logged, len(locked.prepared.rows.at) - locked.allowed
+        return locked.prepared.dropped + Counter({LOGGED: merged.logged, DUPLICATE: resent, ERASED: erased})
 
     def prepare_items(self, rows: pl.DataFrame) -> None:
-        self.assume()
-        self.catalog.keys(rows["item_id"].to_list())
+        self._cache.assumed()
+        self._cache.items.keys(rows["item_id"].to_list())
 
     def record_items(self, tx: Transaction, rows: pl.DataFrame) -> None:
         """The last word on each title, and on each item's availability, wins."""
-        self.state(tx)
+        self._cache.confirm(tx)
         titles, availability = (
             dict(rows.select("item_id", name).drop_nulls().rows()) for name in ("title", "available")
         )
@@ -183,11 +178,11 @@ def _without_bots(events: Events, rows: Users) -> Events:
     return events.take(~rows.bot[events.user]) if rows.bot.any() else events
 
 
-def _not_erased(tx: Transaction, entries: PreparedEvents) -> LogRows:
-    erased = erasures.find(tx, entries.user_ids)
+def _not_erased(tx: Transaction, prepared: PreparedEvents) -> LogRows:
+    erased = erasures.find(tx, prepared.user_ids)
     if not erased:
-        return entries.rows
+        return prepared.rows
     never = np.iinfo(np.int64).min
-    until = np.array([erased.get(user, never) for user in entries.user_ids], np.int64)[entries.rows.user_key]
+    until = np.array([erased.get(user, never) for user in prepared.user_ids], np.int64)[prepared.rows.user_key]
     # A row with no time of its own cannot show that it came after the erasure.
-    return entries.rows.take((until == never) | (entries.rows.at > until) & ~entries.untimed)
+    return prepared.rows.take((until == never) | (prepared.rows.at > until) & ~prepared.untimed)

@@ -5,8 +5,8 @@ import numpy as np
 from streamrec.broker.publisher import Publisher
 from streamrec.services.runtime.background import in_background
 from streamrec.services.runtime.snapshot import RankingSnapshot
-from streamrec.services.writing.event_writer import EventWriter
 from streamrec.services.writing.records import list_records
+from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings import Settings
 from streamrec.store import state, users
 from streamrec.store.columns import Ragged
@@ -15,14 +15,14 @@ from streamrec.store.users import SCORED_ITEM, Users
 
 
 class ListPublisher:
-    def __init__(self, settings: Settings, writer: EventWriter, publisher: Publisher) -> None:
+    def __init__(self, settings: Settings, cache: StoreCache, publisher: Publisher) -> None:
         self._settings = settings
-        self._writer = writer
+        self._cache = cache
         self._publisher = publisher
 
     def rank(self, rows: Users, snapshot: RankingSnapshot) -> None:
         """Give the rows new factors and lists, in memory."""
-        if snapshot.state.database_epoch != self._writer.assume().database_epoch:
+        if snapshot.state.database_epoch != self._cache.assumed().database_epoch:
             raise ContentionError("the model is being reloaded after a restart or restore of the database")
         lists = snapshot.rank(rows.vector, self._settings.ranking)
         filled = lists.items >= 0
@@ -42,7 +42,7 @@ class ListPublisher:
         if not len(rows):
             return
         rows.revision = next_revisions(tx, rows)
-        records = list_records(tx, rows, self._writer.catalog)
+        records = list_records(tx, rows, self._cache.items)
         with in_background(self._publisher.deliver, self._settings.topics.recommendations, records):
             users.save(tx, rows, columns)
 

@@ -96,7 +96,7 @@ class Factors:
         users, basis, row_of_key = zero_rows(len(histories), self.als_params.factors), self._basis, self.row_of_key
 
         def work(start: int, stop: int) -> None:
-            some = Histories(histories.starts[start : stop + 1], histories.entries)
+            some = histories.between(start, stop)
             solve(
                 Interactions.of(some, row_of_key, self.als_params, weights), self.padded_items, basis, users[start:stop]
             )

@@ -1,4 +1,4 @@
-"""Followers: for each item, the items that people tend to like next."""
+"""Counting transitions. An item's followers are the items that users go on to like soon after it."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.simd import read_only
-from streamrec.history.observations import LOOKBACK, NEVER
+from streamrec.history.histories import NEVER, Histories
+from streamrec.history.observations import LOOKBACK, latest_likes
 from streamrec.signals.trend.counts import SECOND
 
 KEPT = 50  # for each item, in a snapshot
@@ -53,7 +54,8 @@ class TransitionCounts:
             self._rows, self._slots = _grown(self._rows, size), _grown(self._slots, size)
         _count(self._rows, self._slots, self._slots.view(np.float32), read_only(observations), now, self._rate)
 
-    def snapshot(self, now: int) -> Transitions:
+    def snapshot(self, now: int, needed_by: Histories | None = None) -> dict[str, NDArray]:
+        """The fields of `Transitions`. See `Counter.snapshot`."""
         tables = self._rows, self._slots, self._slots.view(np.float32)
         self._strongest = starts, items, shares = _strongest(*tables, *self._strongest, self._keys)
         used = self._rows[self._rows["total"] > 0]
@@ -61,10 +63,13 @@ class TransitionCounts:
         # The lower bound keeps the numbers in float32's range.
         totals[used["item"]] = used["total"] * np.exp2(np.clip((used["time"] - now) * self._rate, -60, 0))
         table = Transitions(starts, items, shares, (totals / (totals + 1)).astype(np.float32))
-        if len(items) <= MOST_KEPT:
-            return table
-        counts = shares * np.repeat(totals.astype(np.float32), np.diff(starts))
-        return table.only(np.sort(np.argpartition(counts, -MOST_KEPT)[-MOST_KEPT:]))
+        if len(items) > MOST_KEPT:
+            counts = shares * np.repeat(totals.astype(np.float32), np.diff(starts))
+            table = table.only(np.sort(np.argpartition(counts, -MOST_KEPT)[-MOST_KEPT:]))
+        if needed_by is not None:
+            wanted = np.isin(np.arange(self._keys), latest_likes(needed_by))
+            table = table.only(np.flatnonzero(np.repeat(wanted, np.diff(table.starts))))
+        return table._asdict()
 
 
 def _grown(table: NDArray, rows: int) -> NDArray:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
-from streamrec.history.observations import NEVER
+from streamrec.history.histories import NEVER
 
 SECOND = 1_000_000
 

@@ -51,7 +51,7 @@ def test_an_interrupted_import_resumes(system, monkeypatch, users):
 
 
 def test_an_import_prepared_under_old_weights_is_prepared_again(system, monkeypatch):
-    record = EventWriter.record
+    record = EventWriter.lock
 
     def record_after_a_rebuild(*arguments):
         monkeypatch.undo()
@@ -59,7 +59,7 @@ def test_an_import_prepared_under_old_weights_is_prepared_again(system, monkeypa
         rebuild(system.deployment, no_progress)
         return record(*arguments)
 
-    monkeypatch.setattr(EventWriter, "record", record_after_a_rebuild)
+    monkeypatch.setattr(EventWriter, "lock", record_after_a_rebuild)
     assert system.load([click("u", "a"), click("u", "b", type="scroll")]) == {"logged": 2}
 
 

@@ -12,8 +12,10 @@ from streamrec.history.histories import Histories
 from streamrec.history.observations import observe
 from streamrec.services.runtime import spill
 from streamrec.services.scheduler.trend_keeper import TrendKeeper
-from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, Trend, TrendCounts
+from streamrec.signals.registry import TrendCounts
+from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, Trend
 from streamrec.store import log, state
+from tests import planted
 from tests.logs import START, click, clicks
 
 
@@ -52,4 +54,4 @@ def test_a_recount_in_parts_counts_every_person_once_and_no_bot(make_system, mon
         expected.add(observe(Histories.empty(len(people)), log.read(tx, people, state.read(tx))))
     found, wanted = Trend.from_bytes(keeper.snapshot()), expected.snapshot()
     np.testing.assert_allclose(found.log_counts, wanted.log_counts, atol=1e-5)
-    np.testing.assert_allclose(found.followers.support, wanted.followers.support, rtol=1e-5)
+    np.testing.assert_allclose(planted.followers(found).support, planted.followers(wanted).support, rtol=1e-5)

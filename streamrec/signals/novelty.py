@@ -1,0 +1,13 @@
+"""The signal `new`, which makes up for fold-in being unable to score an item that is newer than the model."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.signals.protocol import Batch, Candidates, Column, Signal
+
+
+class Novelty(Signal):
+    name, columns, personal = "new", (Column("new", weight=0.6),), False
+
+    def features(self, batch: Batch, candidates: Candidates) -> NDArray[np.float32]:
+        return (batch.factors.rows_of(candidates.items) < 0).astype(np.float32)[None]

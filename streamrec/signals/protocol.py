@@ -1,0 +1,110 @@
+"""What a signal is, and what the pipeline hands to it. docs/architecture.md shows how to add one."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.history.histories import Histories
+from streamrec.history.recency import Recency
+from streamrec.signals.als.factors import Factors
+from streamrec.signals.snapshot import Arrays, Trend
+
+_NO_VOTES = np.empty(0, np.float32)
+
+
+class Column(NamedTuple):
+    """One feature, which adds weight·log(1 + feature/softness) to a score. These values serve until they are tuned."""
+
+    name: str
+    weight: float = 0.0
+    softness: float = 0.05
+    signed: bool = False  # whether tuning may make the weight negative
+
+
+class Batch(NamedTuple):
+    """Some users, and all that their lists are ranked with."""
+
+    histories: Histories
+    user_factors: NDArray[np.float32]  # (users, d)
+    excluded: Histories  # for each user, the items that they may not be offered
+    unavailable: NDArray[np.bool_]  # by item key; keys past its end are available
+    factors: Factors
+    recency: Recency
+    fitted: Mapping[str, Arrays]  # by signal name, what `Signal.fit` returned
+    trend: Trend
+    list_length: int
+    fold_in_candidates: int
+
+    def between(self, start: int, stop: int) -> Self:
+        """A view of some of the users."""
+        histories, excluded = self.histories.between(start, stop), self.excluded.between(start, stop)
+        return self._replace(histories=histories, excluded=excluded, user_factors=self.user_factors[start:stop])
+
+
+class Proposals(NamedTuple):
+    """User u is proposed the first `most` eligible keys of `items[starts[u]:stops[u]]`. Key -1 is padding."""
+
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
+    items: NDArray[np.int32]
+    most: int
+    votes: NDArray[np.float32] = _NO_VOTES  # optional, one for each of `items`
+
+    @classmethod
+    def for_all(cls, items: NDArray[np.int32], users: int, most: int) -> Self:
+        """The same items, best first, for every user."""
+        return cls(np.zeros(users, np.int64), np.full(users, len(items)), items, most)
+
+    @classmethod
+    def by_row(cls, items: NDArray[np.int32]) -> Self:
+        """From a (users, n) matrix of item keys."""
+        starts = np.arange(len(items)) * items.shape[1]
+        return cls(starts, starts + items.shape[1], items.ravel(), items.shape[1])
+
+
+class Candidates(NamedTuple):
+    """The items to score: user u's are `items[starts[u]:starts[u + 1]]`."""
+
+    starts: NDArray[np.int64]
+    items: NDArray[np.int32]
+    votes: NDArray[np.float32]  # for each of `items`, the sum of the votes that the signal being asked gave it
+
+
+class Counter(Protocol):
+    """A signal's running counts, which the scheduler feeds."""
+
+    def add(self, observations: NDArray[np.void], now: int) -> None:
+        """Count OBSERVATION records, given in time order. `now` is the clock, in µs."""
+
+    def snapshot(self, now: int, needed_by: Histories | None = None) -> Arrays:
+        """The counts at the event time `now`, in µs. Given `needed_by`, only those users will be ranked with them."""
+
+
+class Signal(Protocol):
+    """One kind of evidence. A subclass needs `name`, `columns` and `features`, and must hold no state of its own."""
+
+    name: str
+    columns: tuple[Column, ...]
+    personal: bool = True  # if not, `features` is asked once for each snapshot, about all items, and ignores the users
+    always_proposes: bool = False  # otherwise a signal whose weights are all 0 is not computed
+
+    def fit(self, histories: Histories) -> Arrays:
+        """State learnt at each retrain. It is stored with the model, and comes back in `batch.fitted[name]`."""
+        return {}
+
+    def counter(self, half_life: float) -> Counter | None:
+        """State that follows the stream, given the slow half-life in seconds. It is in `batch.trend.counted[name]`."""
+        return None
+
+    def candidates(self, batch: Batch) -> Proposals | None:
+        """Items worth scoring for each user. The pipeline drops those that are not eligible."""
+        return None
+
+    def features(self, batch: Batch, candidates: Candidates) -> NDArray[np.float32]:
+        """(columns, candidates), from 0 to 1, for the candidates of all signals."""
+
+    def explain(self, batch: Batch, items: NDArray[np.int32]) -> NDArray[np.float64]:
+        """(items, entries): each history entry's term in each item's feature, for a batch of one user."""
+        return np.zeros((len(items), len(batch.histories.row(0))))

@@ -1,0 +1,58 @@
+"""The signal `followers`: how often an item was liked soon after each of the user's latest likes."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.arrays.jit import kernel
+from streamrec.history.observations import LOOKBACK, latest_likes
+from streamrec.signals.protocol import Batch, Candidates, Column, Proposals, Signal
+from streamrec.signals.transitions.counts import KEPT, TransitionCounts, Transitions
+
+# For each of a user's latest likes: its weight, and how many of its followers count.
+_STEP_WEIGHTS = (0.5 * np.arange(1, LOOKBACK + 1) ** -1.5).astype(np.float32)
+_STEP_FOLLOWERS = np.array([KEPT, 30, 20, 15, 10, 10, 5, 5, 5, 5])
+
+
+class Followers(Signal):
+    name, columns = "followers", (Column("followers", weight=1.0, softness=0.02),)
+
+    def counter(self, half_life: float) -> TransitionCounts:
+        return TransitionCounts(half_life)
+
+    def candidates(self, batch: Batch) -> Proposals | None:
+        return self._followers_of(latest_likes(batch.histories), batch)
+
+    def features(self, batch: Batch, candidates: Candidates) -> NDArray[np.float32]:
+        return candidates.votes[None]
+
+    def explain(self, batch: Batch, items: NDArray[np.int32]) -> NDArray[np.float64]:
+        terms, latest = Signal.explain(self, batch, items), latest_likes(batch.histories)[0]
+        for liked in latest[latest >= 0]:
+            if own := self._followers_of(np.where(latest == liked, latest, -1)[None], batch):
+                entry = np.searchsorted(batch.histories.row(0)["item"], liked)
+                terms[:, entry] = (own.items == items[:, None]) @ own.votes
+        return terms
+
+    def _followers_of(self, latest: NDArray[np.int32], batch: Batch) -> Proposals | None:
+        if self.name not in batch.trend.counted:
+            return None
+        starts, items, votes = _propose(latest, *Transitions(**batch.trend.counted[self.name]))
+        return Proposals(starts[:-1], starts[1:], items, len(items), votes)
+
+
+@kernel
+def _propose(
+    latest: NDArray, row_starts: NDArray, followers: NDArray, shares: NDArray, support: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
+    starts, room = np.zeros(len(latest) + 1, np.int64), len(latest) * _STEP_FOLLOWERS.sum()
+    items, votes = np.empty(room, np.int32), np.empty(room, np.float32)
+    filled = np.uint64(0)
+    for user in range(len(latest)):
+        for step, liked in enumerate(latest[user]):
+            if 0 <= liked < len(support):
+                weight, first = _STEP_WEIGHTS[step] * support[liked], row_starts[liked]
+                for at in range(np.uint64(first), np.uint64(min(row_starts[liked + 1], first + _STEP_FOLLOWERS[step]))):
+                    items[filled], votes[filled] = followers[at], weight * shares[at]
+                    filled += np.uint64(1)
+        starts[user + 1] = filled
+    return starts, items[:filled], votes[:filled]
