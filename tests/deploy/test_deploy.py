@@ -1,7 +1,6 @@
 """No container engine or cluster is needed: the files are validated, and their settings are loaded as a pod would."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,22 +10,13 @@ import yaml
 
 from streamrec.settings import PREFIX, load_settings
 from tests.containers import KAFKA_IMAGE, POSTGRES_IMAGE
+from tests.programs import program
 
 ROOT = Path(__file__).parents[2]
 KUBERNETES = ROOT / "deploy/kubernetes"
 COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 MANIFESTS = [KUBERNETES / name for name in yaml.safe_load((KUBERNETES / "kustomization.yaml").read_text())["resources"]]
 SERVICES = ["worker", "scheduler", "serve"]
-
-
-def validator(*commands):
-    """The first of `commands` that is installed."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    for name, *arguments in map(str.split, commands):
-        program = shutil.which(name, path=path)
-        if program and (not arguments or subprocess.run([program, *arguments], capture_output=True).returncode == 0):
-            return [program, *arguments]
-    pytest.skip(f"{commands[0]} is not installed")
 
 
 @pytest.fixture
@@ -46,7 +36,9 @@ def pod_of(role):
 
 
 def test_compose_accepts_the_file():
-    subprocess.run([*validator("docker-compose", "docker compose"), "config", "--quiet"], cwd=ROOT, check=True)
+    compose = program("docker-compose", "docker")
+    command = [compose, "compose"] if Path(compose).name == "docker" else [compose]
+    subprocess.run([*command, "config", "--quiet"], cwd=ROOT, check=True)
 
 
 def test_compose_publishes_on_loopback_and_uses_the_tested_images():
@@ -78,11 +70,11 @@ def test_compose_keeps_a_given_token_and_otherwise_makes_one_up(tmp_path):
 
 
 def test_the_manifests_fit_the_kubernetes_schema():
-    subprocess.run([*validator("kubernetes-validate"), "--strict", *MANIFESTS], check=True)
+    subprocess.run([program("kubernetes-validate"), "--strict", *MANIFESTS], check=True)
 
 
 def test_kustomize_gives_every_pod_the_image_and_the_settings():
-    built = list(yaml.safe_load_all(subprocess.check_output([*validator("kubectl"), "kustomize", KUBERNETES])))
+    built = list(yaml.safe_load_all(subprocess.check_output([program("kubectl"), "kustomize", KUBERNETES])))
     [settings] = [resource["metadata"]["name"] for resource in built if resource["kind"] == "ConfigMap"]
     pods = [resource["spec"]["template"]["spec"] for resource in built if resource["kind"] in {"Job", "Deployment"}]
     assert [pod["volumes"][0]["configMap"]["name"] for pod in pods] == [settings] * 4

@@ -1,15 +1,14 @@
 import json
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import typer
 import yaml
 
 from streamrec.cli import main
+from tests.programs import program
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "deploy/prometheus/alerts.yml"
@@ -79,9 +78,7 @@ FAULTS = {
 
 
 def promtool(*arguments):
-    if not shutil.which("promtool"):
-        pytest.skip("promtool is not on PATH")
-    done = subprocess.run(["promtool", *map(str, arguments)], capture_output=True, text=True, timeout=120)
+    done = subprocess.run([program("promtool"), *map(str, arguments)], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

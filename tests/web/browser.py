@@ -1,10 +1,10 @@
 """Headless Chromium, kept off the network."""
 
-import shutil
 from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import sync_playwright
+
+from tests.programs import program
 
 REBOUND = "rebound.test"  # a foreign name that this browser resolves to loopback, as DNS rebinding would have it
 
@@ -20,8 +20,6 @@ _FLAGS = [
 
 @contextmanager
 def chromium():
-    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if program is None:
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_FLAGS) as browser:
+    path = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=_FLAGS) as browser:
         yield browser

@@ -13,6 +13,7 @@ import pytest
 from streamrec.services.admin.check import check
 from tests.local.secure import secure_kafka
 from tests.logs import clicks, counts
+from tests.programs import program
 from tests.system import System, free_port
 
 NAMES = {"events_topic": "in", "items_topic": "things", "recommendations_topic": "out", "dead_letters_topic": "bad"}
@@ -86,7 +87,7 @@ def test_the_default_topic_need_not_match_ones_own_until_it_is_used(system):
 
 @pytest.fixture
 def pooled_url(servers):
-    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin") or pytest.skip("needs pgbouncer")
+    pgbouncer = program("pgbouncer")
     direct, port = urlsplit(servers.postgres.url()), free_port()
     user = "nobody" if os.geteuid() == 0 else None  # PgBouncer refuses root
     with tempfile.TemporaryDirectory() as folder:
@@ -99,7 +100,7 @@ def pooled_url(servers):
             "auth_type = scram-sha-256\nauth_file = users.txt\npool_mode = transaction\ndefault_pool_size = 4\n"
             "server_round_robin = 1\n"
         )
-        with subprocess.Popen([program, "--quiet", "pgbouncer.ini"], cwd=folder, user=user) as pooler:
+        with subprocess.Popen([pgbouncer, "--quiet", "pgbouncer.ini"], cwd=folder, user=user) as pooler:
             try:
                 yield direct.geturl().replace(f":{direct.port}/", f":{port}/")
             finally:
