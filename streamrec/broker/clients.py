@@ -39,7 +39,7 @@ def create(kind: Callable[[Properties], Client], settings: Settings, defaults: P
         raise StreamrecError(f"bad setting in kafka.properties: {error.args[0].str()}") from None
 
 
-def reading(settings: Settings) -> Properties:
+def consumer_properties(settings: Settings) -> Properties:
     """What every consumer needs: its place comes from streamrec, and a gap is never skipped."""
     return {
         "group.id": settings.group,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from streamrec.broker import clients
-from streamrec.broker.reader import place_after, take
+from streamrec.broker.reader import next_position, poll_batch
 from streamrec.errors import OutageError, StreamrecError
 from streamrec.positions import Advance, Partition, Position
 from streamrec.settings import Settings
@@ -36,22 +36,24 @@ class GroupConsumer:
         session_ms = int(settings.worker.session_timeout_seconds * 1000)
         timeouts = {"session.timeout.ms": session_ms, "heartbeat.interval.ms": min(1000, session_ms // 4)}
         # The range assignor keeps equal partition numbers of all topics, and so one user, on one worker.
-        fixed = clients.reading(settings) | {"partition.assignment.strategy": "range"}
+        fixed = clients.consumer_properties(settings) | {"partition.assignment.strategy": "range"}
         self._consumer = clients.create(Consumer, settings, clients.FETCHING | timeouts, fixed)
         self._batch_size = settings.worker.batch_size
         self.assigned: list[Partition] = []
         self.positions: dict[Partition, Position] = {}
         self.must_seek = False
         self.joined = False
-        self._consumer.subscribe(list(topics), on_assign=self._take, on_revoke=self._give_up, on_lost=self._give_up)
+        self._consumer.subscribe(
+            list(topics), on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke
+        )
 
-    def _take(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         # Nothing is read until `seek`, which runs outside the callback, where a failure can be retried.
         consumer.assign([])
         self.assigned = [Partition(p.topic, p.partition) for p in partitions]
         self.must_seek = self.joined = True
 
-    def _give_up(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+    def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self.assigned, self.positions = [], {}
         self.must_seek = True
 
@@ -60,12 +62,14 @@ class GroupConsumer:
         self.positions = {partition: positions[partition] for partition in self.assigned if partition in positions}
         if self.assigned:
             with clients.translated():
-                self._consumer.assign(self._places({p: at for p, at in self.positions.items() if not at.halted}))
+                self._consumer.assign(
+                    self._topic_partitions({p: at for p, at in self.positions.items() if not at.halted})
+                )
         self.must_seek = False
 
     def fetch(self, wait: float) -> Fetched | None:
         """Whatever has arrived, up to a batch. Nothing while `must_seek`, though the membership stays alive."""
-        messages = take(self._consumer, self._batch_size, wait)
+        messages = poll_batch(self._consumer, self._batch_size, wait)
         if not messages or self.must_seek:
             return None
         records: dict[str, list[Message]] = defaultdict(list)
@@ -90,7 +94,7 @@ class GroupConsumer:
 
     def _move_past(self, message: Message) -> None:
         """The end of a partition counts too: it lies past transaction markers, which are never delivered."""
-        partition, next_offset = place_after(message)
+        partition, next_offset = next_position(message)
         if next_offset > self.positions[partition].next_offset:
             epoch = None if message.error() else message.leader_epoch()
             moved = {"next_offset": next_offset, "leader_epoch": -1 if epoch is None else epoch}
@@ -100,11 +104,13 @@ class GroupConsumer:
         """Tell Kafka the positions, for lag tools only."""
         if self.positions:
             with suppress(KafkaException):
-                self._consumer.commit(offsets=self._places(self.positions), asynchronous=True)
+                self._consumer.commit(offsets=self._topic_partitions(self.positions), asynchronous=True)
 
     def lag(self) -> int:
         """Records not yet read, as of the last fetch."""
-        ends = ((self._consumer.get_watermark_offsets(p, cached=True), p) for p in self._places(self.positions))
+        ends = (
+            (self._consumer.get_watermark_offsets(p, cached=True), p) for p in self._topic_partitions(self.positions)
+        )
         return sum(max(0, marks[1] - place.offset) for marks, place in ends if marks)
 
     def close(self) -> None:
@@ -112,7 +118,7 @@ class GroupConsumer:
             self._consumer.close()
 
     @staticmethod
-    def _places(positions: Mapping[Partition, Position]) -> list[TopicPartition]:
+    def _topic_partitions(positions: Mapping[Partition, Position]) -> list[TopicPartition]:
         return [TopicPartition(*p, at.next_offset, leader_epoch=at.leader_epoch) for p, at in positions.items()]
 
 
@@ -123,7 +129,7 @@ def _marks_end(message: Message) -> bool:
     if error.code() == KafkaError._PARTITION_EOF:
         return True
     if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION):
-        raise LostPlaceError(place_after(message)[0], error.str())
+        raise LostPlaceError(next_position(message)[0], error.str())
     if error.fatal() or error.code() == KafkaError._FATAL:
         raise StreamrecError(f"Kafka: {error.str()}")
     if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION):

@@ -13,14 +13,14 @@ from streamrec.settings import Settings
 _STALL_SECONDS = 30
 
 
-def take(consumer: Consumer, most: int, wait: float) -> list[Message]:
+def poll_batch(consumer: Consumer, most: int, wait: float) -> list[Message]:
     """Wait for one message, then add those already here. `consume` alone would wait for all of them."""
     with clients.translated():
         first = consumer.poll(wait)
         return [] if first is None else [first, *consumer.consume(most - 1, 0)]
 
 
-def place_after(message: Message) -> tuple[Partition, int]:
+def next_position(message: Message) -> tuple[Partition, int]:
     """Where reading goes on after a record, or after the mark of a partition's end."""
     partition = Partition(message.topic() or "", message.partition() or 0)
     return partition, (message.offset() or 0) + (message.error() is None)
@@ -29,21 +29,21 @@ def place_after(message: Message) -> tuple[Partition, int]:
 class TopicReader:
     def __init__(self, settings: Settings, starts: Mapping[Partition, int]) -> None:
         self.positions = dict(starts)
-        self._consumer = clients.create(Consumer, settings, clients.FETCHING, clients.reading(settings))
+        self._consumer = clients.create(Consumer, settings, clients.FETCHING, clients.consumer_properties(settings))
         self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in starts.items()])
 
     def close(self) -> None:
         self._consumer.close()
 
     def poll(self, wait: float) -> list[Message]:
-        messages = take(self._consumer, 10_000, wait)
+        messages = poll_batch(self._consumer, 10_000, wait)
         records = []
         for message in messages:
             if (error := message.error()) is None:
                 records.append(message)
             elif error.code() != KafkaError._PARTITION_EOF:
                 raise clients.outage(error)
-        self.positions.update(map(place_after, {message.partition(): message for message in messages}.values()))
+        self.positions.update(map(next_position, {message.partition(): message for message in messages}.values()))
         return records
 
     def read_until(self, ends: Mapping[Partition, int]) -> Iterator[list[Message]]:

@@ -31,7 +31,7 @@ def deserializer_for(source: Source, settings: RegistrySettings) -> Deserializer
 def require_registry(settings: RegistrySettings) -> list[str]:
     """The registry's subjects. Raises unless it answers, and accepts these credentials."""
     client = _client(settings)
-    with _asking():
+    with _as_outage():
         return list(client.get_subjects())
 
 
@@ -51,7 +51,7 @@ def _client(settings: RegistrySettings) -> Any:
 
 
 @contextmanager
-def _asking() -> Iterator[None]:
+def _as_outage() -> Iterator[None]:
     """Any failure to get an answer is an outage: a wrong address or password says nothing about a record."""
     try:
         yield
@@ -117,7 +117,7 @@ class _RegistryDeserializer:
         from streamrec.events.topics import avro, protobuf
 
         texts: dict[str, str] = {}
-        with _asking():
+        with _as_outage():
             schema = self._fetch(schema_id)
             self._fetch_references(schema, texts)
         try:

@@ -18,7 +18,7 @@ _INTERRUPTED = 130
 
 def demo(
     events: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Play this log: CSV, TSV, JSON Lines or Parquet.")
+        Path | None, typer.Option(metavar="FILE", help="FollowedEvent this log: CSV, TSV, JSON Lines or Parquet.")
     ] = None,
     items: Annotated[Path | None, typer.Option(metavar="FILE", help="Titles for it: item_id and title.")] = None,
     source: SourceOption = None,
@@ -40,11 +40,11 @@ def demo(
     interrupt_once()
     console = Console()
     live = console.is_interactive and sys.stdout.isatty()
-    display = DisplayState() if live else DisplayState(say=lambda line: print(printable(line), flush=True))
+    display = DisplayState() if live else DisplayState(log=lambda line: print(printable(line), flush=True))
     view = View(display, printable)
     try:
         with Live(view, console=console, transient=True, refresh_per_second=8) if live else nullcontext():
-            _perform(display, events, items, source, seconds, config)
+            _load_and_run(display, events, items, source, seconds, config)
     except KeyboardInterrupt:
         raise StreamrecError("interrupted; the demo has stopped all that it started", exit_code=_INTERRUPTED) from None
     if live:
@@ -59,7 +59,7 @@ def demo(
         print(*(printable(f"  {name:{width}}  {text}") for name, text in rows), sep="\n")
 
 
-def _perform(
+def _load_and_run(
     display: "DisplayState",
     events: Path | None,
     items: Path | None,
@@ -69,14 +69,16 @@ def _perform(
 ) -> None:
     display.begin(f"Reading {events.name}" if events else "Simulating listeners")
     from streamrec.demo.recording import recorded
-    from streamrec.demo.run import perform
+    from streamrec.demo.run import run_demo
     from streamrec.demo.scenario import simulated
     from streamrec.settings import Settings
 
     # Settings left in the environment are about the user's own data, and would spoil the simulation.
-    wishes = read_settings(config) if events or config else Settings.model_validate({})
+    user_settings = read_settings(config) if events or config else Settings.model_validate({})
     if events:
-        scenario = recorded(events, items, wishes.source(source), wishes.events, seconds, display.progress)
+        scenario = recorded(
+            events, items, user_settings.source(source), user_settings.events, seconds, display.progress
+        )
     else:
-        scenario = simulated(wishes.events, seconds)
-    perform(scenario, wishes, seconds, display)
+        scenario = simulated(user_settings.events, seconds)
+    run_demo(scenario, user_settings, seconds, display)

@@ -21,7 +21,7 @@ def local(data: DataOption = None, as_json: JsonOption = False) -> None:
     """Run Kafka and Postgres on this machine, with no Docker, until stopped."""
     if sys.platform == "win32":
         raise StreamrecError("local servers need Linux or macOS; on Windows, use WSL or docker-compose.yml")
-    from streamrec.local.process import complaint
+    from streamrec.local.process import failure_line
     from streamrec.local.servers import local_servers
 
     interrupt_once()
@@ -37,5 +37,5 @@ def local(data: DataOption = None, as_json: JsonOption = False) -> None:
         while all(server.running for server in servers):
             time.sleep(0.2)
         ended = next(server for server in servers if not server.running)
-        last_words = ended.log.read_text(errors="replace").splitlines()[-20:]
-        raise StreamrecError(f"{ended.name} stopped by itself; its log ends: {complaint(last_words)}")
+        log_tail = ended.log.read_text(errors="replace").splitlines()[-20:]
+        raise StreamrecError(f"{ended.name} stopped by itself; its log ends: {failure_line(log_tail)}")

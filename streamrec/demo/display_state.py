@@ -1,4 +1,4 @@
-"""What there is to see. The show writes it, and a view reads it."""
+"""What there is to see. The run writes it, and a view reads it."""
 
 import statistics
 import time
@@ -16,7 +16,7 @@ class Step:
     note: str = ""  # why it may take long
 
 
-class Play(NamedTuple):
+class FollowedEvent(NamedTuple):
     """One event of the followed user."""
 
     kind: str
@@ -25,7 +25,7 @@ class Play(NamedTuple):
     imported: bool = False
 
 
-class Listing(NamedTuple):
+class FollowedList(NamedTuple):
     """A list of the followed user, as read from the output topic."""
 
     items: list[str]
@@ -36,7 +36,7 @@ class Listing(NamedTuple):
 
 @dataclass
 class DisplayState:
-    say: Callable[[str], None] = lambda line: None  # each moment worth a line of a transcript
+    log: Callable[[str], None] = lambda line: None  # each moment worth a line of a transcript
     label: str = ""
     file: Path | None = None
     user: str = ""
@@ -44,8 +44,8 @@ class DisplayState:
     steps: list[Step] = field(default_factory=list)
     streaming: bool = False
     fraction: float = 0  # of the stream
-    plays: list[Play] = field(default_factory=list)
-    listings: list[Listing] = field(default_factory=list)  # only those that differ from the one before
+    events: list[FollowedEvent] = field(default_factory=list)
+    lists: list[FollowedList] = field(default_factory=list)  # only those that differ from the one before
     imported: int = 0
     sent: int = 0
     lists_read: int = 0
@@ -54,16 +54,16 @@ class DisplayState:
     versions: list[int] = field(default_factory=list)  # as they went live
     users_on_newest: int = 0
     retrain: Step | None = None
-    remarks: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     step_started: float = field(default_factory=time.monotonic)
 
     def begin(self, name: str, note: str = "") -> Step:
         repeated = any(step.note == note for step in self.steps)
         self.steps.append(Step(name, note=note))
         self.step_started = time.monotonic()
-        self.say(f"{name}.")
+        self.log(f"{name}.")
         if note and not repeated:
-            self.say(f"  {note}")
+            self.log(f"  {note}")
         return self.steps[-1]
 
     def progress(self, stage: str, fraction: float) -> None:

@@ -19,9 +19,9 @@ from streamrec.settings import PREFIX, Settings
 
 
 class Installation:
-    def __init__(self, servers: Servers, wishes: Settings, stack: ExitStack) -> None:
+    def __init__(self, servers: Servers, user_settings: Settings, stack: ExitStack) -> None:
         self._servers, self._stack = servers, stack
-        self._tables = demo_tables(wishes)
+        self._tables = demo_tables(user_settings)
         self._services: dict[str, Guarded] = {}
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamrec-demo-")))
         addresses = {"database_url": servers.postgres.url(), "kafka_brokers": servers.kafka.brokers}
@@ -50,17 +50,17 @@ class Installation:
 
 
 @contextmanager
-def temporary_rig(wishes: Settings, progress: Progress) -> Iterator[Installation]:
+def temporary_installation(user_settings: Settings, progress: Progress) -> Iterator[Installation]:
     with local_servers(progress=progress) as servers, ExitStack() as stack:
-        yield Installation(servers, wishes, stack)
+        yield Installation(servers, user_settings, stack)
 
 
-def demo_tables(wishes: Settings) -> dict[str, Any]:
+def demo_tables(user_settings: Settings) -> dict[str, Any]:
     """Of a user's settings, only those that shape lists. Whatever names a server, a topic or a port stays out."""
     return {
-        "events": wishes.events.model_dump(mode="json", exclude_unset=True),
-        "model": wishes.model.model_dump(mode="json", exclude_unset=True, exclude={"cluster_address"}),
-        "ranking": {"trend_interval_seconds": 5} | wishes.ranking.model_dump(mode="json", exclude_unset=True),
+        "events": user_settings.events.model_dump(mode="json", exclude_unset=True),
+        "model": user_settings.model.model_dump(mode="json", exclude_unset=True, exclude={"cluster_address"}),
+        "ranking": {"trend_interval_seconds": 5} | user_settings.ranking.model_dump(mode="json", exclude_unset=True),
         "scheduler": {"min_events": 1, "retrain_on_growth": 0},
         "kafka": {"partitions": 1},
     }

@@ -6,14 +6,14 @@ from collections import Counter, defaultdict, deque
 import msgspec
 
 from streamrec.broker.reader import TopicReader
-from streamrec.demo.display_state import DisplayState, Listing, Play, counted
+from streamrec.demo.display_state import DisplayState, FollowedEvent, FollowedList, counted
 from streamrec.events.topics.messages import Event, RecommendationList
 from streamrec.services.runtime.deployment import Deployment
 
-_TITLES_SAID = 3
+_TITLES_LOGGED = 3
 
 
-class _Heading(msgspec.Struct):
+class _ListHeader(msgspec.Struct):
     user_id: str
     event_count: int
     model_version: int | None
@@ -42,17 +42,17 @@ class ListReader:
         self._event_counts[user] += 1
         self._awaited[user].append((self._event_counts[user], time.monotonic()))
         if user == display.user:
-            listed = display.listings[-1].items if display.listings else []
+            listed = display.lists[-1].items if display.lists else []
             kind = "skip" if event.played_ms == 0 else str(event.type)
-            display.plays.append(Play(kind, item, listed.index(item) + 1 if item in listed else None))
+            display.events.append(FollowedEvent(kind, item, listed.index(item) + 1 if item in listed else None))
 
     def read(self, wait: float) -> None:
         display, records, now = self._display, self._reader.poll(wait), time.monotonic()
         for value in (record.value() or b"" for record in records):
-            heading = msgspec.json.decode(value, type=_Heading)
-            self._note(heading, now)
+            heading = msgspec.json.decode(value, type=_ListHeader)
+            self._track(heading, now)
             if heading.user_id == display.user:
-                self._show(msgspec.json.decode(value, type=RecommendationList))
+                self._record_followed_list(msgspec.json.decode(value, type=RecommendationList))
         display.lists_read += len(records)
         display.users, display.users_on_newest = len(self._event_counts), self._users_on_newest
 
@@ -60,7 +60,7 @@ class ListReader:
     def _users_on_newest(self) -> int:
         return self._users_on[max(self._display.versions, default=None)]
 
-    def _note(self, heading: _Heading, now: float) -> None:
+    def _track(self, heading: _ListHeader, now: float) -> None:
         user = heading.user_id
         if user in self._version_of:
             self._users_on[self._version_of[user]] -= 1
@@ -72,22 +72,22 @@ class ListReader:
         if not awaited:
             del self._awaited[user]
 
-    def _show(self, found: RecommendationList) -> None:
+    def _record_followed_list(self, found: RecommendationList) -> None:
         display = self._display
-        new = Listing([item.item_id for item in found.items], found.model_version, found.event_count, found.source)
-        old = display.listings[-1] if display.listings else None
+        new = FollowedList([item.item_id for item in found.items], found.model_version, found.event_count, found.source)
+        old = display.lists[-1] if display.lists else None
         if not display.streaming:
-            display.listings[:] = [new]
+            display.lists[:] = [new]
         elif new != old:
-            display.listings.append(new)
+            display.lists.append(new)
             if old is None or new.event_count != old.event_count:
-                self.announce(f"{display.plays[-1].kind} {display.title(display.plays[-1].item)}")
+                self.log_list(f"{display.events[-1].kind} {display.title(display.events[-1].item)}")
             elif new.version != old.version:
-                self.announce("the swap")
+                self.log_list("the swap")
 
-    def announce(self, cause: str) -> None:
+    def log_list(self, cause: str) -> None:
         """Put the followed user's list into the transcript."""
-        display, listing = self._display, self._display.listings[-1]
-        top = ", ".join(map(display.title, listing.items[:_TITLES_SAID])) or "nothing qualifies"
-        display.say(f"  {cause} ({counted(listing.event_count, 'event')}, model {listing.version or 'none'})")
-        display.say(f"      -> {top}")
+        display, latest = self._display, self._display.lists[-1]
+        top = ", ".join(map(display.title, latest.items[:_TITLES_LOGGED])) or "nothing qualifies"
+        display.log(f"  {cause} ({counted(latest.event_count, 'event')}, model {latest.version or 'none'})")
+        display.log(f"      -> {top}")

@@ -18,7 +18,7 @@ from streamrec.settings.sources import Source
 
 MOST_EVENTS = 150_000  # so that two retrains fit into the demo
 _STREAMED_SHARE = 0.2
-_WATCHABLE_EVENTS = 12
+_FOLLOWED_EVENTS = 12
 _COUNTED = "counted"
 
 
@@ -33,14 +33,14 @@ def recorded(
     streamed = max(1, round(min(len(rows) * _STREAMED_SHARE, seconds * EVENTS_PER_SECOND)))
     events = _as_events(rows)
     history, stream = events[:-streamed], events[-streamed:]
-    user = _most_watchable(history, stream)
+    user = _user_to_follow(history, stream)
     own, others = stream.filter(user_id=user), stream.filter(pl.col("user_id") != user)
 
     counted, rejected = tally.outcomes[_COUNTED], tally.outcomes[REJECTED]
     size = f"the newest {len(rows):,} of its {counted:,}" if counted > MOST_EVENTS else f"{len(rows):,}"
     label = f"{path.name}: {size} events" + (f", {rejected:,} rejected" if rejected else "")
-    cues = interleave(_messages(others), len(others), _messages(own), len(own))
-    return Scenario(label, user, history, catalogue, cues, path)
+    stream = interleave(_messages(others), len(others), _messages(own), len(own))
+    return Scenario(label, user, history, catalogue, stream, path)
 
 
 def _read_items(path: Path, settings: EventSettings) -> list[Item]:
@@ -80,10 +80,10 @@ def _as_events(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _most_watchable(history: pl.DataFrame, stream: pl.DataFrame) -> str:
+def _user_to_follow(history: pl.DataFrame, stream: pl.DataFrame) -> str:
     """A user with about a dozen events to come, on different items, and if possible a list to start from."""
     users = stream.group_by("user_id").agg(events=pl.len(), items=pl.col("item_id").n_unique())
-    distance = sum((pl.col(count) / _WATCHABLE_EVENTS).log().abs() for count in ("events", "items"))
+    distance = sum((pl.col(count) / _FOLLOWED_EVENTS).log().abs() for count in ("events", "items"))
     newcomer = ~pl.col("user_id").is_in(history["user_id"].implode())
     return str(users.sort(distance + newcomer, "user_id")["user_id"][0])
 

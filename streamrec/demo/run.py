@@ -8,8 +8,8 @@ from contextlib import closing
 import msgspec
 
 from streamrec.broker.publisher import Publisher
-from streamrec.demo.display_state import DisplayState, Play, Step, counted
-from streamrec.demo.installation import Installation, temporary_rig
+from streamrec.demo.display_state import DisplayState, FollowedEvent, Step, counted
+from streamrec.demo.installation import Installation, temporary_installation
 from streamrec.demo.list_reader import ListReader
 from streamrec.demo.scenario import Scenario
 from streamrec.errors import OutageError, StreamrecError
@@ -22,21 +22,21 @@ from streamrec.settings.sources import Source
 from streamrec.store import retrains
 
 _RETRAIN_AT = 0.3  # of the stream
-_TICK_SECONDS, _CHECK_SECONDS, _PATIENCE_SECONDS = 0.02, 0.25, 900
-_PLAYS_RECALLED = 5
+_TICK_SECONDS, _CHECK_SECONDS, _TIMEOUT_SECONDS = 0.02, 0.25, 900
+_IMPORTED_EVENTS_SHOWN = 5
 _COMPILING = "The first run also compiles numerical kernels, which can take minutes; later runs reuse them."
 
 
-def perform(scenario: Scenario, wishes: Settings, seconds: float, display: DisplayState) -> None:
+def run_demo(scenario: Scenario, user_settings: Settings, seconds: float, display: DisplayState) -> None:
     display.label, display.file, display.user = scenario.label, scenario.file, scenario.user
-    display.say(scenario.label)
-    with temporary_rig(wishes, display.progress) as installation:
+    display.log(scenario.label)
+    with temporary_installation(user_settings, display.progress) as installation:
         try:
             imported = _import(installation, scenario, display)
             with closing(ListReader(installation.deployment, display, imported)) as list_reader:
-                show = _Show(installation, list_reader, display)
-                show.train_first_model()
-                show.stream(scenario, seconds)
+                run = _DemoRun(installation, list_reader, display)
+                run.train_first_model()
+                run.stream(scenario, seconds)
         except OutageError:
             installation.require_running()  # names the cause, where this error is only its effect
             raise
@@ -59,12 +59,14 @@ def _import(installation: Installation, scenario: Scenario, display: DisplayStat
 
     display.imported = len(history)
     display.titles = {str(item.item_id): item.title for item in scenario.items if item.title}
-    latest = history.filter(user_id=scenario.user).tail(_PLAYS_RECALLED).select("type", "item_id", "played_ms")
-    display.plays = [Play("skip" if played == 0 else kind, item, imported=True) for kind, item, played in latest.rows()]
+    latest = history.filter(user_id=scenario.user).tail(_IMPORTED_EVENTS_SHOWN).select("type", "item_id", "played_ms")
+    display.events = [
+        FollowedEvent("skip" if played == 0 else kind, item, imported=True) for kind, item, played in latest.rows()
+    ]
     return Counter(history["user_id"])
 
 
-class _Show:
+class _DemoRun:
     def __init__(self, installation: Installation, list_reader: ListReader, display: DisplayState) -> None:
         self._installation, self._deployment, self._list_reader, self._display = (
             installation,
@@ -94,24 +96,24 @@ class _Show:
     def stream(self, scenario: Scenario, seconds: float) -> None:
         display, started = self._display, time.monotonic()
         display.streaming = True
-        display.say(f'Streaming through Kafka. The top of the list for "{display.user}", from the output topic, after:')
-        if display.listings:
-            self._list_reader.announce("the import")
-        cue, retrain_due = next(scenario.cues, None), True
-        while cue or display.fraction < 1:
+        display.log(f'Streaming through Kafka. The top of the list for "{display.user}", from the output topic, after:')
+        if display.lists:
+            self._list_reader.log_list("the import")
+        upcoming, retrain_due = next(scenario.stream, None), True
+        while upcoming or display.fraction < 1:
             display.fraction = min(1, (time.monotonic() - started) / seconds)
             due = []
-            while cue and cue.at <= display.fraction:
-                due.append(cue.message)
-                cue = next(scenario.cues, None)
+            while upcoming and upcoming.at <= display.fraction:
+                due.append(upcoming.message)
+                upcoming = next(scenario.stream, None)
             self._send(due)
             if retrain_due and display.fraction >= _RETRAIN_AT:
                 retrain_due = False
-                display.say("Retraining in the background, while events go on.")
+                display.log("Retraining in the background, while events go on.")
                 self._request_retrain(Step("Retraining"))
             tick_ends = time.monotonic() + _TICK_SECONDS
             while (left := tick_ends - time.monotonic()) > 0:
-                self._attend(left)
+                self._poll(left)
         self._wait("the retrain", lambda: self._job is None)
         self._wait("the last lists", lambda: self._list_reader.up_to_date)
 
@@ -129,14 +131,14 @@ class _Show:
             self._display.sent += len(events)
 
     def _wait(self, what: str, done: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        self._attend(0)
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        self._poll(0)
         while not done():
             if time.monotonic() > deadline:
-                raise StreamrecError(f"gave up waiting for {what} after {_PATIENCE_SECONDS // 60} minutes")
-            self._attend(_TICK_SECONDS)
+                raise StreamrecError(f"gave up waiting for {what} after {_TIMEOUT_SECONDS // 60} minutes")
+            self._poll(_TICK_SECONDS)
 
-    def _attend(self, wait: float) -> None:
+    def _poll(self, wait: float) -> None:
         if time.monotonic() > self._checked_at + _CHECK_SECONDS:
             self._checked_at = time.monotonic()
             self._installation.require_running()
@@ -162,7 +164,7 @@ class _Show:
             raise StreamrecError(f"the demo's retrain failed: {job.message}")
         self._job = display.retrain = None
         if job.status != "live":
-            display.remarks.append(f"Retrain {job.id} was {job.status}: {job.message}.")
+            display.notes.append(f"Retrain {job.id} was {job.status}: {job.message}.")
 
     def _follow_models(self) -> None:
         """After a refusal, the scheduler may make a first model unasked."""
@@ -170,6 +172,6 @@ class _Show:
         for model in versions.list_models(self._deployment)[::-1]:
             if model.outcome == "live" and model.version not in display.versions:
                 display.versions.append(model.version)
-                display.say(f"Model {model.version} is live, trained on {counted(model.events, 'event')}.")
+                display.log(f"Model {model.version} is live, trained on {counted(model.events, 'event')}.")
                 if model.reason:
-                    display.remarks.append(f"The demo forced model {model.version} past its check: {model.reason}.")
+                    display.notes.append(f"The demo forced model {model.version} past its check: {model.reason}.")

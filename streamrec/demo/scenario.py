@@ -22,7 +22,7 @@ _EARLIER = "folk", 4
 _PHASES = ("jazz", 4), ("metal", 4), ("techno", 4)
 
 
-class Cue(NamedTuple):
+class TimedMessage(NamedTuple):
     at: float  # the fraction of the stream's duration
     message: Event | Item
 
@@ -33,16 +33,18 @@ class Scenario:
     user: str
     history: pl.DataFrame  # with the event's field names, oldest first
     items: list[Item]
-    cues: Iterator[Cue]  # by rising `at`
+    stream: Iterator[TimedMessage]  # by rising `at`
     file: Path | None = None
 
 
-def interleave(crowd: Iterator[Event | Item], crowd_size: int, followed: Iterator[Event], size: int) -> Iterator[Cue]:
+def interleave(
+    others: Iterator[Event | Item], other_count: int, followed: Iterator[Event], size: int
+) -> Iterator[TimedMessage]:
     """Each is spread evenly over the stream, so that the followed user's events can be watched one by one."""
     return heapq.merge(
-        (Cue(n / crowd_size, message) for n, message in zip(range(crowd_size), crowd, strict=False)),
-        (Cue((n + 0.5) / size, event) for n, event in enumerate(followed)),
-        key=lambda cue: cue.at,
+        (TimedMessage(n / other_count, message) for n, message in zip(range(other_count), others, strict=False)),
+        (TimedMessage((n + 0.5) / size, event) for n, event in enumerate(followed)),
+        key=lambda timed: timed.at,
     )
 
 
@@ -54,14 +56,14 @@ def simulated(settings: EventSettings, seconds: float) -> Scenario:
     plays = (now - timedelta(minutes=4 * ago) for ago in range(_EARLIER[1], 0, -1))
     earlier = simulation.script(_LISTENER, _EARLIER, clock=lambda: next(plays))
     history = pl.DataFrame(map(msgspec.structs.asdict, [*simulation.history(now), *earlier]))
-    crowd = (drawn if isinstance(drawn, Item) else _as_message(drawn) for drawn in simulation.live())
+    others = (drawn if isinstance(drawn, Item) else _as_message(drawn) for drawn in simulation.live())
     followed = map(_as_message, simulation.script(_LISTENER, *_PHASES))
     return Scenario(
         label="SIMULATED data: every listener, track and play is invented",
         user=_LISTENER,
         history=history.sort("timestamp"),
         items=simulation.items(),
-        cues=interleave(crowd, round(seconds * EVENTS_PER_SECOND), followed, sum(count for _, count in _PHASES)),
+        stream=interleave(others, round(seconds * EVENTS_PER_SECOND), followed, sum(count for _, count in _PHASES)),
     )
 
 

@@ -7,17 +7,17 @@ from streamrec.demo.display_state import DisplayState, counted
 
 
 def measurements(display: DisplayState) -> list[tuple[str, str]]:
-    newcomer = not any(play.imported for play in display.plays)  # whose first list is a change too
-    changes = newcomer + sum(old.items != new.items for old, new in itertools.pairwise(display.listings))
-    plays = sum(not play.imported for play in display.plays)
+    newcomer = not any(event.imported for event in display.events)  # whose first list is a change too
+    changes = newcomer + sum(old.items != new.items for old, new in itertools.pairwise(display.lists))
+    streamed = sum(not event.imported for event in display.events)
     models = " then ".join(f"version {version}" for version in display.versions) or "none could be trained"
     return [
         ("events", f"{display.imported:,} imported, {display.sent:,} streamed at a pace for watching"),
         ("event to list", f"{display.delay}, from sending to reading"),
-        ("followed user", f"{counted(plays, 'event')}; their list changed {counted(changes, 'time')}"),
+        ("followed user", f"{counted(streamed, 'event')}; their list changed {counted(changes, 'time')}"),
         ("models", models),
         ("at the end", f"every list was current, for {counted(display.users, 'user')}"),
-        *(("note", remark) for remark in display.remarks),
+        *(("note", note) for note in display.notes),
     ]
 
 

@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.table import Column, Table
 from rich.text import Text
 
-from streamrec.demo.display_state import DisplayState, Listing, Play, counted
+from streamrec.demo.display_state import DisplayState, FollowedEvent, FollowedList, counted
 
 _WIDEST = 120
 _LINES_BESIDE_LIST = 12
@@ -51,30 +51,32 @@ class View:
 
     def _stream(self, rows: int) -> RenderableType:
         display = self._display
-        listings = display.listings[-2:]
-        origin = f"{listings[-1].source}, model {listings[-1].version or 'none'}" if listings else "none yet"
+        lists = display.lists[-2:]
+        origin = f"{lists[-1].source}, model {lists[-1].version or 'none'}" if lists else "none yet"
         panels = Table.grid(Column(ratio=11), Column(ratio=9), expand=True)
         panels.add_row(
-            _panel(self._plays(display.plays[-rows:]), self._text(f"Events in: {display.user}"), "blue", rows),
-            _panel(self._listing(listings, rows), Text(f"List out: {origin}"), "green", rows),
+            _panel(self._events(display.events[-rows:]), self._text(f"Events in: {display.user}"), "blue", rows),
+            _panel(self._list(lists, rows), Text(f"List out: {origin}"), "green", rows),
         )
         return Group(panels, _panel(self._system(), Text("Kafka → worker → Postgres → Kafka"), "bright_black", 5))
 
-    def _plays(self, plays: list[Play]) -> Table:
+    def _events(self, events: list[FollowedEvent]) -> Table:
         table = Table.grid(Column(max_width=9), Column(ratio=1), Column(), padding=(0, 1), expand=True)
-        for age, play in enumerate(reversed(plays)):
-            style = "dim" if play.imported else "" if age else "bold"
-            aside = Text("earlier", "dim") if play.imported else Text(f"was #{play.place}" * bool(play.place), "green")
-            table.add_row(self._text(play.kind, "blue"), self._text(self._display.title(play.item), style), aside)
+        for age, event in enumerate(reversed(events)):
+            style = "dim" if event.imported else "" if age else "bold"
+            aside = (
+                Text("earlier", "dim") if event.imported else Text(f"was #{event.place}" * bool(event.place), "green")
+            )
+            table.add_row(self._text(event.kind, "blue"), self._text(self._display.title(event.item), style), aside)
         return table
 
-    def _listing(self, listings: list[Listing], rows: int) -> RenderableType:
-        if not listings or not listings[-1].items:
-            return Text("No item qualifies." if listings else "A new user: their first event brings a list.", "dim")
-        before = {item: place for place, item in enumerate(listings[0].items, 1)}
+    def _list(self, lists: list[FollowedList], rows: int) -> RenderableType:
+        if not lists or not lists[-1].items:
+            return Text("No item qualifies." if lists else "A new user: their first event brings a list.", "dim")
+        before = {item: place for place, item in enumerate(lists[0].items, 1)}
         columns = Column(width=2, justify="right"), Column(ratio=1), Column(width=3, justify="right")
         table = Table.grid(*columns, padding=(0, 1), expand=True)
-        for place, item in enumerate(listings[-1].items[:rows], 1):
+        for place, item in enumerate(lists[-1].items[:rows], 1):
             title = self._text(self._display.title(item), "" if item in before else "bold green")
             table.add_row(Text(str(place), "dim"), title, _movement(before.get(item), place))
         return table

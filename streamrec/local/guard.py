@@ -29,7 +29,7 @@ def guard(owner: int, stop_signal: int, user: str, command: list[str]) -> int:
     kill_at = math.inf
     while program.poll() is None:
         if signal.SIGUSR1 in received or time.monotonic() > kill_at:
-            _kill_family(psutil.Process(program.pid))
+            _kill_tree(psutil.Process(program.pid))
         elif kill_at == math.inf and (received or os.getppid() != owner):
             program.send_signal(stop_signal)
             kill_at = time.monotonic() + GRACE_SECONDS
@@ -52,7 +52,7 @@ def _launch(command: list[str], user: str, stop_signal: int) -> subprocess.Popen
     )
 
 
-def _kill_family(parent: psutil.Process) -> None:
+def _kill_tree(parent: psutil.Process) -> None:
     """Postgres's children lead their own sessions, so no signal to a group reaches them."""
     with suppress(psutil.NoSuchProcess):
         parent.suspend()  # or it would replace the children that die

@@ -48,10 +48,10 @@ def run_to_end(
             process.kill()
             process.wait()
     if process.returncode:
-        raise StreamrecError(f"could not {purpose}: {complaint(output)}")
+        raise StreamrecError(f"could not {purpose}: {failure_line(output)}")
 
 
-def complaint(output: Sequence[str]) -> str:
+def failure_line(output: Sequence[str]) -> str:
     """The line that best explains a failure: Java's root cause, or the first to name an error, or else the last."""
     lines = [line.strip() for line in output if line.strip()] or ["it printed nothing"]
     causes = [

@@ -11,7 +11,7 @@ from typing import IO, Self
 
 from streamrec.errors import StreamrecError
 from streamrec.local.cache import try_lock
-from streamrec.local.process import Guarded, complaint
+from streamrec.local.process import Guarded, failure_line
 from streamrec.progress import Progress
 
 HOST = "127.0.0.1"
@@ -76,7 +76,7 @@ class LocalServer(ABC):
             if not self.running or time.monotonic() > deadline:
                 self.kill()
                 lines = self.log.read_bytes()[earlier_runs:].decode(errors="replace").splitlines()
-                raise StreamrecError(f"{self.name} did not start: {complaint(lines)}")
+                raise StreamrecError(f"{self.name} did not start: {failure_line(lines)}")
             time.sleep(0.05)
 
     def stop(self) -> None:

@@ -16,7 +16,7 @@ from rich.console import Console
 
 from streamrec.cli.terminal import printable
 from streamrec.demo import recording
-from streamrec.demo.display_state import DisplayState, Listing, Play
+from streamrec.demo.display_state import DisplayState, FollowedEvent, FollowedList
 from streamrec.demo.installation import demo_tables
 from streamrec.demo.view import View
 from streamrec.progress import no_progress
@@ -141,10 +141,10 @@ def test_the_newest_part_of_an_unsorted_log_is_split_by_time(tmp_path, monkeypat
     monkeypatch.setattr(recording, "MOST_EVENTS", 500)
     events = logs.clicks(900)
     scenario = recorded(write(tmp_path, random.Random(0).sample(events * 2, 1800)))
-    cues = list(scenario.cues)
+    stream = list(scenario.stream)
     assert scenario.history["item_id"].to_list() == [event["item_id"] for event in events[400:800]]
-    assert sorted(cue.message.item_id for cue in cues) == sorted(event["item_id"] for event in events[800:])
-    assert [cue.at for cue in cues] == sorted(cue.at for cue in cues) and cues[-1].at < 1
+    assert sorted(timed.message.item_id for timed in stream) == sorted(event["item_id"] for event in events[800:])
+    assert [timed.at for timed in stream] == sorted(timed.at for timed in stream) and stream[-1].at < 1
 
 
 def test_an_untimed_log_keeps_its_order_and_a_watchable_user_is_followed(tmp_path):
@@ -157,9 +157,11 @@ def test_an_untimed_log_keeps_its_order_and_a_watchable_user_is_followed(tmp_pat
 
 def test_only_settings_that_shape_lists_are_taken_over():
     theirs = {"kafka": {"properties": {"sasl.password": "x"}}, "http": {"probe_port": 9000}, "namespace": "live"}
-    wishes = Settings.model_validate(theirs | {"ranking": {"list_length": 5}, "events": {"weights": {"save": 2}}})
-    own = Settings.model_validate(demo_tables(wishes))
-    assert (own.ranking.list_length, own.events) == (5, wishes.events)
+    user_settings = Settings.model_validate(
+        theirs | {"ranking": {"list_length": 5}, "events": {"weights": {"save": 2}}}
+    )
+    own = Settings.model_validate(demo_tables(user_settings))
+    assert (own.ranking.list_length, own.events) == (5, user_settings.events)
     assert (own.kafka.properties, own.http.probe_port, own.namespace) == ({}, None, "streamrec")
 
 
@@ -167,8 +169,8 @@ def test_only_settings_that_shape_lists_are_taken_over():
 def test_the_view_fits_the_terminal_and_titles_stay_text(width, height):
     items = [f"i{n}" for n in range(30)]
     display = DisplayState(label=HOSTILE * 20, user=HOSTILE, titles={"i0": HOSTILE, "i1": "長い" * 200}, streaming=True)
-    display.plays = [Play("listen", item, 3) for item in reversed(items)]
-    display.listings = [Listing(items[:0:-1], 1, 4, "personal"), Listing(items, 2, 5, "personal")]
+    display.events = [FollowedEvent("listen", item, 3) for item in reversed(items)]
+    display.lists = [FollowedList(items[:0:-1], 1, 4, "personal"), FollowedList(items, 2, 5, "personal")]
     console = Console(file=io.StringIO(), width=width, height=height, color_system=None)
     console.print(View(display, printable))
     frame = console.file.getvalue()

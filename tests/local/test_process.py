@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from streamrec.errors import StreamrecError
-from streamrec.local.process import Guarded, complaint, run_to_end
+from streamrec.local.process import Guarded, failure_line, run_to_end
 from tests.local.waiting import alive, eventually
 
 OWNER = """
@@ -82,7 +82,7 @@ def test_a_java_failure_is_explained_by_its_root_cause():
         "Caused by: timed out",
         "  at Main",
     ]
-    assert complaint(output) == "Caused by: timed out"
+    assert failure_line(output) == "Caused by: timed out"
 
 
 def test_a_missing_program_is_named(lock, tmp_path):

@@ -37,7 +37,7 @@ def train(address: str, read_shard: ShardReader, als_params: AlsParams, progress
         for _ in range(_ATTEMPTS):
             try:
                 with serial_blas():
-                    for factors in _Layout(DaskWorkers(client), read_shard, als_params).sweeps(latest, done):
+                    for factors in _ShardedFit(DaskWorkers(client), read_shard, als_params).sweeps(latest, done):
                         latest, done = factors, done + 1
                         progress("fitting", done / als_params.sweeps)
                 return Factors.of(als_params, factors.keys, factors.items)
@@ -52,51 +52,55 @@ def train(address: str, read_shard: ShardReader, als_params: AlsParams, progress
         client.close()
 
 
-class _Layout:
+class _ShardedFit:
     """Where the interactions are. This process only ever sees item factors and counts."""
 
     def __init__(self, cluster: DaskWorkers, read_shard: ShardReader, als_params: AlsParams) -> None:
         self.cluster, self.als_params, self.workers = cluster, als_params, range(len(cluster))
         self.keys, self.by_user = self._read(read_shard)
-        counts = cluster.results([cluster.run(i, shards.census, self.by_user[i], len(self.keys)) for i in self.workers])
+        counts = cluster.results(
+            [cluster.run(i, shards.count_entries, self.by_user[i], len(self.keys)) for i in self.workers]
+        )
         self.users = sum(users for users, _ in counts)
         starts = np.cumsum(np.append(0, sum(entries for _, entries in counts)))
         self.spans = list(pairwise(even_edges(starts, len(cluster)).tolist()))
         self.by_item, self.wanted = [], []
         for j, (start, stop) in enumerate(self.spans):
-            parcels = [cluster.run(i, shards.parcel, self.by_user[i], start, stop) for i in self.workers]
-            self.by_item.append(cluster.run(j, shards.join, parcels, stop - start))
+            blocks = [cluster.run(i, shards.item_block, self.by_user[i], start, stop) for i in self.workers]
+            self.by_item.append(cluster.run(j, shards.join_blocks, blocks, stop - start))
             self.wanted.append([cluster.run(i, shards.users_of, self.by_user[i], start, stop) for i in self.workers])
 
     def _read(self, read_shard: ShardReader) -> tuple[NDArray[np.int32], list[Future]]:
         run = self.cluster.run
-        readings = [run(i, shards.read, read_shard, i, len(self.cluster)) for i in self.workers]
+        loaded = [run(i, shards.read, read_shard, i, len(self.cluster)) for i in self.workers]
         found, stamps = zip(
-            *self.cluster.results([run(i, shards.survey, readings[i]) for i in self.workers]), strict=True
+            *self.cluster.results([run(i, shards.keys_and_stamp, loaded[i]) for i in self.workers]), strict=True
         )
         keys = reduce(np.union1d, found)
         shared = self.cluster.share(keys)
-        return keys, [run(i, shards.encode, readings[i], stamps[i], shared, self.als_params) for i in self.workers]
+        return keys, [run(i, shards.encode, loaded[i], stamps[i], shared, self.als_params) for i in self.workers]
 
     def sweeps(self, warm: Factors | None, done: int) -> Iterator[Factors]:
         """The item factors after each remaining sweep, in no particular basis."""
         cluster, items = self.cluster, initial_items(self.keys, self.als_params, warm)
-        gram, turn = gram_of(items), None
+        gram, half_sweep = gram_of(items), None
         users: list[Future | None] = [None] * len(cluster)
         for sweep in range(done, self.als_params.sweeps):
-            turn = next_half_sweep(self.als_params, sweep, gram, len(items), turn)
-            transform(items, turn.to_basis)
+            half_sweep = next_half_sweep(self.als_params, sweep, gram, len(items), half_sweep)
+            transform(items, half_sweep.to_basis)
             shared = cluster.share(items)
-            users = [cluster.run(i, shards.solve_users, turn, self.by_user[i], shared, users[i]) for i in self.workers]
+            users = [
+                cluster.run(i, shards.solve_users, half_sweep, self.by_user[i], shared, users[i]) for i in self.workers
+            ]
             gram = np.sum(cluster.results([cluster.run(i, shards.gram, users[i]) for i in self.workers]), axis=0)
 
-            turn = next_half_sweep(self.als_params, sweep, gram, self.users, turn)
-            users = [cluster.run(i, shards.in_basis, turn, users[i]) for i in self.workers]
-            solved = cluster.results([self._solve_items(j, turn, users, shared) for j in self.workers])
+            half_sweep = next_half_sweep(self.als_params, sweep, gram, self.users, half_sweep)
+            users = [cluster.run(i, shards.in_basis, half_sweep, users[i]) for i in self.workers]
+            solved = cluster.results([self._solve_items(j, half_sweep, users, shared) for j in self.workers])
             items = np.concatenate([each.rows for each in solved])
             gram = np.sum([each.gram for each in solved], axis=0)
             yield Factors(self.als_params, self.keys, items.copy())
 
-    def _solve_items(self, j: int, turn: HalfSweep, users: list, items: Future) -> Future:
+    def _solve_items(self, j: int, half_sweep: HalfSweep, users: list, items: Future) -> Future:
         blocks = [self.cluster.run(i, shards.select, users[i], self.wanted[j][i]) for i in self.workers]
-        return self.cluster.run(j, shards.solve_items, turn, self.by_item[j], blocks, items, self.spans[j][0])
+        return self.cluster.run(j, shards.solve_items, half_sweep, self.by_item[j], blocks, items, self.spans[j][0])

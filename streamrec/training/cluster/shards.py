@@ -21,7 +21,7 @@ class WorkerLost(Exception):
     """A worker has gone, and its shards with it."""
 
 
-class Reading(NamedTuple):
+class Shard(NamedTuple):
     histories: Histories
     stamp: str
 
@@ -31,62 +31,64 @@ class Solved(NamedTuple):
     gram: NDArray[np.float64]
 
 
-def read(read_shard: ShardReader, shard: int, shards: int) -> Reading:
-    return Reading(read_shard(shard, shards), uuid4().hex)
+def read(read_shard: ShardReader, shard: int, shards: int) -> Shard:
+    return Shard(read_shard(shard, shards), uuid4().hex)
 
 
-def survey(reading: Reading) -> tuple[NDArray[np.int32], str]:
-    return rated_keys(reading.histories), reading.stamp
+def keys_and_stamp(shard: Shard) -> tuple[NDArray[np.int32], str]:
+    return rated_keys(shard.histories), shard.stamp
 
 
-def encode(reading: Reading, stamp: str, keys: NDArray[np.int32], als_params: AlsParams) -> Interactions:
+def encode(shard: Shard, stamp: str, keys: NDArray[np.int32], als_params: AlsParams) -> Interactions:
     # Dask repeats lost tasks by itself, but the log has moved on, and a second reading would not fit the other shards.
-    if reading.stamp != stamp:
+    if shard.stamp != stamp:
         raise WorkerLost
-    return Interactions.of(reading.histories, positions_of(keys), als_params).without_empty_rows()
+    return Interactions.of(shard.histories, positions_of(keys), als_params).without_empty_rows()
 
 
-def census(by_user: Interactions, items: int) -> tuple[int, NDArray[np.int64]]:
+def count_entries(by_user: Interactions, items: int) -> tuple[int, NDArray[np.int64]]:
     """The number of users, and of entries for each item."""
     return by_user.rows, np.bincount(by_user.columns, minlength=items)
 
 
-def piece(by_user: Interactions, start: int, stop: int) -> Interactions:
+def _item_range(by_user: Interactions, start: int, stop: int) -> Interactions:
     """Only the items from `start` to `stop`, numbered from 0."""
     kept = np.flatnonzero((by_user.columns >= start) & (by_user.columns < stop))
     return Interactions(np.searchsorted(kept, by_user.starts), by_user.columns[kept] - start, by_user.boosts[kept])
 
 
 def users_of(by_user: Interactions, start: int, stop: int) -> NDArray[np.int32]:
-    """The users with an entry in that piece: the only ones whose factors its owner needs."""
-    return np.flatnonzero(np.diff(piece(by_user, start, stop).starts)).astype(np.int32)
+    """The users with an entry in that _item_range: the only ones whose factors its owner needs."""
+    return np.flatnonzero(np.diff(_item_range(by_user, start, stop).starts)).astype(np.int32)
 
 
-def parcel(by_user: Interactions, start: int, stop: int) -> Interactions:
-    return piece(by_user, start, stop).without_empty_rows()
+def item_block(by_user: Interactions, start: int, stop: int) -> Interactions:
+    return _item_range(by_user, start, stop).without_empty_rows()
 
 
-def join(parcels: list[Interactions], items: int) -> Interactions:
-    """One row for each item, with users numbered in the order of the parcels."""
-    starts = np.cumsum(np.concatenate([[0], *(np.diff(each.starts) for each in parcels)]))
-    columns, boosts = [each.columns for each in parcels], [each.boosts for each in parcels]
+def join_blocks(blocks: list[Interactions], items: int) -> Interactions:
+    """One row for each item, with users numbered in the order of the blocks."""
+    starts = np.cumsum(np.concatenate([[0], *(np.diff(each.starts) for each in blocks)]))
+    columns, boosts = [each.columns for each in blocks], [each.boosts for each in blocks]
     return Interactions(starts, np.concatenate(columns), np.concatenate(boosts)).transposed(items)
 
 
-def solve_users(turn: HalfSweep, by_user: Interactions, items: NDArray[np.float32], before: NDArray | None) -> Solved:
+def solve_users(
+    half_sweep: HalfSweep, by_user: Interactions, items: NDArray[np.float32], before: NDArray | None
+) -> Solved:
     users = zero_rows(by_user.rows, items.shape[1]) if before is None else padded(before)
     with serial_blas():
-        return Solved(users, run_half_sweep(turn, by_user, padded(items), users))
+        return Solved(users, run_half_sweep(half_sweep, by_user, padded(items), users))
 
 
 def gram(solved: Solved) -> NDArray[np.float64]:
     return solved.gram
 
 
-def in_basis(turn: HalfSweep, solved: Solved) -> NDArray[np.float32]:
+def in_basis(half_sweep: HalfSweep, solved: Solved) -> NDArray[np.float32]:
     users = padded(solved.rows)
     with serial_blas():
-        transform(users, turn.to_basis)
+        transform(users, half_sweep.to_basis)
     return users
 
 
@@ -94,8 +96,10 @@ def select(users: NDArray[np.float32], wanted: NDArray[np.int32]) -> NDArray[np.
     return users[wanted]
 
 
-def solve_items(turn: HalfSweep, by_item: Interactions, blocks: list[NDArray], items: NDArray, start: int) -> Solved:
+def solve_items(
+    half_sweep: HalfSweep, by_item: Interactions, blocks: list[NDArray], items: NDArray, start: int
+) -> Solved:
     users = np.concatenate(blocks, out=zero_rows(sum(map(len, blocks)), items.shape[1]))
     own = padded(items[start : start + by_item.rows])
     with serial_blas():
-        return Solved(own, run_half_sweep(turn, by_item, users, own))
+        return Solved(own, run_half_sweep(half_sweep, by_item, users, own))

@@ -11,7 +11,7 @@ from distributed.exceptions import WorkerStartTimeoutError
 from streamrec.errors import OutageError
 from streamrec.training.cluster.shards import WorkerLost
 
-PATIENCE_SECONDS = 60
+WORKER_WAIT_SECONDS = 60
 
 
 class DaskWorkers:
@@ -19,9 +19,9 @@ class DaskWorkers:
 
     def __init__(self, client: Client) -> None:
         try:
-            client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
+            client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
         except WorkerStartTimeoutError:
-            raise OutageError(f"the Dask cluster has had no workers for {PATIENCE_SECONDS} s") from None
+            raise OutageError(f"the Dask cluster has had no workers for {WORKER_WAIT_SECONDS} s") from None
         self._client, self._addresses = client, sorted(client.nthreads())
         if not self._addresses:
             raise WorkerLost
