@@ -1,4 +1,4 @@
-"""What every Kafka client shares: properties, and errors in words."""
+"""Creating Kafka clients from the settings, and translating their errors."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -21,7 +21,10 @@ _client_log.addHandler(logging.NullHandler())
 
 
 def create(kind: Callable[[Properties], Client], settings: Settings, defaults: Properties, fixed: Properties) -> Client:
-    """The user's properties override `defaults`, but not `fixed`."""
+    """Make a client of class `kind`. `kafka.properties` overrides `defaults`, but not `fixed`.
+
+    Raises `StreamrecError` if there are no brokers in the settings, or the client refuses a property.
+    """
     if not settings.kafka_brokers:
         raise StreamrecError("set STREAMREC_KAFKA_BROKERS to host:port; `streamrec local` prints one")
     own = {name: value.get_secret_value() for name, value in settings.kafka.properties.items()}
@@ -40,7 +43,7 @@ def create(kind: Callable[[Properties], Client], settings: Settings, defaults: P
 
 
 def consumer_properties(settings: Settings) -> Properties:
-    """What every consumer needs: its place comes from streamrec, and a gap is never skipped."""
+    """Properties that make a consumer start at the offsets it is given, and fail at a gap instead of skipping it."""
     return {
         "group.id": settings.group,
         "group.protocol": "classic",
@@ -60,6 +63,7 @@ def outage(error: KafkaError) -> OutageError:
 
 @contextmanager
 def translated() -> Iterator[None]:
+    """Raise the client's exceptions as `OutageError`."""
     try:
         yield
     except KafkaException as error:

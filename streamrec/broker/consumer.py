@@ -1,4 +1,4 @@
-"""A worker's membership of its group. Kafka says which partitions it has; Postgres says where to read them from."""
+"""A worker's consumer. The group assigns its partitions, and the offsets stored in Postgres say where it reads."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -26,12 +26,16 @@ class LostPlaceError(OutageError):
 
 @dataclass(frozen=True)
 class Fetched:
+    """One batch of records, and how it moves the position of each partition."""
+
     records: dict[str, list[Message]]  # by topic
     advances: list[Advance]
     large: bool  # so more is probably waiting
 
 
 class GroupConsumer:
+    """Subscribes to `topics`. After each rebalance `must_seek` is set, and nothing is read until `seek` is called."""
+
     def __init__(self, settings: Settings, topics: Sequence[str]) -> None:
         session_ms = int(settings.worker.session_timeout_seconds * 1000)
         timeouts = {"session.timeout.ms": session_ms, "heartbeat.interval.ms": min(1000, session_ms // 4)}
@@ -68,7 +72,10 @@ class GroupConsumer:
         self.must_seek = False
 
     def fetch(self, wait: float) -> Fetched | None:
-        """Whatever has arrived, up to a batch. Nothing while `must_seek`, though the membership stays alive."""
+        """Return up to a batch of records, waiting at most `wait` seconds for the first; None while `must_seek`.
+
+        Raises `LostPlaceError` if Kafka no longer has a position, and `OutageError` for other faults.
+        """
         messages = poll_batch(self._consumer, self._batch_size, wait)
         if not messages or self.must_seek:
             return None
@@ -93,7 +100,7 @@ class GroupConsumer:
         return Fetched(records, moved, len(messages) >= min(self._batch_size, LARGE)) if moved else None
 
     def _move_past(self, message: Message) -> None:
-        """The end of a partition counts too: it lies past transaction markers, which are never delivered."""
+        """Advance past a record or an end-of-partition mark, which lies past any transaction markers."""
         partition, next_offset = next_position(message)
         if next_offset > self.positions[partition].next_offset:
             epoch = None if message.error() else message.leader_epoch()
@@ -101,13 +108,13 @@ class GroupConsumer:
             self.positions[partition] = self.positions[partition]._replace(**moved)  # type: ignore[arg-type]
 
     def mirror(self) -> None:
-        """Tell Kafka the positions, for lag tools only."""
+        """Commit the positions to Kafka, for lag monitors. streamrec never reads them back."""
         if self.positions:
             with suppress(KafkaException):
                 self._consumer.commit(offsets=self._topic_partitions(self.positions), asynchronous=True)
 
     def lag(self) -> int:
-        """Records not yet read, as of the last fetch."""
+        """The number of records not yet read, as of the last fetch."""
         ends = (
             (self._consumer.get_watermark_offsets(p, cached=True), p) for p in self._topic_partitions(self.positions)
         )
@@ -123,7 +130,7 @@ class GroupConsumer:
 
 
 def _marks_end(message: Message) -> bool:
-    """Sort out a message that is not a record, raising unless the client recovers by itself."""
+    """Whether an error message is an end-of-partition mark. Raises unless the client recovers from it by itself."""
     error = message.error()
     assert error is not None
     if error.code() == KafkaError._PARTITION_EOF:

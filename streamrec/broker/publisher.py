@@ -1,4 +1,4 @@
-"""Producing records, and knowing that Kafka has them."""
+"""Producing records and waiting for Kafka's acknowledgements."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ Outgoing = tuple[bytes | None, bytes | None, Headers | None]  # key, value, head
 
 
 class Publisher:
-    """For one thread at a time."""
+    """An idempotent producer, made anew after any failure. Not thread-safe."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -22,13 +22,13 @@ class Publisher:
         self._failures: list[KafkaError] = []
 
     def warm_up(self, *topics: str) -> None:
-        """Spare the first batch the wait for metadata and a producer id."""
+        """Fetch the topics' metadata and a producer id now, so that the first batch need not wait for them."""
         with clients.translated():
             for topic in topics:
                 self._connected().list_topics(topic, timeout=clients.REQUEST_SECONDS)
 
     def deliver(self, topic: str, records: Iterable[Outgoing]) -> None:
-        """Return once every record is acknowledged. After an error, some may have arrived or may yet."""
+        """Return once every record is acknowledged. After an `OutageError`, some may have arrived or may yet."""
         producer = self._connected()
         try:
             with clients.translated():

@@ -21,12 +21,14 @@ def poll_batch(consumer: Consumer, most: int, wait: float) -> list[Message]:
 
 
 def next_position(message: Message) -> tuple[Partition, int]:
-    """Where reading goes on after a record, or after the mark of a partition's end."""
+    """The partition and next offset to read after a record or an end-of-partition mark."""
     partition = Partition(message.topic() or "", message.partition() or 0)
     return partition, (message.offset() or 0) + (message.error() is None)
 
 
 class TopicReader:
+    """Reads the partitions of one topic from the offsets in `starts`. `positions` holds the next offset of each."""
+
     def __init__(self, settings: Settings, starts: Mapping[Partition, int]) -> None:
         self.positions = dict(starts)
         self._consumer = clients.create(Consumer, settings, clients.FETCHING, clients.consumer_properties(settings))
@@ -36,6 +38,7 @@ class TopicReader:
         self._consumer.close()
 
     def poll(self, wait: float) -> list[Message]:
+        """Return the records that have arrived, waiting at most `wait` seconds for the first."""
         messages = poll_batch(self._consumer, 10_000, wait)
         records = []
         for message in messages:
@@ -47,7 +50,7 @@ class TopicReader:
         return records
 
     def read_until(self, ends: Mapping[Partition, int]) -> Iterator[list[Message]]:
-        """Records up to these offsets, and perhaps a few more."""
+        """Yield batches of records up to `ends`, and perhaps beyond. Raises `OutageError` if Kafka stalls."""
         deadline = time.monotonic() + _STALL_SECONDS
         while any(self.positions[partition] < end for partition, end in ends.items()):
             if records := self.poll(0.2):

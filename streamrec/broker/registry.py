@@ -24,12 +24,12 @@ Reader = Callable[[io.BytesIO, list[int]], object]
 
 
 def deserializer_for(source: Source, settings: RegistrySettings) -> Deserializer | None:
-    """How to read the source's records; None for JSON."""
+    """Return a function that decodes the source's records, or None for JSON, which needs none."""
     return None if source.format == "json" else _RegistryDeserializer(source.format, _client(settings))
 
 
 def require_registry(settings: RegistrySettings) -> list[str]:
-    """The registry's subjects. Raises unless it answers, and accepts these credentials."""
+    """List the registry's subjects. Raises `OutageError` if it is unreachable or refuses the credentials."""
     client = _client(settings)
     with _as_outage():
         return list(client.get_subjects())
@@ -52,7 +52,7 @@ def _client(settings: RegistrySettings) -> Any:
 
 @contextmanager
 def _as_outage() -> Iterator[None]:
-    """Any failure to get an answer is an outage: a wrong address or password says nothing about a record."""
+    """Raise any failure as `OutageError`, so that a wrong address or password makes no dead letters."""
     try:
         yield
     except (OutageError, _UnknownSchema):

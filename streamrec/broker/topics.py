@@ -30,6 +30,8 @@ class Topic(NamedTuple):
 
 
 class Cluster:
+    """Kafka's admin API. Methods raise `OutageError` when the brokers do not answer."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         faults: list[KafkaError] = []
@@ -37,7 +39,10 @@ class Cluster:
         self._admin = clients.create(AdminClient, settings, {}, {"error_cb": lambda error: faults.append(error)})
 
     def require_reachable(self) -> None:
-        """The client calls every fault a transport failure; the cause reaches only its error callback."""
+        """Raise an error that names the cause, unless a broker answers.
+
+        The client calls every fault a transport failure, so the cause is taken from its error callback.
+        """
         for _ in range(8):
             try:
                 self._admin.list_topics(self._settings.topics.events, timeout=1)
@@ -51,7 +56,7 @@ class Cluster:
         raise OutageError(f"Kafka is unreachable at {self._settings.kafka_brokers}: {cause}")
 
     def create_topics(self) -> list[str]:
-        """Create those of the four that are missing, and return their names."""
+        """Create whichever of streamrec's four topics are missing, and return their names."""
         topics, partitions = self._settings.topics, self._settings.kafka.partitions
         sources = self.describe(self._settings.event_topics).values()
         wanted = [
@@ -71,7 +76,7 @@ class Cluster:
         return list(futures)
 
     def describe(self, names: Iterable[str], rights: bool = False) -> dict[str, Topic]:
-        """Topics that do not exist are left out."""
+        """Return each topic's id and partitions, and with `rights` the operations allowed. Omits missing topics."""
         self._admin.poll(0)
         self._faults.clear()
         found = {}
@@ -90,6 +95,7 @@ class Cluster:
         return found
 
     def require(self, *names: str) -> dict[str, Topic]:
+        """Like `describe`, but raises `OutageError` if a topic is missing."""
         found = self.describe(names)
         if missing := [name for name in names if name not in found]:
             raise OutageError(f"the topic {missing[0]} does not exist; create it, or run `streamrec migrate`")
@@ -116,6 +122,7 @@ class Cluster:
             return next(iter(futures.values())).result()["cleanup.policy"].value
 
     def group_rights(self) -> frozenset[str]:
+        """The operations that this client may perform on the workers' consumer group."""
         group = self._settings.group
         with translated():
             for _ in range(20):  # a new cluster elects its group coordinators when first asked for one

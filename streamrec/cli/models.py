@@ -87,6 +87,7 @@ def unpin(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 
 
 def _flattened(tree: dict[str, object], prefix: str = "") -> list[tuple[str, object]]:
+    """A nested report as rows of dotted name and value."""
     rows: list[tuple[str, object]] = []
     for name, value in tree.items():
         if isinstance(value, dict):

@@ -64,7 +64,7 @@ def _tune_interpreter() -> None:
 
 
 def _run(config: Path | None, build: "Callable[[Deployment], list[Service]]") -> None:
-    """Run until a signal comes or one service fails. Each then finishes what it is doing."""
+    """Run each service on a thread until a signal comes or one fails, then wait for all to stop."""
     from concurrent.futures import ThreadPoolExecutor, wait
 
     from streamrec.services.runtime.logs import log_to_standard_error

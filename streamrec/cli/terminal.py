@@ -40,7 +40,7 @@ def connect(config: Path | None) -> "Deployment":
 
 
 def printable(value: object) -> str:
-    """Text that cannot steer the terminal."""
+    """Format a value with its control characters escaped, so that it cannot send commands to the terminal."""
     return "–" if value is None else str(value).translate(_CONTROL_CHARACTERS)
 
 
@@ -51,6 +51,7 @@ def print_json(data: object) -> None:
 
 
 def print_result(as_json: bool, data: object, sentence: str) -> None:
+    """Print `data` as JSON, or else `sentence`."""
     if as_json:
         print_json(data)
     else:
@@ -58,6 +59,7 @@ def print_result(as_json: bool, data: object, sentence: str) -> None:
 
 
 def duration(seconds: float | None) -> str:
+    """Format seconds in the largest unit that gives at least 2, such as "3 h"."""
     if seconds is None:
         return "–"
     unit, size = next(((u, s) for u, s in [("d", 86_400), ("h", 3_600), ("min", 60)] if seconds >= 2 * s), ("s", 1))
@@ -101,7 +103,7 @@ def progress_bar() -> Iterator[Progress]:
 
 
 def interrupt_once() -> None:
-    """Every request to stop unwinds as Ctrl-C does, and a repeated one does not cut the clean-up short."""
+    """Raise `KeyboardInterrupt` at the first SIGINT, SIGTERM or SIGHUP, and ignore later ones during clean-up."""
     requests = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
         requests.append(signal.SIGHUP)

@@ -1,4 +1,4 @@
-"""What there is to see. The run writes it, and a view reads it."""
+"""The state of the demo's display. The run writes it, and the view and the summary read it."""
 
 import statistics
 import time
@@ -36,7 +36,7 @@ class FollowedList(NamedTuple):
 
 @dataclass
 class DisplayState:
-    log: Callable[[str], None] = lambda line: None  # each moment worth a line of a transcript
+    log: Callable[[str], None] = lambda line: None  # takes each line of the transcript, when there is no live view
     label: str = ""
     file: Path | None = None
     user: str = ""
@@ -58,6 +58,7 @@ class DisplayState:
     step_started: float = field(default_factory=time.monotonic)
 
     def begin(self, name: str, note: str = "") -> Step:
+        """Start a step of the set-up, and log it. A note is logged only the first time."""
         repeated = any(step.note == note for step in self.steps)
         self.steps.append(Step(name, note=note))
         self.step_started = time.monotonic()
@@ -84,4 +85,5 @@ class DisplayState:
 
 
 def counted(number: int, noun: str) -> str:
+    """A number with its noun: "1 event", "2,000 events"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -56,7 +56,7 @@ def temporary_installation(user_settings: Settings, progress: Progress) -> Itera
 
 
 def demo_tables(user_settings: Settings) -> dict[str, Any]:
-    """Of a user's settings, only those that shape lists. Whatever names a server, a topic or a port stays out."""
+    """The demo's settings: those of the user's that shape lists, and none that names a server, a topic or a port."""
     return {
         "events": user_settings.events.model_dump(mode="json", exclude_unset=True),
         "model": user_settings.model.model_dump(mode="json", exclude_unset=True, exclude={"cluster_address"}),

@@ -20,6 +20,8 @@ class _ListHeader(msgspec.Struct):
 
 
 class ListReader:
+    """Follows the output topic, times each event until its list arrives, and updates the display."""
+
     def __init__(self, deployment: Deployment, display: DisplayState, imported: Counter[str]) -> None:
         topic, cluster = deployment.settings.topics.recommendations, deployment.cluster
         self._reader = TopicReader(deployment.settings, cluster.first_offsets(cluster.require(topic)[topic].partitions))
@@ -37,7 +39,7 @@ class ListReader:
         return not self._awaited and self._users_on_newest == len(self._event_counts)
 
     def expect(self, event: Event) -> None:
-        """To be called just before the event is sent."""
+        """Note that a list is due for this event. Call it just before the event is sent."""
         display, user, item = self._display, str(event.user_id), str(event.item_id)
         self._event_counts[user] += 1
         self._awaited[user].append((self._event_counts[user], time.monotonic()))
@@ -47,6 +49,7 @@ class ListReader:
             display.events.append(FollowedEvent(kind, item, listed.index(item) + 1 if item in listed else None))
 
     def read(self, wait: float) -> None:
+        """Read the lists that have arrived, waiting at most `wait` seconds for the first."""
         display, records, now = self._display, self._reader.poll(wait), time.monotonic()
         for value in (record.value() or b"" for record in records):
             heading = msgspec.json.decode(value, type=_ListHeader)

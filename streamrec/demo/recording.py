@@ -1,4 +1,4 @@
-"""A programme made from a real log: its older part is the history, and its newer part the stream."""
+"""A scenario made from a real log: its older part is imported, and its newer part streamed."""
 
 import time
 from collections.abc import Iterator
@@ -25,6 +25,7 @@ _COUNTED = "counted"
 def recorded(
     path: Path, items: Path | None, source: Source, settings: EventSettings, seconds: float, progress: Progress
 ) -> Scenario:
+    """Read the log at `path`, and split it for a stream of `seconds`. Raises `StreamrecError` if it is unusable."""
     catalogue = _read_items(items, settings) if items else []
     tally = Tally(None)
     rows = _newest_rows(path, source, settings, tally, progress)
@@ -53,7 +54,7 @@ def _read_items(path: Path, settings: EventSettings) -> list[Item]:
 
 
 def _newest_rows(path: Path, source: Source, settings: EventSettings, tally: Tally, progress: Progress) -> pl.DataFrame:
-    """In time order, and in the file's order among equal times. Memory does not grow with the file."""
+    """The newest `MOST_EVENTS` events, by time and then by row. Memory does not grow with the file."""
     newest = pl.DataFrame(schema=EVENT_COLUMNS)
     for chunk in tally.follow(reader.read_events(path, source, settings)):
         counted = chunk.rows.filter(pl.col("type").is_in(list(settings.counted_weights)))
@@ -66,7 +67,7 @@ def _newest_rows(path: Path, source: Source, settings: EventSettings, tally: Tal
 
 
 def _as_events(rows: pl.DataFrame) -> pl.DataFrame:
-    """Back to the event's own fields. The rows of a file without times come a second apart, up to now."""
+    """Convert rows to the fields of `Event`. The rows of a file without times come a second apart, up to now."""
     in_file_order = (int(time.time()) + pl.int_range(-pl.len().cast(pl.Int64), 0)) * 1_000_000
     times = pl.col("time").backward_fill().fill_null(in_file_order)
     return rows.select(

@@ -28,6 +28,7 @@ _COMPILING = "The first run also compiles numerical kernels, which can take minu
 
 
 def run_demo(scenario: Scenario, user_settings: Settings, seconds: float, display: DisplayState) -> None:
+    """Play `scenario` on a temporary installation, streaming for `seconds`, and keep `display` current."""
     display.label, display.file, display.user = scenario.label, scenario.file, scenario.user
     display.log(scenario.label)
     with temporary_installation(user_settings, display.progress) as installation:
@@ -43,7 +44,7 @@ def run_demo(scenario: Scenario, user_settings: Settings, seconds: float, displa
 
 
 def _import(installation: Installation, scenario: Scenario, display: DisplayState) -> Counter[str]:
-    """Returns each user's number of events."""
+    """Import the scenario's history and items, and return each user's number of events."""
     history = scenario.history
     step = display.begin(f"Importing {counted(len(history), 'older event')} into Postgres", _COMPILING)
     installation.deployment.migrate()
@@ -167,7 +168,7 @@ class _DemoRun:
             display.notes.append(f"Retrain {job.id} was {job.status}: {job.message}.")
 
     def _follow_models(self) -> None:
-        """After a refusal, the scheduler may make a first model unasked."""
+        """Log each model that has gone live, including a first one that the scheduler made after a refusal."""
         display = self._display
         for model in versions.list_models(self._deployment)[::-1]:
             if model.outcome == "live" and model.version not in display.versions:

@@ -40,7 +40,7 @@ class Scenario:
 def interleave(
     others: Iterator[Event | Item], other_count: int, followed: Iterator[Event], size: int
 ) -> Iterator[TimedMessage]:
-    """Each is spread evenly over the stream, so that the followed user's events can be watched one by one."""
+    """Merge two streams, each spread evenly over the run, so that the followed user's events come one by one."""
     return heapq.merge(
         (TimedMessage(n / other_count, message) for n, message in zip(range(other_count), others, strict=False)),
         (TimedMessage((n + 0.5) / size, event) for n, event in enumerate(followed)),
@@ -49,7 +49,7 @@ def interleave(
 
 
 def simulated(settings: EventSettings, seconds: float) -> Scenario:
-    """A folk listener wanders through three other genres, among a crowd."""
+    """A scenario in which a folk listener tries three other genres, while a thousand others go on listening."""
     if ignored := sorted({"listen", "like", "dislike"} - settings.counted_weights.keys()):
         raise StreamrecError(f"the simulation sends {ignored[0]} events, which events.ignore_types drops")
     simulation, now = simulator.Simulation(), datetime.now(UTC)

@@ -126,7 +126,7 @@ class Simulation:
     def script(self, user_id: str, *phases: tuple[str, int], clock: Clock = _now) -> Iterator[Event]:
         """Full plays by one listener, phase by phase: `script("you", ("jazz", 5), ("metal", 5))`.
 
-        No track comes twice, and the crowd's events stay as they would have been.
+        No track comes twice, and other listeners' events stay as they would have been.
         """
         chooser = random.Random(f"{self._seed} {user_id}")
         unheard = {genre: tracks[:TRACKS_PER_GENRE] for genre, tracks in self._by_genre.items()}

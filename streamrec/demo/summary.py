@@ -1,4 +1,4 @@
-"""The demo's last words: what it measured, and what to try next."""
+"""The summary printed after the demo: what it measured, and what to try next."""
 
 import itertools
 import shlex
@@ -22,7 +22,7 @@ def measurements(display: DisplayState) -> list[tuple[str, str]]:
 
 
 def next_steps(display: DisplayState, options: list[str]) -> list[tuple[str, str]]:
-    """`options` are those that say how the file is read."""
+    """Commands to suggest, each with its purpose. `options` are the flags that the log was read with."""
     if display.file is None:
         first = "streamrec demo --events FILE", "the same on a log of your own"
     else:

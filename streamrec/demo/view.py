@@ -1,4 +1,4 @@
-"""The scene on a terminal. All text goes through `printable` into `Text`, so none of it is markup or control codes."""
+"""The live terminal view. All text goes through `printable` into `Text`, so none of it is markup or control codes."""
 
 import time
 from collections.abc import Callable

@@ -20,9 +20,9 @@ def cache_folder() -> Path:
 
 
 def cached(name: str, params: Sequence[str], install: Callable[[Path, IO[str]], None], progress: Progress) -> Path:
-    """The folder that `install(folder, lock)` fills. A new `params` gets a new folder.
+    """Return the cache folder for `name` and `params`, calling `install(folder, lock)` first if it is not complete.
 
-    Installed programs remember their path, so they are built in place, and a marker says that they are whole.
+    Installed programs remember their path, so they are built in place, and a marker file says that they are whole.
     """
     digest = hashlib.sha256("\n".join(params).encode()).hexdigest()[:8]
     folder = cache_folder() / f"{name}-{digest}"
@@ -48,7 +48,7 @@ def cached(name: str, params: Sequence[str], install: Callable[[Path, IO[str]], 
 
 
 def try_lock(file: IO[str]) -> bool:
-    """The lock lasts until every process that has this file open has closed it, or died."""
+    """Lock `file` unless another process has. The lock lasts until every process that has it open closes it or dies."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -10,7 +10,7 @@ from streamrec.progress import Progress, no_progress
 
 
 def conda_environment(name: str, *specs: str, progress: Progress = no_progress) -> Path:
-    """A folder whose `bin` holds the programs of `specs`, such as "postgresql 18.*"."""
+    """Install `specs`, such as "postgresql 18.*", unless cached. Returns a folder whose `bin` holds the programs."""
 
     def install(folder: Path, lock: IO[str]) -> None:
         def report(line: str) -> None:

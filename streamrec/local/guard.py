@@ -53,7 +53,7 @@ def _launch(command: list[str], user: str, stop_signal: int) -> subprocess.Popen
 
 
 def _kill_tree(parent: psutil.Process) -> None:
-    """Postgres's children lead their own sessions, so no signal to a group reaches them."""
+    """SIGKILL a process and its descendants. Postgres's lead their own sessions, so no group signal reaches them."""
     with suppress(psutil.NoSuchProcess):
         parent.suspend()  # or it would replace the children that die
         for process in [*parent.children(recursive=True), parent]:

@@ -31,7 +31,7 @@ def java_command(*artifacts: str, progress: Progress = no_progress) -> list[str]
 
 
 def maven_artifacts(*artifacts: str, transitive: bool = True, progress: Progress = no_progress) -> Path:
-    """A folder of the files of `group:artifact:version[:type[:classifier]]`, and of what they need to run."""
+    """Download each `group:artifact:version[:type[:classifier]]`, unless cached, and return the folder of files."""
     name = artifacts[0].split(":")[1]
 
     def install(folder: Path, lock: IO[str]) -> None:
@@ -64,7 +64,7 @@ def _toolchain(progress: Progress = no_progress) -> Path:
 
 
 def _trust_what_python_trusts(scratch: Path, lock: IO[str]) -> list[str]:
-    """This Java has its own certificate store, which knows no company's TLS proxy. Returns options for Java."""
+    """Return JVM options for a trust store of Python's authorities. Java's own lacks those of a company's proxy."""
     (scratch / "authorities").write_bytes(b"".join(ssl.create_default_context().get_ca_certs(binary_form=True)))
     program = Path(__file__).with_name("TrustStore.java")
     command = [str(java_program()), *LIGHT_JVM, str(program), "authorities", "trusted", _STORE_PASSWORD]
@@ -85,7 +85,7 @@ def _project(artifacts: Sequence[str], transitive: bool) -> str:
 
 
 def _proxy() -> str:
-    """Maven ignores HTTPS_PROXY and NO_PROXY."""
+    """The `<proxy>` element for HTTPS_PROXY and NO_PROXY, which Maven itself ignores."""
     proxies = getproxies()
     if "https" not in proxies:
         return ""

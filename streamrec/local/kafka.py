@@ -51,7 +51,7 @@ def kafka_tool(main_class: str) -> list[str]:
 
 
 class LocalKafka(LocalServer):
-    """Broker properties may be spelled with underscores: `num_partitions=3`."""
+    """A single-node KRaft cluster. Keywords are broker properties, with underscores for dots: `num_partitions=3`."""
 
     name = "Kafka"
     brokers: str
@@ -114,7 +114,7 @@ def broker_answers(brokers: str) -> bool:
 
 
 def write_properties(file: Path, properties: Mapping[str, object]) -> None:
-    """Java's format: Latin-1 text with backslash escapes."""
+    """Write a Java properties file: Latin-1 text with backslash escapes."""
     lines = "".join(f"{name}={value}\n" for name, value in properties.items())
     file.write_text(lines.replace("\\", "\\\\"), encoding="latin-1", errors="backslashreplace")
 

@@ -21,6 +21,8 @@ _DEFAULTS = {"listen_addresses": HOST, "unix_socket_directories": "", "shared_bu
 
 
 class LocalPostgres(LocalServer):
+    """A Postgres server with a random password. Keywords are server settings: `work_mem="64MB"`."""
+
     name = "Postgres"
     bin: Path
     """Holds `psql`, `pg_dump` and the other programs."""
@@ -73,7 +75,7 @@ class LocalPostgres(LocalServer):
         return Guarded(command, self._lock, fast_shutdown, self._account, stdout=log, cwd=data)
 
     def _program(self, name: str, data: Path) -> list[str]:
-        """To be run in `data`. It gets none of the caller's variables, which may hold secrets or Postgres settings."""
+        """The command for `name`, to run in `data` without the caller's variables, which may hold secrets."""
         # The account may be unable to enter the folders above, such as root's home. This path passes through none.
         path = "/proc/self/cwd" if self._account and sys.platform == "linux" else data
         return ["env", "-i", "LC_ALL=C", f"PGDATA={path}", str(self.bin / name)]

@@ -16,7 +16,7 @@ Command = Sequence[str | Path]
 
 
 class Guarded(subprocess.Popen[str]):
-    """`command` under guard.py, which holds `lock` until the command has ended."""
+    """Runs `command` under guard.py, which stops it when this process ends and holds `lock` until then."""
 
     def __init__(
         self, command: Command, lock: IO[str], stop_signal: int = signal.SIGTERM, user: str = "", **options: Any
@@ -30,13 +30,14 @@ class Guarded(subprocess.Popen[str]):
 
 
 def script(name: str) -> list[str]:
-    """The command for a script in this folder, whose other modules must not shadow anything that it imports."""
+    """The command that runs a script in this folder, with the folder kept off its import path."""
     return [sys.executable, "-P", str(Path(__file__).with_name(name))]
 
 
 def run_to_end(
     purpose: str, command: Command, lock: IO[str], on_line: Callable[[str], None] = lambda _: None, **options: Any
 ) -> None:
+    """Run `command`, passing each line of output to `on_line`. A failure raises "could not PURPOSE: cause"."""
     output: deque[str] = deque(maxlen=200)
     with Guarded(command, lock, stdout=subprocess.PIPE, **options) as process:
         try:

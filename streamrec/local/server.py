@@ -1,4 +1,4 @@
-"""What a local server of either kind does: own a folder and its ports, start, stop and die."""
+"""The base class of local servers: a locked data folder, remembered ports, and start, stop and kill."""
 
 import os
 import random

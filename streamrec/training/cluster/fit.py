@@ -1,4 +1,4 @@
-"""The sweeps of `model.ials`, with each worker holding one shard of users and one of items."""
+"""Distributed iALS: the sweeps of `signals.als.ials`, with one shard of users and one of items on each worker."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -53,7 +53,7 @@ def train(address: str, read_shard: ShardReader, als_params: AlsParams, progress
 
 
 class _ShardedFit:
-    """Where the interactions are. This process only ever sees item factors and counts."""
+    """Loads the interactions onto the workers, by user and by item. This process sees only item factors and counts."""
 
     def __init__(self, cluster: DaskWorkers, read_shard: ShardReader, als_params: AlsParams) -> None:
         self.cluster, self.als_params, self.workers = cluster, als_params, range(len(cluster))
@@ -81,7 +81,7 @@ class _ShardedFit:
         return keys, [run(i, shards.encode, loaded[i], stamps[i], shared, self.als_params) for i in self.workers]
 
     def sweeps(self, warm: Factors | None, done: int) -> Iterator[Factors]:
-        """The item factors after each remaining sweep, in no particular basis."""
+        """Run the sweeps after the first `done`, from `warm`, and yield the item factors of each, in no fixed basis."""
         cluster, items = self.cluster, initial_items(self.keys, self.als_params, warm)
         gram, half_sweep = gram_of(items), None
         users: list[Future | None] = [None] * len(cluster)

@@ -22,11 +22,15 @@ class WorkerLost(Exception):
 
 
 class Shard(NamedTuple):
+    """One worker's users, with a stamp that tells this read of them from any other."""
+
     histories: Histories
     stamp: str
 
 
 class Solved(NamedTuple):
+    """Factors of shape (rows, padded factors), and their Gram matrix."""
+
     rows: NDArray[np.float32]
     gram: NDArray[np.float64]
 
@@ -40,6 +44,7 @@ def keys_and_stamp(shard: Shard) -> tuple[NDArray[np.int32], str]:
 
 
 def encode(shard: Shard, stamp: str, keys: NDArray[np.int32], als_params: AlsParams) -> Interactions:
+    """Turn a shard into a users-by-items matrix, whose columns are positions in `keys`."""
     # Dask repeats lost tasks by itself, but the log has moved on, and a second reading would not fit the other shards.
     if shard.stamp != stamp:
         raise WorkerLost
@@ -52,22 +57,23 @@ def count_entries(by_user: Interactions, items: int) -> tuple[int, NDArray[np.in
 
 
 def _item_range(by_user: Interactions, start: int, stop: int) -> Interactions:
-    """Only the items from `start` to `stop`, numbered from 0."""
+    """The columns from `start` to `stop`, numbered from 0."""
     kept = np.flatnonzero((by_user.columns >= start) & (by_user.columns < stop))
     return Interactions(np.searchsorted(kept, by_user.starts), by_user.columns[kept] - start, by_user.boosts[kept])
 
 
 def users_of(by_user: Interactions, start: int, stop: int) -> NDArray[np.int32]:
-    """The users with an entry in that _item_range: the only ones whose factors its owner needs."""
+    """The users with an entry for items `start` to `stop`: the only ones whose factors those items need."""
     return np.flatnonzero(np.diff(_item_range(by_user, start, stop).starts)).astype(np.int32)
 
 
 def item_block(by_user: Interactions, start: int, stop: int) -> Interactions:
+    """The entries for items `start` to `stop`, with one row for each of `users_of`."""
     return _item_range(by_user, start, stop).without_empty_rows()
 
 
 def join_blocks(blocks: list[Interactions], items: int) -> Interactions:
-    """One row for each item, with users numbered in the order of the blocks."""
+    """Stack the blocks and transpose them: one row for each item, with users numbered in the blocks' order."""
     starts = np.cumsum(np.concatenate([[0], *(np.diff(each.starts) for each in blocks)]))
     columns, boosts = [each.columns for each in blocks], [each.boosts for each in blocks]
     return Interactions(starts, np.concatenate(columns), np.concatenate(boosts)).transposed(items)
@@ -76,6 +82,7 @@ def join_blocks(blocks: list[Interactions], items: int) -> Interactions:
 def solve_users(
     half_sweep: HalfSweep, by_user: Interactions, items: NDArray[np.float32], before: NDArray | None
 ) -> Solved:
+    """Improve one shard's user factors, starting from `before`."""
     users = zero_rows(by_user.rows, items.shape[1]) if before is None else padded(before)
     with serial_blas():
         return Solved(users, run_half_sweep(half_sweep, by_user, padded(items), users))
@@ -86,6 +93,7 @@ def gram(solved: Solved) -> NDArray[np.float64]:
 
 
 def in_basis(half_sweep: HalfSweep, solved: Solved) -> NDArray[np.float32]:
+    """A copy of the user factors, in the basis of the next half-sweep."""
     users = padded(solved.rows)
     with serial_blas():
         transform(users, half_sweep.to_basis)
@@ -99,6 +107,7 @@ def select(users: NDArray[np.float32], wanted: NDArray[np.int32]) -> NDArray[np.
 def solve_items(
     half_sweep: HalfSweep, by_item: Interactions, blocks: list[NDArray], items: NDArray, start: int
 ) -> Solved:
+    """Improve the factors of the items from `start` on, given their users' factors in `blocks`."""
     users = np.concatenate(blocks, out=zero_rows(sum(map(len, blocks)), items.shape[1]))
     own = padded(items[start : start + by_item.rows])
     with serial_blas():

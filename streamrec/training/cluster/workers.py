@@ -15,7 +15,7 @@ WORKER_WAIT_SECONDS = 60
 
 
 class DaskWorkers:
-    """Every method raises `WorkerLost` once a member has gone."""
+    """The workers present now, numbered from 0. Every method raises `WorkerLost` once one of them has gone."""
 
     def __init__(self, client: Client) -> None:
         try:
@@ -30,7 +30,7 @@ class DaskWorkers:
         return len(self._addresses)
 
     def run(self, worker: int, task: Callable[..., Any], *arguments: Any) -> Future:
-        """Pinned, or Dask would move shards around to even out the load."""
+        """Submit a task, pinned to one worker, since Dask would otherwise move shards to even out the load."""
         try:
             return self._client.submit(task, *arguments, workers=[self._addresses[worker]], pure=False)
         except CancelledError as error:
@@ -44,12 +44,13 @@ class DaskWorkers:
             raise WorkerLost from error
 
     def results(self, futures: list[Future]) -> list[Any]:
+        """Wait for the futures, and return their values."""
         return self._client.sync(self._results, futures)
 
     async def _results(self, futures: list[Future]) -> list[Any]:
         gathering = asyncio.ensure_future(self._client.gather(futures, asynchronous=True))
         try:
-            # A task pinned to a dead worker would wait for ever, so keep calling the roll.
+            # A task pinned to a dead worker would wait for ever, so keep checking that all are there.
             while not (await asyncio.wait([gathering], timeout=0.5))[0]:
                 if self._client.status != "running":
                     raise ConnectionError("the scheduler has gone")
