@@ -36,9 +36,7 @@ def pod_of(role):
 
 
 def test_compose_accepts_the_file():
-    compose = program("docker-compose", "docker")
-    command = [compose, "compose"] if Path(compose).name == "docker" else [compose]
-    subprocess.run([*command, "config", "--quiet"], cwd=ROOT, check=True)
+    subprocess.run([program("docker-compose"), "config", "--quiet"], cwd=ROOT, check=True)
 
 
 def test_compose_publishes_on_loopback_and_uses_the_tested_images():
