@@ -47,17 +47,15 @@ class GroupConsumer:
         self.positions: dict[Partition, Position] = {}
         self.must_seek = False
         self.joined = False
-        self._consumer.subscribe(
-            list(topics), on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke
-        )
+        self._consumer.subscribe(list(topics), on_assign=self._assign, on_revoke=self._revoke, on_lost=self._revoke)
 
-    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+    def _assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         # Nothing is read until `seek`, which runs outside the callback, where a failure can be retried.
         consumer.assign([])
         self.assigned = [Partition(p.topic, p.partition) for p in partitions]
         self.must_seek = self.joined = True
 
-    def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+    def _revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self.assigned, self.positions = [], {}
         self.must_seek = True
 
@@ -66,9 +64,7 @@ class GroupConsumer:
         self.positions = {partition: positions[partition] for partition in self.assigned if partition in positions}
         if self.assigned:
             with clients.translated():
-                self._consumer.assign(
-                    self._topic_partitions({p: at for p, at in self.positions.items() if not at.halted})
-                )
+                self._consumer.assign(self._offsets({p: at for p, at in self.positions.items() if not at.halted}))
         self.must_seek = False
 
     def fetch(self, wait: float) -> Fetched | None:
@@ -92,11 +88,7 @@ class GroupConsumer:
         before = dict(self.positions)
         for message in [*last.values(), *ends]:
             self._move_past(message)
-        moved = [
-            Advance(partition, before[partition], at)
-            for partition, at in self.positions.items()
-            if at != before[partition]
-        ]
+        moved = [Advance(p, before[p], at) for p, at in self.positions.items() if at != before[p]]
         return Fetched(records, moved, len(messages) >= min(self._batch_size, LARGE)) if moved else None
 
     def _move_past(self, message: Message) -> None:
@@ -111,13 +103,11 @@ class GroupConsumer:
         """Commit the positions to Kafka, for lag monitors. streamrec never reads them back."""
         if self.positions:
             with suppress(KafkaException):
-                self._consumer.commit(offsets=self._topic_partitions(self.positions), asynchronous=True)
+                self._consumer.commit(offsets=self._offsets(self.positions), asynchronous=True)
 
     def lag(self) -> int:
         """The number of records not yet read, as of the last fetch."""
-        ends = (
-            (self._consumer.get_watermark_offsets(p, cached=True), p) for p in self._topic_partitions(self.positions)
-        )
+        ends = ((self._consumer.get_watermark_offsets(p, cached=True), p) for p in self._offsets(self.positions))
         return sum(max(0, marks[1] - place.offset) for marks, place in ends if marks)
 
     def close(self) -> None:
@@ -125,7 +115,7 @@ class GroupConsumer:
             self._consumer.close()
 
     @staticmethod
-    def _topic_partitions(positions: Mapping[Partition, Position]) -> list[TopicPartition]:
+    def _offsets(positions: Mapping[Partition, Position]) -> list[TopicPartition]:
         return [TopicPartition(*p, at.next_offset, leader_epoch=at.leader_epoch) for p, at in positions.items()]
 
 

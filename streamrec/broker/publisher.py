@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from confluent_kafka import KafkaError, Message, Producer
+from confluent_kafka import KafkaError, Producer
 
 from streamrec.broker import clients
 from streamrec.errors import OutageError
@@ -53,16 +53,12 @@ class Publisher:
     def _connected(self) -> Producer:
         if self._producer is None:
             failures = self._failures = []
-
-            def note_failure(error: KafkaError, _: Message) -> None:
-                failures.append(error)
-
             fixed = {
                 "enable.idempotence": True,
                 "partitioner": "murmur2_random",
                 "message.timeout.ms": int(self._timeout * 1000),
                 "delivery.report.only.error": True,
-                "on_delivery": note_failure,
+                "on_delivery": lambda error, _: failures.append(error),
             }
             self._producer = clients.create(Producer, self._settings, {"linger.ms": 20}, fixed)
         return self._producer

@@ -3,15 +3,12 @@
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from streamrec.cli.terminal import ConfigOption, SourceOption, interrupt_once, printable, read_settings
 from streamrec.errors import StreamrecError
-
-if TYPE_CHECKING:
-    from streamrec.demo.display_state import DisplayState
 
 _INTERRUPTED = 130
 
@@ -44,41 +41,24 @@ def demo(
     view = View(display, printable)
     try:
         with Live(view, console=console, transient=True, refresh_per_second=8) if live else nullcontext():
-            _load_and_run(display, events, items, source, seconds, config)
+            display.begin(f"Reading {events.name}" if events else "Simulating listeners")
+            from streamrec.demo import recording, run, scenario  # slow, so after the first frame
+            from streamrec.settings import Settings
+
+            # Settings left in the environment are about the user's own data, and would spoil the simulation.
+            settings = read_settings(config) if events or config else Settings.model_validate({})
+            if events:
+                chosen = recording.recorded(events, items, source, settings, seconds, display.progress)
+            else:
+                chosen = scenario.simulated(settings.events, seconds)
+            run.run_demo(chosen, settings, seconds, display)
     except KeyboardInterrupt:
         raise StreamrecError("interrupted; the demo has stopped all that it started", exit_code=_INTERRUPTED) from None
     if live:
         console.print(view)
     options = [*(["--source", source] if source else []), *(["--config", str(config)] if config else [])]
-    for title, rows in (
-        ("Measured here", summary.measurements(display)),
-        ("Try next", summary.next_steps(display, options)),
-    ):
+    summaries = {"Measured here": summary.measurements(display), "Try next": summary.next_steps(display, options)}
+    for title, rows in summaries.items():
         console.print(f"\n{title}", style="bold")
         width = max(len(name) for name, _ in rows)
         print(*(printable(f"  {name:{width}}  {text}") for name, text in rows), sep="\n")
-
-
-def _load_and_run(
-    display: "DisplayState",
-    events: Path | None,
-    items: Path | None,
-    source: str | None,
-    seconds: int,
-    config: Path | None,
-) -> None:
-    display.begin(f"Reading {events.name}" if events else "Simulating listeners")
-    from streamrec.demo.recording import recorded
-    from streamrec.demo.run import run_demo
-    from streamrec.demo.scenario import simulated
-    from streamrec.settings import Settings
-
-    # Settings left in the environment are about the user's own data, and would spoil the simulation.
-    user_settings = read_settings(config) if events or config else Settings.model_validate({})
-    if events:
-        scenario = recorded(
-            events, items, user_settings.source(source), user_settings.events, seconds, display.progress
-        )
-    else:
-        scenario = simulated(user_settings.events, seconds)
-    run_demo(scenario, user_settings, seconds, display)

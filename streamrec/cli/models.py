@@ -69,11 +69,8 @@ def rollback(
 
     with connect(config) as deployment:
         active = rollback(deployment, version)
-    print_result(
-        as_json,
-        {"model_version": active, "pinned": True},
-        f"Model {active} is active, and pinned until `streamrec unpin`.",
-    )
+    sentence = f"Model {active} is active, and pinned until `streamrec unpin`."
+    print_result(as_json, {"model_version": active, "pinned": True}, sentence)
 
 
 def unpin(config: ConfigOption = None, as_json: JsonOption = False) -> None:

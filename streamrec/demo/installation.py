@@ -3,8 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +11,18 @@ import msgspec
 
 from streamrec.errors import StreamrecError
 from streamrec.local.process import Guarded
-from streamrec.local.servers import Servers, local_servers
+from streamrec.local.servers import local_servers
 from streamrec.progress import Progress
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.settings import PREFIX, Settings
 
 
 class Installation:
-    def __init__(self, servers: Servers, user_settings: Settings, stack: ExitStack) -> None:
-        self._servers, self._stack = servers, stack
+    """Starts the servers. Closing `stack` stops every process and deletes all data."""
+
+    def __init__(self, user_settings: Settings, progress: Progress, stack: ExitStack) -> None:
+        self._stack = stack
+        self._servers = servers = stack.enter_context(local_servers(progress=progress))
         self._tables = demo_tables(user_settings)
         self._services: dict[str, Guarded] = {}
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamrec-demo-")))
@@ -49,12 +51,6 @@ class Installation:
         return self.folder / f"{service}.log"
 
 
-@contextmanager
-def temporary_installation(user_settings: Settings, progress: Progress) -> Iterator[Installation]:
-    with local_servers(progress=progress) as servers, ExitStack() as stack:
-        yield Installation(servers, user_settings, stack)
-
-
 def demo_tables(user_settings: Settings) -> dict[str, Any]:
     """The demo's settings: those of the user's that shape lists, and none that names a server, a topic or a port."""
     return {
@@ -68,10 +64,6 @@ def demo_tables(user_settings: Settings) -> dict[str, Any]:
 
 def _last_line(log: Path) -> str:
     line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-    with suppress(msgspec.DecodeError):
-        line = msgspec.json.decode(line, type=_Entry).event
+    with suppress(ValueError, LookupError, TypeError):  # not a line of the JSON log
+        line = msgspec.json.decode(line)["event"]
     return line.removeprefix("streamrec: ")[:300] or "(empty)"
-
-
-class _Entry(msgspec.Struct):
-    event: str

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict, deque
+from operator import countOf
 
 import msgspec
 
@@ -13,12 +14,6 @@ from streamrec.services.runtime.deployment import Deployment
 _TITLES_LOGGED = 3
 
 
-class _ListHeader(msgspec.Struct):
-    user_id: str
-    event_count: int
-    model_version: int | None
-
-
 class ListReader:
     """Follows the output topic, times each event until its list arrives, and updates the display."""
 
@@ -28,7 +23,6 @@ class ListReader:
         self._display, self._event_counts = display, imported
         self._awaited: defaultdict[str, deque[tuple[int, float]]] = defaultdict(deque)  # event count, time sent
         self._version_of: dict[str, int | None] = {}
-        self._users_on: Counter[int | None] = Counter()
 
     def close(self) -> None:
         self._reader.close()
@@ -51,26 +45,23 @@ class ListReader:
     def read(self, wait: float) -> None:
         """Read the lists that have arrived, waiting at most `wait` seconds for the first."""
         display, records, now = self._display, self._reader.poll(wait), time.monotonic()
-        for value in (record.value() or b"" for record in records):
-            heading = msgspec.json.decode(value, type=_ListHeader)
-            self._track(heading, now)
-            if heading.user_id == display.user:
-                self._record_followed_list(msgspec.json.decode(value, type=RecommendationList))
+        for record in records:
+            found = msgspec.json.decode(record.value() or b"", type=RecommendationList)
+            self._track(found, now)
+            if found.user_id == display.user:
+                self._record_followed_list(found)
         display.lists_read += len(records)
         display.users, display.users_on_newest = len(self._event_counts), self._users_on_newest
 
     @property
     def _users_on_newest(self) -> int:
-        return self._users_on[max(self._display.versions, default=None)]
+        return countOf(self._version_of.values(), max(self._display.versions, default=None))
 
-    def _track(self, heading: _ListHeader, now: float) -> None:
-        user = heading.user_id
-        if user in self._version_of:
-            self._users_on[self._version_of[user]] -= 1
-        self._version_of[user] = heading.model_version
-        self._users_on[heading.model_version] += 1
+    def _track(self, found: RecommendationList, now: float) -> None:
+        user = found.user_id
+        self._version_of[user] = found.model_version
         awaited = self._awaited[user]
-        while awaited and awaited[0][0] <= heading.event_count:
+        while awaited and awaited[0][0] <= found.event_count:
             self._display.delays.append(now - awaited.popleft()[1])
         if not awaited:
             del self._awaited[user]

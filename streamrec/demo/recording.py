@@ -13,6 +13,7 @@ from streamrec.events.files import reader
 from streamrec.events.topics.messages import Event, Item
 from streamrec.progress import Progress
 from streamrec.services.admin.tally import REJECTED, Tally
+from streamrec.settings import Settings
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
 
@@ -23,12 +24,12 @@ _COUNTED = "counted"
 
 
 def recorded(
-    path: Path, items: Path | None, source: Source, settings: EventSettings, seconds: float, progress: Progress
+    path: Path, items: Path | None, source: str | None, settings: Settings, seconds: float, progress: Progress
 ) -> Scenario:
     """Read the log at `path`, and split it for a stream of `seconds`. Raises `StreamrecError` if it is unusable."""
-    catalogue = _read_items(items, settings) if items else []
+    catalogue = _read_items(items, settings.events) if items else []
     tally = Tally(None)
-    rows = _newest_rows(path, source, settings, tally, progress)
+    rows = _newest_rows(path, settings.source(source), settings.events, tally, progress)
     if len(rows) < 2:
         raise StreamrecError(f"the demo needs at least two events that count, and {path} has {len(rows)}")
     streamed = max(1, round(min(len(rows) * _STREAMED_SHARE, seconds * EVENTS_PER_SECOND)))
@@ -40,8 +41,8 @@ def recorded(
     counted, rejected = tally.outcomes[_COUNTED], tally.outcomes[REJECTED]
     size = f"the newest {len(rows):,} of its {counted:,}" if counted > MOST_EVENTS else f"{len(rows):,}"
     label = f"{path.name}: {size} events" + (f", {rejected:,} rejected" if rejected else "")
-    stream = interleave(_messages(others), len(others), _messages(own), len(own))
-    return Scenario(label, user, history, catalogue, stream, path)
+    timed = interleave(_messages(others), len(others), _messages(own), len(own))
+    return Scenario(label, user, history, catalogue, timed, path)
 
 
 def _read_items(path: Path, settings: EventSettings) -> list[Item]:

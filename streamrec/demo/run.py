@@ -3,13 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import msgspec
 
-from streamrec.broker.publisher import Publisher
+from streamrec.broker.publisher import Outgoing, Publisher
 from streamrec.demo.display_state import DisplayState, FollowedEvent, Step, counted
-from streamrec.demo.installation import Installation, temporary_installation
+from streamrec.demo.installation import Installation
 from streamrec.demo.list_reader import ListReader
 from streamrec.demo.scenario import Scenario
 from streamrec.errors import OutageError, StreamrecError
@@ -31,13 +31,14 @@ def run_demo(scenario: Scenario, user_settings: Settings, seconds: float, displa
     """Play `scenario` on a temporary installation, streaming for `seconds`, and keep `display` current."""
     display.label, display.file, display.user = scenario.label, scenario.file, scenario.user
     display.log(scenario.label)
-    with temporary_installation(user_settings, display.progress) as installation:
+    with ExitStack() as stack:
+        installation = Installation(user_settings, display.progress, stack)
         try:
             imported = _import(installation, scenario, display)
-            with closing(ListReader(installation.deployment, display, imported)) as list_reader:
-                run = _DemoRun(installation, list_reader, display)
-                run.train_first_model()
-                run.stream(scenario, seconds)
+            list_reader = stack.enter_context(closing(ListReader(installation.deployment, display, imported)))
+            run = _DemoRun(installation, list_reader, display)
+            run.train_first_model()
+            run.stream(scenario, seconds)
         except OutageError:
             installation.require_running()  # names the cause, where this error is only its effect
             raise
@@ -46,7 +47,7 @@ def run_demo(scenario: Scenario, user_settings: Settings, seconds: float, displa
 def _import(installation: Installation, scenario: Scenario, display: DisplayState) -> Counter[str]:
     """Import the scenario's history and items, and return each user's number of events."""
     history = scenario.history
-    step = display.begin(f"Importing {counted(len(history), 'older event')} into Postgres", _COMPILING)
+    stage = display.begin(f"Importing {counted(len(history), 'older event')} into Postgres", _COMPILING).name
     installation.deployment.migrate()
     paths = [installation.folder / "history.parquet"]
     history.write_parquet(paths[0])
@@ -54,9 +55,7 @@ def _import(installation: Installation, scenario: Scenario, display: DisplayStat
         paths.append(installation.folder / "items.jsonl")
         paths[1].write_bytes(msgspec.json.Encoder().encode_lines(map(msgspec.structs.asdict, scenario.items)))
     for path in paths:
-        import_file(
-            installation.deployment, path, Source(), Tally(None), lambda _, done: setattr(step, "fraction", done)
-        )
+        import_file(installation.deployment, path, Source(), Tally(None), lambda _, done: display.progress(stage, done))
 
     display.imported = len(history)
     display.titles = {str(item.item_id): item.title for item in scenario.items if item.title}
@@ -69,12 +68,8 @@ def _import(installation: Installation, scenario: Scenario, display: DisplayStat
 
 class _DemoRun:
     def __init__(self, installation: Installation, list_reader: ListReader, display: DisplayState) -> None:
-        self._installation, self._deployment, self._list_reader, self._display = (
-            installation,
-            installation.deployment,
-            list_reader,
-            display,
-        )
+        self._installation, self._deployment = installation, installation.deployment
+        self._list_reader, self._display = list_reader, display
         self._publisher = Publisher(installation.deployment.settings)
         self._job: int | None = None
         self._checked_at = 0.0
@@ -119,17 +114,15 @@ class _DemoRun:
         self._wait("the last lists", lambda: self._list_reader.up_to_date)
 
     def _send(self, messages: list[Event | Item]) -> None:
-        topics = self._deployment.settings.topics
-        if items := [message for message in messages if isinstance(message, Item)]:
-            self._display.titles |= {str(item.item_id): item.title for item in items if item.title}
-            records = ((str(item.item_id).encode(), msgspec.json.encode(item), None) for item in items)
-            self._publisher.deliver(topics.items, records)
-        if events := [message for message in messages if isinstance(message, Event)]:
-            for event in events:
-                self._list_reader.expect(event)
-            records = ((str(event.user_id).encode(), msgspec.json.encode(event), None) for event in events)
-            self._publisher.deliver(topics.events, records)
-            self._display.sent += len(events)
+        display, topics = self._display, self._deployment.settings.topics
+        items = [message for message in messages if isinstance(message, Item)]
+        events = [message for message in messages if isinstance(message, Event)]
+        display.titles |= {str(item.item_id): item.title for item in items if item.title}
+        self._publisher.deliver(topics.items, (_record(item.item_id, item) for item in items))
+        for event in events:
+            self._list_reader.expect(event)
+        self._publisher.deliver(topics.events, (_record(event.user_id, event) for event in events))
+        display.sent += len(events)
 
     def _wait(self, what: str, done: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _TIMEOUT_SECONDS
@@ -176,3 +169,7 @@ class _DemoRun:
                 display.log(f"Model {model.version} is live, trained on {counted(model.events, 'event')}.")
                 if model.reason:
                     display.notes.append(f"The demo forced model {model.version} past its check: {model.reason}.")
+
+
+def _record(key: object, message: Event | Item) -> Outgoing:
+    return str(key).encode(), msgspec.json.encode(message), None

@@ -84,9 +84,8 @@ class View:
     def _system(self) -> Table:
         display = self._display
         table = Table.grid(Column(style="dim", width=13), Column(no_wrap=True), padding=(0, 1))
-        table.add_row(
-            "stream", _side_by_side(_bar(display.fraction, 20), Text(f"{counted(display.sent, 'event')} sent"))
-        )
+        sent = Text(f"{counted(display.sent, 'event')} sent")
+        table.add_row("stream", _side_by_side(_bar(display.fraction, 20), sent))
         table.add_row("lists read", f"{display.lists_read:,}, for {counted(display.users, 'user')}")
         table.add_row("event to list", display.delay)
         if display.versions:
@@ -120,6 +119,6 @@ def _side_by_side(*parts: RenderableType) -> Table:
 def _movement(before: int | None, place: int) -> Text:
     if before is None:
         return Text("new", "bold green")
-    return (
-        Text(f"▲{before - place}", "green") if before > place else Text(f"▼{place - before}" * (before < place), "dim")
-    )
+    if before > place:
+        return Text(f"▲{before - place}", "green")
+    return Text(f"▼{place - before}" * (before < place), "dim")

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
@@ -42,14 +43,8 @@ def _launch(command: list[str], user: str, stop_signal: int) -> subprocess.Popen
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, stop_signal)
 
-    account = pwd.getpwnam(user) if user else None
-    return subprocess.Popen(
-        command,
-        user=account.pw_uid if account else None,
-        group=account.pw_gid if account else None,
-        extra_groups=[] if account else None,
-        preexec_fn=stop_with_guard,
-    )
+    identity: dict[str, Any] = {"user": user, "group": pwd.getpwnam(user).pw_gid, "extra_groups": []} if user else {}
+    return subprocess.Popen(command, preexec_fn=stop_with_guard, **identity)
 
 
 def _kill_tree(parent: psutil.Process) -> None:

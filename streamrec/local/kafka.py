@@ -68,9 +68,7 @@ class LocalKafka(LocalServer):
     ) -> None:
         super().__init__(folder, progress)
         self._secure = secure
-        self._overrides = {
-            name if "." in name else name.replace("_", "."): value for name, value in broker_properties.items()
-        }
+        self._overrides = {key if "." in key else key.replace("_", "."): v for key, v in broker_properties.items()}
 
     def _set_up(self) -> None:
         self._java = java_command(f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", *_LOGGING, progress=self._progress)

@@ -55,8 +55,7 @@ def run_to_end(
 def failure_line(output: Sequence[str]) -> str:
     """The line that best explains a failure: Java's root cause, or the first to name an error, or else the last."""
     lines = [line.strip() for line in output if line.strip()] or ["it printed nothing"]
-    causes = [
-        line for line in reversed(lines) if re.search(r"Caused by:|^\[ERROR\] \t", line)
-    ]  # Maven indents its causes
+    # Maven indents its causes.
+    causes = [line for line in reversed(lines) if re.search(r"Caused by:|^\[ERROR\] \t", line)]
     errors = [line for line in lines if re.search(r"FATAL|ERROR|[Ee]rror:|Exception", line)]
     return (causes or errors or lines[-1:])[0]

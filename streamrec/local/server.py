@@ -5,7 +5,7 @@ import random
 import socket
 import time
 from abc import ABC, abstractmethod
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Self
 
@@ -33,9 +33,19 @@ class LocalServer(ABC):
         self._process: Guarded | None = None
 
     def __enter__(self) -> Self:
+        """Claim the folder, install the programs, create the data unless it exists, and start."""
         with ExitStack() as undo:
-            self._prepare()
-            undo.push(self)
+            try:
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if self.folder.stat().st_uid != os.geteuid():
+                    raise StreamrecError(f"{self.folder} belongs to another account")
+                self._lock = (self.folder / "lock").open("w")
+                undo.push(self)
+                if not try_lock(self._lock):
+                    raise StreamrecError(f"another {self.name} is using {self.folder}")
+                self._set_up()
+            except OSError as error:
+                raise StreamrecError(f"cannot keep {self.name}'s data in {self.folder}: {error}") from None
             self.start()
             undo.pop_all()
         return self
@@ -47,21 +57,6 @@ class LocalServer(ABC):
     @property
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
-
-    def _prepare(self) -> None:
-        """Claim the folder, install the programs, and create the data unless it exists."""
-        with ExitStack() as undo:
-            try:
-                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if self.folder.stat().st_uid != os.geteuid():
-                    raise StreamrecError(f"{self.folder} belongs to another account")
-                self._lock = undo.enter_context((self.folder / "lock").open("w"))
-                if not try_lock(self._lock):
-                    raise StreamrecError(f"another {self.name} is using {self.folder}")
-                self._set_up()
-            except OSError as error:
-                raise StreamrecError(f"cannot keep {self.name}'s data in {self.folder}: {error}") from None
-            undo.pop_all()
 
     def start(self) -> None:
         """Return once the server answers."""
@@ -97,10 +92,13 @@ class LocalServer(ABC):
         remembered = [int(word) for word in record.read_text().split()] if record.exists() else []
         others = {other.read_text() for other in self.folder.glob("*.port") if other != record}
         for port in [*remembered, *random.SystemRandom().sample(_PORTS, 100)]:
-            if str(port) not in others and _is_free(port):
-                record.write_text(str(port))
-                return port
-        raise StreamrecError(f"found no free port for {self.name} on {HOST}")
+            if str(port) not in others:
+                with suppress(OSError), socket.create_server((HOST, port)):
+                    break
+        else:
+            raise StreamrecError(f"found no free port for {self.name} on {HOST}")
+        record.write_text(str(port))
+        return port
 
     @abstractmethod
     def _set_up(self) -> None: ...
@@ -110,11 +108,3 @@ class LocalServer(ABC):
 
     @abstractmethod
     def _answers(self) -> bool: ...
-
-
-def _is_free(port: int) -> bool:
-    try:
-        socket.create_server((HOST, port)).close()
-    except OSError:
-        return False
-    return True

@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import MetricsHandler
 
 from streamrec.errors import StreamrecError
 from streamrec.services.runtime.health import Health
@@ -18,18 +18,18 @@ def probes(settings: HttpSettings, services: Sequence[Health]) -> Iterator[None]
         yield
         return
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(MetricsHandler):
         timeout = 10
 
         def do_GET(self) -> None:
-            status, kind, body = _answer(self.path.partition("?")[0], services)
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                return super().do_GET()
+            status, text = _answer(path, services)
             self.send_response(status)
-            self.send_header("Content-Type", kind)
+            self.send_header("Content-Type", "text/plain; charset=utf-8")
             self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, format: str, *args: object) -> None:
-            pass
+            self.wfile.write(f"{text}\n".encode())
 
     try:
         server = ThreadingHTTPServer((settings.host, settings.probe_port), Handler)
@@ -43,11 +43,9 @@ def probes(settings: HttpSettings, services: Sequence[Health]) -> Iterator[None]
             server.shutdown()
 
 
-def _answer(path: str, services: Sequence[Health]) -> tuple[int, str, bytes]:
-    if path == "/metrics":
-        return 200, CONTENT_TYPE_LATEST, generate_latest()
+def _answer(path: str, services: Sequence[Health]) -> tuple[int, str]:
     if path not in ("/healthz", "/readyz"):
-        return 404, "text/plain", b"not found\n"
+        return 404, "not found"
     reasons = [service.not_alive or (service.not_ready if path == "/readyz" else None) for service in services]
     reason = next(filter(None, reasons), None)
-    return 503 if reason else 200, "text/plain; charset=utf-8", f"{reason or 'ok'}\n".encode()
+    return (503, reason) if reason else (200, "ok")

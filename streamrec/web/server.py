@@ -33,9 +33,7 @@ class WebServer:
             self._listener.close()
             raise
         self.port: int = self._listener.getsockname()[1]
-        self.url = (
-            f"http://[{settings.host}]:{self.port}" if ":" in settings.host else f"http://{settings.host}:{self.port}"
-        )
+        self.url = f"http://{f'[{settings.host}]' if ':' in settings.host else settings.host}:{self.port}"
         self._not_ready: str | None = "starting"
         self._asked_at: float | None = None  # of a question that Postgres has yet to answer
         self._failure: Exception | None = None

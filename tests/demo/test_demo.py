@@ -64,8 +64,7 @@ def write(folder, events, name="log.csv"):
 
 
 def recorded(path, seconds=30):
-    settings = Settings()
-    return recording.recorded(path, None, settings.source(None), settings.events, seconds, no_progress)
+    return recording.recorded(path, None, None, Settings(), seconds, no_progress)
 
 
 def test_the_list_follows_the_listener_and_a_new_model_swaps_in():

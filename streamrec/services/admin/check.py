@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from streamrec.broker.registry import require_registry
 from streamrec.broker.topics import Topic
 from streamrec.errors import StreamrecError
 from streamrec.services.runtime.deployment import Deployment
@@ -19,11 +20,11 @@ class Finding:
 
 def check(deployment: Deployment) -> list[Finding]:
     settings = deployment.settings
-    findings = [_attempt("schedule", lambda: _passes(trigger_for(settings.scheduler)))]
+    findings = [_attempt("schedule", lambda: trigger_for(settings.scheduler))]
     findings.append(_attempt("Postgres", lambda: _database(deployment)))
     if settings.registry.url:
-        findings.append(_attempt("Schema Registry", lambda: _registry(deployment)))
-    findings.append(kafka := _attempt("Kafka", lambda: _passes(deployment.cluster)))
+        findings.append(_attempt("Schema Registry", lambda: require_registry(settings.registry)))
+    findings.append(kafka := _attempt("Kafka", lambda: deployment.cluster))
     if kafka.problem:
         return findings
     found: dict[str, Topic] = {}
@@ -34,30 +35,21 @@ def check(deployment: Deployment) -> list[Finding]:
     return findings
 
 
-def _attempt(subject: str, problems: Callable[[], Iterator[str]]) -> Finding:
+def _attempt(subject: str, test: Callable[[], object]) -> Finding:
+    """Run one check, which reports problems by yielding them or by raising."""
     found: list[str] = []
     try:
-        found += problems()
+        if isinstance(problems := test(), Iterator):
+            found += problems
     except StreamrecError as error:
         found.append(str(error))
     return Finding(subject, "; ".join(found) or None)
-
-
-def _passes(_: object) -> Iterator[str]:
-    """For a check that fails only by raising."""
-    return iter(())
 
 
 def _database(deployment: Deployment) -> Iterator[str]:
     with deployment.database.transaction() as tx:
         yield from migrate.unfit_for_work(tx)
         yield from dict.fromkeys(at.halted for at in offsets.read(tx).values() if at.halted)
-
-
-def _registry(deployment: Deployment) -> Iterator[str]:
-    from streamrec.broker.registry import require_registry
-
-    return _passes(require_registry(deployment.settings.registry))
 
 
 def _topic(deployment: Deployment, name: str, found: dict[str, Topic]) -> Iterator[str]:
@@ -68,10 +60,8 @@ def _topic(deployment: Deployment, name: str, found: dict[str, Topic]) -> Iterat
             yield "does not exist; create it, or run `streamrec migrate`"
     elif name == settings.topics.recommendations:
         yield from _lacking({"READ", "WRITE", "DESCRIBE_CONFIGS"}, found[name].rights)
-        if (
-            "DESCRIBE_CONFIGS" in found[name].rights
-            and (policy := deployment.cluster.cleanup_policy(name)) != "compact"
-        ):
+        readable = "DESCRIBE_CONFIGS" in found[name].rights
+        if readable and (policy := deployment.cluster.cleanup_policy(name)) != "compact":
             yield f"has cleanup.policy={policy}, so idle users' lists would expire; set it to compact"
     else:
         yield from _lacking({"WRITE" if name == settings.topics.dead_letters else "READ"}, found[name].rights)

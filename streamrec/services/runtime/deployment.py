@@ -1,5 +1,6 @@
 """One streamrec installation, reached through its settings."""
 
+from contextlib import closing
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -44,9 +45,6 @@ class Deployment:
 
     def migrate(self, topics: bool = True) -> list[str]:
         """Create or upgrade the schema, create the topics that are missing, and return their names."""
-        database = Database(self.settings)
-        try:
+        with closing(Database(self.settings)) as database:
             migrate.upgrade(database, self.settings.events)
-        finally:
-            database.close()
         return self.cluster.create_topics() if topics else []

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import reduce
 from itertools import pairwise
+from operator import attrgetter
 
 import numpy as np
 from distributed import Client, Future
-from numpy.typing import NDArray
 
 from streamrec.errors import OutageError
 from streamrec.progress import Progress, no_progress
@@ -56,51 +56,41 @@ class _ShardedFit:
     """Loads the interactions onto the workers, by user and by item. This process sees only item factors and counts."""
 
     def __init__(self, cluster: DaskWorkers, read_shard: ShardReader, als_params: AlsParams) -> None:
-        self.cluster, self.als_params, self.workers = cluster, als_params, range(len(cluster))
-        self.keys, self.by_user = self._read(read_shard)
-        counts = cluster.results(
-            [cluster.run(i, shards.count_entries, self.by_user[i], len(self.keys)) for i in self.workers]
-        )
+        self.cluster, self.als_params = cluster, als_params
+        loaded = cluster.run_all(shards.read, read_shard, list(range(len(cluster))), len(cluster))
+        found, stamps = zip(*cluster.results(cluster.run_all(shards.keys_and_stamp, loaded)), strict=True)
+        self.keys = reduce(np.union1d, found)
+        self.by_user = cluster.run_all(shards.encode, loaded, list(stamps), cluster.share(self.keys), als_params)
+        del loaded  # or Dask would keep the histories while the entries are exchanged
+        counts = cluster.results(cluster.run_all(shards.count_entries, self.by_user, len(self.keys)))
         self.users = sum(users for users, _ in counts)
         starts = np.cumsum(np.append(0, sum(entries for _, entries in counts)))
         self.spans = list(pairwise(even_edges(starts, len(cluster)).tolist()))
         self.by_item, self.wanted = [], []
         for j, (start, stop) in enumerate(self.spans):
-            blocks = [cluster.run(i, shards.item_block, self.by_user[i], start, stop) for i in self.workers]
+            blocks = cluster.run_all(shards.item_block, self.by_user, start, stop)
             self.by_item.append(cluster.run(j, shards.join_blocks, blocks, stop - start))
-            self.wanted.append([cluster.run(i, shards.users_of, self.by_user[i], start, stop) for i in self.workers])
-
-    def _read(self, read_shard: ShardReader) -> tuple[NDArray[np.int32], list[Future]]:
-        run = self.cluster.run
-        loaded = [run(i, shards.read, read_shard, i, len(self.cluster)) for i in self.workers]
-        found, stamps = zip(
-            *self.cluster.results([run(i, shards.keys_and_stamp, loaded[i]) for i in self.workers]), strict=True
-        )
-        keys = reduce(np.union1d, found)
-        shared = self.cluster.share(keys)
-        return keys, [run(i, shards.encode, loaded[i], stamps[i], shared, self.als_params) for i in self.workers]
+            self.wanted.append(cluster.run_all(shards.users_of, self.by_user, start, stop))
 
     def sweeps(self, warm: Factors | None, done: int) -> Iterator[Factors]:
         """Run the sweeps after the first `done`, from `warm`, and yield the item factors of each, in no fixed basis."""
         cluster, items = self.cluster, initial_items(self.keys, self.als_params, warm)
-        gram, half_sweep = gram_of(items), None
-        users: list[Future | None] = [None] * len(cluster)
+        gram, half = gram_of(items), None
+        users: list[Future] | None = None
         for sweep in range(done, self.als_params.sweeps):
-            half_sweep = next_half_sweep(self.als_params, sweep, gram, len(items), half_sweep)
-            transform(items, half_sweep.to_basis)
+            half = next_half_sweep(self.als_params, sweep, gram, len(items), half)
+            transform(items, half.to_basis)
             shared = cluster.share(items)
-            users = [
-                cluster.run(i, shards.solve_users, half_sweep, self.by_user[i], shared, users[i]) for i in self.workers
-            ]
-            gram = np.sum(cluster.results([cluster.run(i, shards.gram, users[i]) for i in self.workers]), axis=0)
+            users = cluster.run_all(shards.solve_users, half, self.by_user, shared, users)
+            gram = np.sum(cluster.results(cluster.run_all(attrgetter("gram"), users)), axis=0)
 
-            half_sweep = next_half_sweep(self.als_params, sweep, gram, self.users, half_sweep)
-            users = [cluster.run(i, shards.in_basis, half_sweep, users[i]) for i in self.workers]
-            solved = cluster.results([self._solve_items(j, half_sweep, users, shared) for j in self.workers])
+            half = next_half_sweep(self.als_params, sweep, gram, self.users, half)
+            users = cluster.run_all(shards.in_basis, half, users)
+            solved = cluster.results([self._solve_items(j, half, users, shared) for j in range(len(cluster))])
             items = np.concatenate([each.rows for each in solved])
             gram = np.sum([each.gram for each in solved], axis=0)
             yield Factors(self.als_params, self.keys, items.copy())
 
-    def _solve_items(self, j: int, half_sweep: HalfSweep, users: list, items: Future) -> Future:
-        blocks = [self.cluster.run(i, shards.select, users[i], self.wanted[j][i]) for i in self.workers]
-        return self.cluster.run(j, shards.solve_items, half_sweep, self.by_item[j], blocks, items, self.spans[j][0])
+    def _solve_items(self, j: int, half: HalfSweep, users: list, items: Future) -> Future:
+        blocks = self.cluster.run_all(shards.select, users, self.wanted[j])
+        return self.cluster.run(j, shards.solve_items, half, self.by_item[j], blocks, items, self.spans[j][0])

@@ -79,24 +79,18 @@ def join_blocks(blocks: list[Interactions], items: int) -> Interactions:
     return Interactions(starts, np.concatenate(columns), np.concatenate(boosts)).transposed(items)
 
 
-def solve_users(
-    half_sweep: HalfSweep, by_user: Interactions, items: NDArray[np.float32], before: NDArray | None
-) -> Solved:
+def solve_users(half: HalfSweep, by_user: Interactions, items: NDArray[np.float32], before: NDArray | None) -> Solved:
     """Improve one shard's user factors, starting from `before`."""
     users = zero_rows(by_user.rows, items.shape[1]) if before is None else padded(before)
     with serial_blas():
-        return Solved(users, run_half_sweep(half_sweep, by_user, padded(items), users))
+        return Solved(users, run_half_sweep(half, by_user, padded(items), users))
 
 
-def gram(solved: Solved) -> NDArray[np.float64]:
-    return solved.gram
-
-
-def in_basis(half_sweep: HalfSweep, solved: Solved) -> NDArray[np.float32]:
+def in_basis(half: HalfSweep, solved: Solved) -> NDArray[np.float32]:
     """A copy of the user factors, in the basis of the next half-sweep."""
     users = padded(solved.rows)
     with serial_blas():
-        transform(users, half_sweep.to_basis)
+        transform(users, half.to_basis)
     return users
 
 
@@ -104,11 +98,9 @@ def select(users: NDArray[np.float32], wanted: NDArray[np.int32]) -> NDArray[np.
     return users[wanted]
 
 
-def solve_items(
-    half_sweep: HalfSweep, by_item: Interactions, blocks: list[NDArray], items: NDArray, start: int
-) -> Solved:
+def solve_items(half: HalfSweep, by_item: Interactions, blocks: list[NDArray], items: NDArray, start: int) -> Solved:
     """Improve the factors of the items from `start` on, given their users' factors in `blocks`."""
     users = np.concatenate(blocks, out=zero_rows(sum(map(len, blocks)), items.shape[1]))
     own = padded(items[start : start + by_item.rows])
     with serial_blas():
-        return Solved(own, run_half_sweep(half_sweep, by_item, users, own))
+        return Solved(own, run_half_sweep(half, by_item, users, own))

@@ -36,6 +36,10 @@ class DaskWorkers:
         except CancelledError as error:
             raise WorkerLost from error
 
+    def run_all(self, task: Callable[..., Any], *arguments: Any) -> list[Future]:
+        """Run a task on every worker. An argument that is a list holds one value for each; others go to all."""
+        return [self.run(i, task, *(a[i] if isinstance(a, list) else a for a in arguments)) for i in range(len(self))]
+
     def share(self, value: Any) -> Future:
         """Hand a value to one worker, from which the others fetch it."""
         try:
