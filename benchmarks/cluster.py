@@ -10,9 +10,9 @@ from distributed import Client, LocalCluster
 
 from benchmarks import finish
 from benchmarks.als_peers import vectors_of
+from benchmarks.loss import loss
 from streamrec.history.histories import Histories
 from streamrec.signals.als.ials import AlsParams, train
-from streamrec.signals.als.reference import loss
 from streamrec.training import cluster
 
 LOG, WORKERS, HYPER = "news", 4, AlsParams(64)

@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import finish
 from benchmarks.als_peers import LOGS, QUICK, WIDTHS, best_time, confidences, implicit_model, vectors_of
+from benchmarks.loss import loss
 from streamrec.arrays.jit import allowed_cores
 from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.ials import AlsParams, train
-from streamrec.signals.als.reference import loss
 
 MUST_REACH = {"implicit": 3.0, "irspack": 1.7}
 MOST_SWEEPS = 30

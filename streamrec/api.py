@@ -39,7 +39,7 @@ _MOST_ITEMS = 500
 
 
 class Recommender:
-    """A log, its users' vectors, a model and a trend, all in memory. Made by `train`. For one thread at a time."""
+    """A log, its users' histories, a model and a trend, in memory. Made by `train`. For one thread at a time."""
 
     report: dict[str, Any]
     """The last training's settings, scores and timings, as `streamrec models` shows them."""
@@ -81,7 +81,7 @@ class Recommender:
         self._fit(self._model, force, progress)
 
     def add(self, events: Data, *, source: str | None = None) -> int:
-        """Count more events at once, in vectors and the trend, as a worker does. Returns how many were new."""
+        """Count more events at once, in histories and the trend, as a worker does. Returns how many were new."""
         before, new = self._append(self._read(events, source))
         self._counts.add(observe(before, new.take(~self._bots[new.user])))
         self._forget("_trend")
@@ -134,7 +134,7 @@ class Recommender:
             return load_log(path, self.settings.source(source), self.settings.events)
 
     def _append(self, log: Log) -> tuple[Histories, Events]:
-        """Returns the vectors from before, and the events that were new."""
+        """Merge a log in. Returns the histories from before, and the events that were new."""
         user, item, strength, times = log.events
         if not log.timed:  # a microsecond apart, after all others
             latest = self._events.time.max() if len(self._events.time) else time.time_ns() // 1000 - len(times)
@@ -214,9 +214,8 @@ def _as_file(data: Data) -> Iterator[Path]:
         yield Path(data)
         return
     if not isinstance(data, pl.DataFrame):
-        raise StreamrecError(
-            f"expected a path or a Polars DataFrame, not {type(data).__module__}.{type(data).__name__}"
-        )
+        kind = type(data)
+        raise StreamrecError(f"expected a path or a Polars DataFrame, not {kind.__module__}.{kind.__name__}")
     with tempfile.TemporaryDirectory(prefix="streamrec-") as folder:
         path = Path(folder, "frame.parquet")
         data.write_parquet(path)

@@ -26,7 +26,7 @@ _SLOWER = 4
 
 
 class Plan(NamedTuple):
-    """All that a replay takes from the length of the log. Given this, no list depends on a later event."""
+    """The times and sample of a replay. Once these are fixed, no list depends on a later event."""
 
     start: int  # µs; events from here on are judged
     retrain_seconds: float
@@ -44,6 +44,8 @@ class Cadence(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Backtest:
+    """Every method's list for every judged visit: (visits, k) item keys, padded with -1."""
+
     plan: Plan
     visits: Visits  # those judged; every array of lists has a row for each
     baselines: dict[str, NDArray[np.int32]]
@@ -63,7 +65,10 @@ def run_backtest(
     retrain_seconds: float | None = None,
     plan: Plan | None = None,
 ) -> Backtest:
-    """Judge the `last` share of the events, or those that `plan` says."""
+    """Replay the log, and judge the newest `last` share of its events, or those that `plan` says.
+
+    `events` name `users` users. Raises StreamrecError if no returning user likes anything in that part.
+    """
     human = ~_beyond_limit(events, users, settings.events.max_items_per_user)
     timeline = Timeline(events.take(human), users)
     start = plan.start if plan else split_time(events.time, last)
@@ -144,7 +149,7 @@ def _batch(rankers: Sequence[Ranker], visits: Visits, times: NDArray[np.int64]) 
 
 
 def _beyond_limit(events: Events, users: int, most_items: int) -> NDArray[np.bool_]:
-    """A user's events from the one that makes them a bot."""
+    """For each event, whether it comes at or after the one that makes its user a bot."""
     beyond = np.zeros(len(events.user), np.bool_)
     busy = events.take((np.bincount(events.user, minlength=users) > most_items)[events.user])
     for user in np.flatnonzero(Histories.of(busy, users).lengths > most_items):

@@ -1,4 +1,4 @@
-"""streamrec and the baselines, retrained and tuned side by side as a log unfolds."""
+"""Retraining streamrec and tuning the baselines at intervals through a log."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -28,11 +28,15 @@ _FOREVER = 1e15  # seconds
 
 
 class BaselineSettings(NamedTuple):
+    """The baselines' tuned values."""
+
     als_params: AlsParams  # of plain fold-in
     half_lives: HalfLives  # of trending, and of followers
 
 
 class Retrain(NamedTuple):
+    """The outcome of one retrain at `time`, in µs, with a ranker for each method."""
+
     time: int
     verdict: Verdict
     baselines: BaselineSettings
@@ -42,7 +46,7 @@ class Retrain(NamedTuple):
 def retrains(
     timeline: Timeline, at: Sequence[tuple[int, int]], model_settings: ModelSettings, settings: RankingSettings
 ) -> Iterator[Retrain]:
-    """One for each (tick, time), from the events before that time alone."""
+    """Retrain at each (tick, time in µs), on only the events before that time."""
     live: Model | None = None
     baselines = BaselineSettings(starting_als_params(None, model_settings), DEFAULT_HALF_LIVES)
     # Baselines ignore what the settings fix for streamrec's blend.
@@ -76,7 +80,7 @@ def retrains(
 
 
 def _tuned(holdout: Holdout, start: BaselineSettings, ours: Verdict, settings: ModelSettings) -> BaselineSettings:
-    """Each value by its baseline's own NDCG, as often as streamrec's, and on both halves of the rehearsal."""
+    """Tune each baseline by its own NDCG, as often as streamrec is tuned, on both halves of the holdout."""
     halves, thorough = [holdout.first, holdout.second], ours.search.retrains_since == 0
     half_lives = start.half_lives._replace(fast=best_trend_half_life(holdout, halves, start.half_lives.fast, thorough))
     if not thorough:

@@ -1,4 +1,4 @@
-"""Which list each visit would have found, had production seen the log as it happened."""
+"""Finding the list that each visit would have been shown in production."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamrec.history.histories import NEVER
 from streamrec.progress import Progress
 from streamrec.ranking.model import Model
-from streamrec.ranking.pipeline import Lists, rank
+from streamrec.ranking.pipeline import rank
 from streamrec.ranking.republish import due
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als.factors import ALL_AVAILABLE
@@ -32,26 +32,18 @@ class Ranker(NamedTuple):
 
 
 class Method(NamedTuple):
+    """One way of making lists, and when each visit's list was made."""
+
     rankers: Sequence[Ranker]  # the first from tick 0
     ticks: NDArray[np.int64]  # for each visit, the tick whose trend and ranker made its list
     known_before: NDArray[np.int64]  # for each visit, the list reflects the user's events before this time
 
 
 class Publications(NamedTuple):
-    ticks: NDArray[np.int64]  # as in Contender
+    """When the lists that visits found were ranked."""
+
+    ticks: NDArray[np.int64]  # as in Method
     republished: int  # lists ranked again because the trend had moved, for all users
-
-
-def lists_at(
-    timeline: Timeline,
-    users: NDArray[np.int32],
-    before: NDArray[np.int64],
-    model: Model | None,
-    trend: Trend | None,
-    settings: RankingSettings,
-) -> Lists:
-    """The list of each of `users` that reflects their events strictly before the matching time."""
-    return rank(timeline.histories(users, before), model, trend, settings, ALL_AVAILABLE)
 
 
 def last_publications(
@@ -96,7 +88,7 @@ def replay(
     methods: Sequence[Method],
     progress: Progress,
 ) -> list[NDArray[np.int32]]:
-    """Each contender's list for each visit. One pass serves all, as they share most trends."""
+    """For each method, (visits, k) item keys. One pass serves all methods, since they share most trends."""
     lists = [np.full((len(visits.time), c.rankers[0].settings.list_length), -1, np.int32) for c in methods]
     costs = timeline.history_lengths(visits)
     queues = [_by_tick(method.ticks, len(times), costs) for method in methods]
@@ -108,8 +100,9 @@ def replay(
         trends.move_to(time, {ranker.half_lives for ranker in rankers})
         for method, ranker, queue, found in zip(methods, rankers, queues, lists, strict=True):
             for rows in queue[tick]:
-                trend, before = trends.snapshot(ranker.half_lives), method.known_before[rows]
-                found[rows] = lists_at(timeline, visits.user[rows], before, ranker.model, trend, ranker.settings).items
+                histories = timeline.histories(visits.user[rows], method.known_before[rows])
+                trend = trends.snapshot(ranker.half_lives)
+                found[rows] = rank(histories, ranker.model, trend, ranker.settings, ALL_AVAILABLE).items
         progress("replaying", (tick + 1) / len(times))
     return lists
 

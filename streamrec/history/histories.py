@@ -1,7 +1,5 @@
-"""Per-user vectors, and how events add up to them."""
+"""Users' histories, and how events add up to them. The user docs call a history a vector."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numba
@@ -9,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
+from streamrec.arrays.ragged import Ragged
 
 # Strengths are integers, so that their sum does not depend on the order of events.
 STRENGTH_UNIT = 1000
@@ -40,12 +39,8 @@ def strengths(weight: NDArray[np.float64], value: NDArray[np.float64], skipped: 
     return (np.sign(exact) * np.maximum(np.rint(np.abs(exact)), 1)).astype(np.int64)
 
 
-@dataclass(frozen=True, eq=False)
-class Histories:
-    """Row u is `entries[starts[u]:starts[u + 1]]`: one entry for each item the user has had, by rising item key."""
-
-    starts: NDArray[np.int64]
-    entries: NDArray[np.void]  # ENTRY
+class Histories(Ragged):
+    """A row for each user, with one ENTRY for each item that they have had, by rising item key."""
 
     @classmethod
     def empty(cls, users: int) -> Self:
@@ -53,35 +48,8 @@ class Histories:
 
     @classmethod
     def of(cls, events: Events, users: int) -> Self:
+        """The histories of `users` users, from these events alone."""
         return cls.empty(users).merge(events)
-
-    @classmethod
-    def from_lengths(cls, lengths: NDArray | Sequence[int], entries: NDArray[np.void]) -> Self:
-        return cls(np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]), entries)
-
-    @classmethod
-    def joined(cls, parts: Sequence["Histories"]) -> Self:
-        """The rows of one or more parts, one after another."""
-        return cls.from_lengths(np.concatenate([p.lengths for p in parts]), np.concatenate([p.entries for p in parts]))
-
-    def __len__(self) -> int:
-        return len(self.starts) - 1
-
-    @property
-    def lengths(self) -> NDArray[np.int64]:
-        return np.diff(self.starts)
-
-    def row(self, user: int) -> NDArray[np.void]:
-        return self.entries[self.starts[user] : self.starts[user + 1]]
-
-    def between(self, start: int, stop: int) -> Self:
-        """A view of some rows, which shares all of `entries`."""
-        return type(self)(self.starts[start : stop + 1], self.entries)
-
-    def where(self, keep: NDArray[np.bool_]) -> Self:
-        """The same rows, with only the entries marked in `keep`."""
-        kept = np.flatnonzero(keep)
-        return type(self)(np.searchsorted(kept, self.starts), self.entries[kept])
 
     def last_active(self) -> NDArray[np.int64]:
         """Each user's newest event time in µs, or NEVER."""
@@ -89,45 +57,25 @@ class Histories:
         times[filled] = np.maximum.reduceat(self.entries["last_seen"][: self.starts[-1]], self.starts[:-1][filled])
         return times
 
-    def take(self, users: NDArray) -> Self:
-        users = np.asarray(users, np.int64)
-        lengths = self.starts[users + 1] - self.starts[users]
-        return self.from_lengths(lengths, _gather(self.entries, self.starts[users], lengths))
-
-    def cleared(self, which: NDArray[np.bool_]) -> Self:
-        """The same rows, with those marked in `which` emptied."""
-        if not which.any():
-            return self
-        lengths = np.where(which, 0, self.lengths)
-        return self.from_lengths(lengths, _gather(self.entries, self.starts[:-1].copy(), lengths))
-
     def merge(self, events: Events) -> Self:
-        """Add strengths and keep the latest times, so the result depends only on the set of events."""
+        """New histories with the events added. The result does not depend on their order.
+
+        Raises IndexError if an event's user is not a row.
+        """
         if len(events.user) and not 0 <= events.user.min() <= events.user.max() < len(self):
-            raise IndexError("an event's user is not a row of these vectors")
+            raise IndexError("an event's user is not a row of these histories")
         order = np.argsort(events.user.astype(np.int64) << 32 | events.item)
-        return type(self)(*_merge(self.starts, self.entries, order, *events))
+        return type(self)(*_merge(*self.arrays, order, *events))
 
 
 _ENTRY_TYPE = numba.from_dtype(ENTRY)
 
 
 @kernel
-def _gather(entries: NDArray, starts: NDArray, lengths: NDArray) -> NDArray:
-    taken = np.empty(lengths.sum(), _ENTRY_TYPE)
-    filled = 0
-    for row in range(len(starts)):
-        for offset in range(lengths[row]):
-            taken[filled + offset] = entries[starts[row] + offset]
-        filled += lengths[row]
-    return taken
-
-
-@kernel
 def _merge(
     starts: NDArray, entries: NDArray, order: NDArray, user: NDArray, item: NDArray, strength: NDArray, time: NDArray
 ) -> tuple[NDArray, NDArray]:
-    merged_starts = np.zeros_like(starts)
+    merged_starts = np.zeros(len(starts), np.int64)
     merged = np.empty(len(entries) + len(order), _ENTRY_TYPE)
     filled = upcoming = 0
     for row in range(len(starts) - 1):

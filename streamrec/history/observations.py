@@ -1,4 +1,4 @@
-"""What a batch of events tells the trend, in records that name no user."""
+"""Observations: what each event changes in the trend, in records that name no user."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
-from streamrec.arrays.simd import read_only
 from streamrec.history.histories import NEVER, Events, Histories
 
 LOOKBACK = 10
@@ -31,9 +30,9 @@ def observe(before: Histories, events: Events) -> NDArray[np.void]:
     if not len(events.user):
         return np.empty(0, OBSERVATION)
     if not 0 <= events.user.min() <= events.user.max() < len(before):
-        raise IndexError("an event's user is not a row of these vectors")
+        raise IndexError("an event's user is not a row of these histories")
     order = np.lexsort((events.time, events.user.astype(np.int64) << 32 | events.item))
-    by_item, rows = events.take(order), (read_only(before.starts), read_only(before.entries))
+    by_item, rows = events.take(order), before.arrays
     strength, last_seen = _states_before(*rows, *by_item)
     order = np.lexsort((by_item.time, by_item.user))
     return _observe(*rows, *by_item.take(order), strength[order], last_seen[order])
@@ -46,7 +45,7 @@ def in_time_order(observations: NDArray[np.void]) -> NDArray[np.void]:
 
 def latest_likes(histories: Histories) -> NDArray[np.int32]:
     """(users, LOOKBACK): each user's liked items, latest first, padded with -1."""
-    return _latest_likes(read_only(histories.starts), read_only(histories.entries))
+    return _latest_likes(*histories.arrays)
 
 
 @kernel

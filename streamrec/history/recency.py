@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
-from streamrec.arrays.simd import read_only
 from streamrec.history.histories import Histories
 
 _HALVINGS = 12
@@ -25,7 +24,7 @@ class Recency(NamedTuple):
             return None
         reach = min(self._reach, int(histories.lengths.max(initial=0)))
         by_later = self._weight(np.arange(reach + 1)).astype(np.float32)
-        return _weights(read_only(histories.starts), read_only(histories.entries), by_later)
+        return _weights(*histories.arrays, by_later)
 
     def reference_weights(self, entries: NDArray[np.void]) -> NDArray[np.float64]:
         """The readable twin of `weights`, for one user."""

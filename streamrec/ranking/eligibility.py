@@ -43,7 +43,7 @@ class Eligibility(NamedTuple):
         spans = np.array([each[:2] for each in proposals], np.int64) + offsets[:-1, None, None]
         limits = np.array([each.most for each in proposals], np.int64)
         room = np.minimum(spans[:, 1] - spans[:, 0], limits[:, None]).sum()
-        rows = read_only(self.excluded.starts), read_only(self.excluded.entries), self.unavailable
+        rows = *self.excluded.arrays, self.unavailable
         places = np.zeros(min(keys, items.max(initial=-1) + 1), np.int32)
         return Candidates(*_gather(*rows, spans, limits, most, items, votes, places, room))
 

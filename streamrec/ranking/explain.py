@@ -23,6 +23,8 @@ class Cause(NamedTuple):
 
 
 class Explanation(NamedTuple):
+    """One item of a list, with its score taken apart."""
+
     item: int
     score: float
     signals: dict[str, float]  # each signal's part; they add up to the score

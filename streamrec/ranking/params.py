@@ -64,7 +64,7 @@ class RankingParams:
         unused = Blend.default()._replace(weights=(0.0,) * len(column_names()))
         return cls(
             Recency(data["recency_half_life"], data["recency_floor"]),
-            HalfLives(data["trend_half_life_seconds"], data["slow_half_life_seconds"]),
+            HalfLives.of(data),
             _overridden(unused, **data["present"]),
             _overridden(unused, **data["away"]),
             data["fold_in_candidates"],

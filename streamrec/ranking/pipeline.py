@@ -23,6 +23,8 @@ _USERS_PER_TASK = 256
 
 
 class Lists(NamedTuple):
+    """One list for each user of a batch."""
+
     items: NDArray[np.int32]  # (users, k) item keys, best first, padded with -1
     scores: NDArray[np.float32]  # (users, k)
     lengths: NDArray[np.int32]

@@ -18,6 +18,11 @@ class HalfLives(NamedTuple):
     fast: float  # seconds
     slow: float  # also that of followers
 
+    @classmethod
+    def of(cls, settings: Mapping[str, float]) -> Self:
+        """From a model's tuned settings, by their names."""
+        return cls(settings["trend_half_life_seconds"], settings["slow_half_life_seconds"])
+
 
 DEFAULT_HALF_LIVES = HalfLives(fast=61_440.0, slow=61_440.0 * 64)
 

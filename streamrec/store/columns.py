@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 import psycopg
@@ -11,40 +11,11 @@ from psycopg.adapt import Dumper
 from psycopg.pq import Format
 
 from streamrec.arrays.jit import kernel
+from streamrec.arrays.ragged import Ragged
 from streamrec.store.database import Transaction, cursor
 
 TID = np.dtype("S6")
 _TYPE_NAMES = {np.dtype(bool): "bool", np.dtype("i4"): "int4", np.dtype("i8"): "int8", TID: "tid"}
-
-
-class Ragged(NamedTuple):
-    """A `bytea` column whose row i is `values[starts[i]:starts[i + 1]]`."""
-
-    starts: NDArray[np.int64]
-    values: NDArray[Any]
-
-    @classmethod
-    def from_lengths(cls, lengths: NDArray[Any], values: NDArray[Any]) -> Self:
-        return cls(np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]), values)
-
-    @classmethod
-    def of_bytes(cls, rows: Sequence[bytes]) -> Self:
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        return cls.from_lengths(lengths, np.frombuffer(bytearray().join(rows), np.uint8))
-
-    @property
-    def lengths(self) -> NDArray[np.int64]:
-        return np.diff(self.starts)
-
-    def row(self, index: int) -> NDArray[Any]:
-        return self.values[self.starts[index] : self.starts[index + 1]]
-
-    def any(self, marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """For each row, whether any of its values is `marked`."""
-        return np.diff(np.searchsorted(np.flatnonzero(marked), self.starts)) > 0
-
-    def where(self, keep: NDArray[np.bool_]) -> Self:
-        return self.from_lengths(self.lengths[keep], self.values[np.repeat(keep, self.lengths)])
 
 
 class Array:
@@ -55,8 +26,10 @@ class Array:
             kind, rows, body = _TYPE_NAMES[column.dtype], len(column), _framed_records({"value": column})
         else:
             kind = "bytea" if isinstance(column, Ragged) else "text"
-            starts, values = column if isinstance(column, Ragged) else Ragged.of_bytes([s.encode() for s in column])
-            rows, body = len(starts) - 1, _frame(starts * values.itemsize, values.view(np.uint8))
+            if not isinstance(column, Ragged):
+                encoded = [text.encode() for text in column]
+                column = Ragged.from_lengths(list(map(len, encoded)), np.frombuffer(bytearray().join(encoded), "u1"))
+            rows, body = len(column), _frame(column.starts * column.entries.itemsize, column.entries.view(np.uint8))
         header = struct.pack(">5i", 1, 0, psycopg.postgres.types[kind].oid, rows, 1)
         self.wire = b"".join([header, body.data])
 

@@ -14,6 +14,7 @@ ON CONFLICT (user_hash) DO UPDATE SET until = greatest(erasures.until, excluded.
 
 
 def find(tx: Transaction, ids: list[str]) -> dict[str, int]:
+    """For those of these users who were erased, the time in µs up to which their events are dropped."""
     return dict(cursor(tx).execute(_FIND, [Array(ids)]).fetchall())
 
 

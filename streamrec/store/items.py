@@ -31,6 +31,7 @@ class Item(NamedTuple):
 
 
 def give_keys(tx: Transaction, ids: list[str]) -> dict[str, int]:
+    """Each id's key, creating the items that are missing."""
     wanted = Array(ids)
     cursor(tx).execute(_CREATE, [wanted])
     return dict(cursor(tx).execute("SELECT id, key FROM items WHERE id = ANY(%b::text[])", [wanted]).fetchall())

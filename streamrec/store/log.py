@@ -24,6 +24,8 @@ JOIN events USING (user_key, identity)
 
 
 class LogRows(NamedTuple):
+    """Rows of the log, as columns. `at` is in µs since the epoch, and `type` a place in `State.event_types`."""
+
     user_key: NDArray[np.int64]
     identity: NDArray[np.int64]
     at: NDArray[np.int64]
@@ -62,6 +64,7 @@ def append(tx: Transaction, rows: LogRows) -> bool:
 
 
 def not_logged(tx: Transaction, rows: LogRows) -> LogRows:
+    """Those of these rows that the log lacks."""
     logged = fetch_columns(tx, _ALREADY_LOGGED, [Array(rows.user_key), Array(rows.identity)], {"place": "i8"})
     return rows.take(np.delete(np.arange(len(rows.at)), logged["place"]))
 
@@ -99,6 +102,7 @@ def scan(tx: Transaction, state: State, every: int = 1) -> Iterator[Events]:
 
 
 def delete_until(tx: Transaction, key: int, until: int) -> int:
+    """Delete one user's events up to a time in µs, and return how many there were."""
     query = "DELETE FROM events WHERE user_key = %s AND at <= 'epoch'::timestamptz + %s * interval '1 microsecond'"
     return cursor(tx).execute(query, [key, until]).rowcount
 

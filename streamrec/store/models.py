@@ -41,6 +41,7 @@ def add(tx: Transaction, data: bytes, events: int, report: dict[str, Any]) -> in
 
 
 def conclude(tx: Transaction, version: int, outcome: str, reason: str | None) -> None:
+    """Record how a version's retrain ended, which also lists the version."""
     tx.execute(models.update().filter_by(version=version).values(outcome=outcome, reason=reason))
 
 
@@ -49,6 +50,7 @@ def checksum(tx: Transaction, version: int | None) -> str | None:
 
 
 def load(tx: Transaction, version: int) -> bytes:
+    """A version's bytes. Raises DamagedModelError if it is missing, or fails its checksum."""
     positions = tx.scalars(sa.select(model_chunks.c.position).filter_by(version=version).order_by("position")).all()
     query = "SELECT data FROM model_chunks WHERE version = %s AND position = %s"
     data = b"".join(row[0] for position in positions for row in cursor(tx).execute(query, [version, position]))

@@ -1,4 +1,4 @@
-"""How far each partition has been read. These offsets, not Kafka's, are the truth."""
+"""How far each partition has been read. Workers follow these offsets, not those that Kafka keeps."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -42,6 +42,7 @@ def add(tx: Transaction, positions: Mapping[Partition, Position]) -> None:
 
 
 def put(tx: Transaction, positions: Mapping[Partition, Position]) -> None:
+    """Store positions unconditionally, for a reader that is alone on its topic."""
     row = insert(offsets)
     moved = offsets.c.next_offset != row.excluded.next_offset
     upsert = row.on_conflict_do_update(offsets.primary_key, set_={"next_offset": row.excluded.next_offset}, where=moved)
@@ -58,5 +59,6 @@ def remove(tx: Transaction, partitions: Iterable[Partition]) -> None:
 
 
 def set_halted(tx: Transaction, partition: Partition, seen: Position, reason: str | None) -> None:
+    """Halt a partition, or resume it with None, unless it has moved since it was `seen`."""
     unchanged = {"topic_id": seen.topic_id, "next_offset": seen.next_offset}
     tx.execute(offsets.update().filter_by(**partition._asdict(), **unchanged).values(halted=reason))

@@ -31,11 +31,8 @@ def request(tx: Transaction, cause: str, force: bool = False) -> Retrain:
     """Queue a retrain, or join one that has not started: it will cover the same events."""
     tx.execute(sa.select(lease).with_for_update())
     waiting = sa.select(retrains).filter_by(status="queued", force=force).with_for_update()
-    row = (
-        tx.execute(waiting).first()
-        or tx.execute(retrains.insert().values(cause=cause, force=force).returning(retrains)).one()
-    )
-    return Retrain(*row)
+    new = retrains.insert().values(cause=cause, force=force).returning(retrains)
+    return Retrain(*(tx.execute(waiting).first() or tx.execute(new).one()))
 
 
 def recent(tx: Transaction, count: int) -> list[Retrain]:
@@ -75,6 +72,7 @@ def prune(tx: Transaction, keep: int) -> None:
 
 
 def renew_lease(tx: Transaction, holder: str, seconds: float) -> bool:
+    """Take or extend the lease for `seconds`. Returns False while another scheduler holds it."""
     free = (lease.c.holder == holder) | (lease.c.expires_at <= _NOW)
     renewal = lease.update().where(free).values(holder=holder, expires_at=_NOW + timedelta(seconds=seconds))
     return bool(tx.execute(renewal).rowcount)
@@ -85,4 +83,5 @@ def release_lease(tx: Transaction, holder: str) -> None:
 
 
 def leader(tx: Transaction) -> str | None:
+    """The scheduler that holds the lease, if any."""
     return tx.scalar(sa.select(lease.c.holder).where(lease.c.expires_at > _NOW))

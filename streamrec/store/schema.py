@@ -136,7 +136,7 @@ retrains = sa.Table(
 lease = sa.Table("lease", metadata, sa.Column("holder", sa.Text), _required("expires_at", _TIME, "now()"))
 trend = sa.Table("trend", metadata, sa.Column("data", sa.LargeBinary))
 
-# What committed batches add to the trend, until the scheduler has counted it.
+# Queue of trend updates: workers insert, and the scheduler counts and deletes.
 observations = sa.Table(
     "observations", metadata, _key("id", sa.BigInteger, sa.Identity()), _required("data", sa.LargeBinary)
 )

@@ -15,6 +15,8 @@ Change = Literal["trend_changed", "catalog_changed", "vectors_changed", "output_
 
 @dataclass(frozen=True)
 class State:
+    """The state row. The times of changes are by the database's clock, in µs."""
+
     active_version: int | None
     pinned: bool
     weights: dict[str, float]
@@ -29,6 +31,7 @@ class State:
     database_epoch: str  # differs after a restart or restore, when anything cached may be wrong
 
     def counts_as(self, settings: EventSettings) -> bool:
+        """Whether the weights and limit in force are those of these settings."""
         return (self.weights, self.max_items_per_user) == (settings.counted_weights, settings.max_items_per_user)
 
 
@@ -40,6 +43,7 @@ FROM state
 
 
 def read(tx: Transaction, lock: bool = False) -> State:
+    """Raises OutageError while the row is missing, and NewerFormatError once a later release has migrated."""
     row = cursor(tx).execute(_READ + " FOR UPDATE" * lock).fetchone()
     if row is None:
         raise OutageError("the database holds no state row; is a restore still running?")
@@ -48,6 +52,7 @@ def read(tx: Transaction, lock: bool = False) -> State:
 
 
 def clock(tx: Transaction) -> int:
+    """The database's time, in µs since the epoch."""
     return cursor(tx).execute(f"SELECT {CLOCK}").fetchall()[0][0]
 
 
@@ -63,6 +68,7 @@ def create(tx: Transaction, settings: EventSettings) -> None:
 
 
 def mark(tx: Transaction, change: Change) -> None:
+    """Record that this change has just happened, with a time that always rises."""
     tx.exec_driver_sql(f"UPDATE state SET {change} = greatest({change} + 1, {CLOCK})")
 
 

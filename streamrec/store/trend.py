@@ -11,13 +11,14 @@ _ROW_BYTES = 2**20
 
 
 def enqueue(tx: Transaction, records: bytes, record_size: int) -> None:
-    """A queue, because neither sequences nor clocks tell a reader of the log what has been committed since."""
+    """Queue observations for the scheduler. Neither sequences nor clocks could tell it what the log has gained."""
     step = _ROW_BYTES // record_size * record_size
     for start in range(0, len(records), step):
         cursor(tx).execute("INSERT INTO observations (data) VALUES (%b)", [with_format(records[start : start + step])])
 
 
 def dequeue(tx: Transaction, rows: int) -> list[memoryview]:
+    """Delete and return the oldest rows of the queue. Raises NewerFormatError."""
     return [without_format(data, "observation") for (data,) in cursor(tx).execute(_TAKE, [rows])]
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.arrays.ragged import Ragged
 from streamrec.history.histories import Histories
 from streamrec.history.stored import from_stored, to_stored
-from streamrec.store.columns import TID, Array, Ragged, fetch_columns
+from streamrec.store.columns import TID, Array, fetch_columns
 from streamrec.store.database import ContentionError, Transaction, cursor
 
 SCORED_ITEM = np.dtype([("item", "<i4"), ("score", "<f4")])
@@ -74,14 +75,9 @@ class Users:
 
 
 def _subset(column: Any, keep: NDArray[np.bool_]) -> Any:
-    match column:
-        case Histories():
-            return column.take(np.flatnonzero(keep))
-        case Ragged():
-            return column.where(keep)
-        case list():
-            return list(compress(column, keep.tolist()))
-    return column[keep]
+    if isinstance(column, list):
+        return list(compress(column, keep.tolist()))
+    return column.take(np.flatnonzero(keep))
 
 
 def _select(tx: Transaction, columns: Iterable[str], clauses: str, *parameters: object) -> Users:
@@ -92,7 +88,7 @@ def _select(tx: Transaction, columns: Iterable[str], clauses: str, *parameters: 
     fetched = fetch_columns(tx, query, parameters, {names[name]: kind for name, kind in kinds.items()})
     found = {name: fetched[alias] for name, alias in names.items()}
     if "vector" in found:
-        found["vector"] = from_stored(*found["vector"])
+        found["vector"] = from_stored(found["vector"])
     return Users(found)
 
 
@@ -110,11 +106,13 @@ def lock(tx: Transaction, ids: list[str], columns: Iterable[str]) -> Users:
 
 
 def lock_existing(tx: Transaction, keys: NDArray[np.int64], columns: Iterable[str], wait: bool) -> Users:
+    """Lock those of these users that exist, in the order of `lock`. Without `wait`, skip any that are locked."""
     clauses = f"WHERE key = ANY(%b::int8[]) {_LOCK_IN_ORDER}" + ("" if wait else " SKIP LOCKED")
     return _select(tx, ("ctid", "id", *columns), clauses, Array(keys))
 
 
 def read(tx: Transaction, ids: list[str], columns: Iterable[str]) -> Users:
+    """Those of these users that exist, in no order and without locks."""
     return _select(tx, ("id", *columns), "WHERE id = ANY(%b::text[])", Array(ids))
 
 
@@ -124,7 +122,7 @@ def page(tx: Transaction, after: int, size: int, columns: Iterable[str]) -> User
 
 
 def shard(tx: Transaction, index: int, shards: int) -> Histories:
-    """The vectors of one of `shards` disjoint sets of users."""
+    """The histories of the `index`th of `shards` disjoint sets of users."""
     parts = [Histories.empty(0)]
     after = 0
     clauses = "WHERE key > %s AND key %% %s = %s ORDER BY key LIMIT 2000"
@@ -139,7 +137,7 @@ def save(tx: Transaction, users: Users, columns: Sequence[str]) -> None:
     if not len(users):
         return
     values = [getattr(users, name) for name in ("ctid", *columns)]
-    arrays = [Array(Ragged(*to_stored(v)) if isinstance(v, Histories) else v) for v in values]
+    arrays = [Array(to_stored(v) if isinstance(v, Histories) else v) for v in values]
     types = ["bytea" if isinstance(_KINDS[name], list) else _SQL_TYPES[_KINDS[name]] for name in columns]
     given = ", ".join(f"unnest(%b::{kind}[]) AS {name}" for name, kind in zip(columns, types, strict=True))
     assignments = ", ".join(f"{name} = given.{name}" for name in columns)

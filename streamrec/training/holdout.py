@@ -1,4 +1,4 @@
-"""Trying settings on the newest part of a log, with a model and trends that have not seen it."""
+"""The newest part of a log, set aside to judge models and trends that have not seen it."""
 
 import math
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ from streamrec.training.metrics import gains, positions
 from streamrec.training.split import split_time
 from streamrec.training.timeline import Timeline, Visits
 
-MOST_EVENTS = 3_000_000  # a longer log is rehearsed on a sample of its users
+MOST_EVENTS = 3_000_000  # a longer log is tuned on a sample of its users
 LEAST_VISITS, LEAST_USERS = 150, 20  # in each half, to tell settings apart
 _HELD_OUT, _HELD_OUT_OF_FEW, _FEW_EVENTS = 0.1, 0.25, 20_000
 _MOMENTS, _VISITS_PER_MOMENT, _VISITS_PER_USER, _MOST_ENTRIES = 24, 160, 30, 2_000_000
@@ -45,6 +45,8 @@ class Moment(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Half:
+    """Half of the holdout's visits, with each user's history as it stood at the visit."""
+
     moments: list[Moment]
     visits: Visits  # those of all the moments, in order
     histories: Histories
@@ -94,15 +96,17 @@ class Holdout:
             yield moment, Trend(moment.time, log_counts, counted[moment.time])
 
     def blend_gains(self, half: Half, model: Model) -> NDArray[np.float64]:
-        """The NDCG of each target, as for all the `gains` methods."""
+        """For each target of the half, the NDCG of the model's list."""
         return self._ranked_gains(self.trends(half, model.half_lives), model)
 
     def trending_gains(self, half: Half, half_life: float) -> NDArray[np.float64]:
+        """For each target, the NDCG of the trending list at this half-life, in seconds."""
         log_counts = self._log_counts(half_life)
         trends = ((moment, replace(NO_TREND, log_counts=log_counts[moment.time])) for moment in half.moments)
         return self._ranked_gains(trends, None)
 
     def fold_in_gains(self, half: Half, factors: Factors, recency: Recency) -> NDArray[np.float64]:
+        """For each target, the NDCG of fold-in alone."""
         user_factors = factors.fold_in(half.histories, recency.weights(half.histories))
         lists, _ = factors.top(user_factors, self.settings.list_length, *Eligibility.of(half.histories, self.settings))
         return gains(positions(lists, half.visits.targets))
@@ -144,11 +148,11 @@ class Holdout:
         return train(self._training, replace(als_params, sweeps=min(als_params.sweeps, _SWEEPS)))
 
     def _count_items(self, half_life: float) -> dict[int, NDArray[np.float32]]:
-        counts, by_half_life = ItemCounts([half_life]), {}
+        counts, by_time = ItemCounts([half_life]), {}
         for start, stop in pairwise([NEVER, *self._times]):
             counts.add(self._timeline.observations(start, stop))
-            by_half_life[stop] = counts.log_counts()
-        return by_half_life
+            by_time[stop] = counts.log_counts()
+        return by_time
 
     def _count_signals(self, half_life: float) -> dict[int, dict[str, Arrays]]:
         by_time: dict[int, dict[str, Arrays]] = {time: {} for time in self._times}

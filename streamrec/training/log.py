@@ -30,6 +30,7 @@ class Log:
 
 
 def load_log(path: Path, source: Source, settings: EventSettings) -> Log:
+    """Read a whole file. Raises StreamrecError if most rows are invalid, or none counts."""
     frames = [pl.DataFrame(schema=EVENT_COLUMNS)]
     rejected: list[Rejection] = []
     dropped: Counter[str] = Counter()

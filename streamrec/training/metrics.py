@@ -15,6 +15,8 @@ MISSED = -1
 
 
 class Estimate(NamedTuple):
+    """A figure, with its interval."""
+
     value: float
     low: float  # of a 95% interval
     high: float
@@ -41,11 +43,6 @@ def ndcg(lists: NDArray, relevant: Histories) -> NDArray[np.float64]:
 def recall(lists: NDArray, relevant: Histories) -> NDArray[np.float64]:
     """The share of each row's relevant items that its list holds; 0 for a row with none."""
     return _row_sums(positions(lists, relevant) != MISSED, relevant) / np.maximum(relevant.lengths, 1)
-
-
-def hit_rate(lists: NDArray, relevant: Histories) -> NDArray[np.float64]:
-    """1 for each row whose list holds a relevant item, else 0."""
-    return (recall(lists, relevant) > 0).astype(np.float64)
 
 
 def coverage(lists: NDArray, catalogue: int) -> float:

@@ -33,6 +33,8 @@ class TooLittleData(StreamrecError):
 
 
 class Candidate(NamedTuple):
+    """A model that is ready to store, with the release check's result."""
+
     model: Model
     report: dict[str, Any]  # plain JSON; docs/ranking.md describes it
     refusal: str | None  # why the model should not go live
@@ -40,6 +42,8 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
+    """The settings chosen on the holdout, and how they scored."""
+
     als_params: AlsParams
     params: RankingParams
     search: Search
@@ -58,7 +62,10 @@ def build_candidate(
     progress: Progress = no_progress,
     train: Callable[..., Factors] = ials.train,
 ) -> Candidate:
-    """`events` are in any order. `train(vectors, hyper, progress)` makes the one fit of the full log."""
+    """Tune, fit, index and check a model of `events`, which are in any order. Raises TooLittleData.
+
+    `train(histories, als_params, progress)` makes the one fit of the full log.
+    """
     if not (events.strength > 0).any():
         raise TooLittleData("there is too little data to train on: no user has liked an item")
     times = [perf_counter()]
@@ -100,7 +107,7 @@ def build_candidate(
 
 
 def choose_settings(holdout: Holdout, events: int, previous: Model | None, settings: ModelSettings) -> Verdict:
-    """Tune on the rehearsal's first half, and judge on its second. A tie keeps the previous settings."""
+    """Tune on the holdout's first half, and judge on its second. A tie keeps the previous settings."""
     before = (previous.factors.als_params, previous.params) if previous else None
     kept = (
         starting_als_params(previous, settings),
@@ -133,15 +140,10 @@ def choose_settings(holdout: Holdout, events: int, previous: Model | None, setti
     scores = {name: round(float(values.mean()), 5) for name, values in ({"candidate": gains[chosen]} | rivals).items()}
     # Whoever asks for plain fold-in has chosen it over trending.
     contested = [name for name in rivals if not (name == "trending" and holdout.settings.plain_fold_in)]
-    refusal = next(
-        (
-            f"clearly worse than {'trending' if name == 'trending' else 'the previous settings'}: "
-            f"NDCG {scores['candidate']:.4f} against {scores[name]:.4f}"
-            for name in contested
-            if _clearly_worse(gains[chosen], rivals[name], user)
-        ),
-        None,
-    )
+    refusal = None
+    if winner := next((name for name in contested if _clearly_worse(gains[chosen], rivals[name], user)), None):
+        rival = "trending" if winner == "trending" else "the previous settings"
+        refusal = f"clearly worse than {rival}: NDCG {scores['candidate']:.4f} against {scores[winner]:.4f}"
     return Verdict(*chosen, search, reason, scores, len(user), refusal)
 
 
@@ -152,9 +154,8 @@ def starting_als_params(previous: Model | None, settings: ModelSettings) -> AlsP
     if old and (old.frequency_scaling, old.confidence) == (settings.frequency_scaling, settings.confidence):
         return replace(old, **fixed)
     # Frequency scaling multiplies λ by some hundreds to the power of ν.
-    return replace(
-        AlsParams(regularization=AlsParams.regularization / 3 ** round(5 * settings.frequency_scaling)), **fixed
-    )
+    regularization = AlsParams.regularization / 3 ** round(5 * settings.frequency_scaling)
+    return replace(AlsParams(regularization=regularization), **fixed)
 
 
 def _clearly_worse(ours: NDArray[np.float64], theirs: NDArray[np.float64], user: NDArray[np.int32]) -> bool:
@@ -162,7 +163,7 @@ def _clearly_worse(ours: NDArray[np.float64], theirs: NDArray[np.float64], user:
 
 
 def _fit_check(holdout: Holdout, verdict: Verdict) -> Callable[[Factors], str | None]:
-    """The full fit will have seen the answers, so it can fall far behind the rehearsal's only by going wrong."""
+    """A test for a broken fit. The full fit has seen the holdout, so it should not trail one that has not."""
     if not verdict.judged_events:
         return lambda factors: None
     half, recency = holdout.second, verdict.params.recency

@@ -27,12 +27,15 @@ class Visits(NamedTuple):
 
 
 class Timeline:
+    """Events sorted by time, from which any user's history at any moment can be rebuilt."""
+
     def __init__(self, events: Events, users: int) -> None:
         self.events, self.users = events.take(np.argsort(events.time, kind="stable")), users
         # Rising, so that one search finds where a user's events reach any time.
         self._user_and_place = np.sort(self.events.user.astype(np.int64) << 32 | np.arange(len(events.user)))
 
     def before(self, time: int) -> Events:
+        """The events strictly before a time in µs."""
         return self.events.take(slice(np.searchsorted(self.events.time, time)))
 
     def histories(self, users: NDArray[np.int32], before: NDArray[np.int64]) -> Histories:

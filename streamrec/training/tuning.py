@@ -1,4 +1,4 @@
-"""Searching for the settings that would have made the best lists on a rehearsal."""
+"""Searching for the settings that would have made the best lists on the holdout."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -66,7 +66,7 @@ def tune(
 def best_als_params(
     holdout: Holdout, halves: Sequence[Half], start: AlsParams, recency: Recency, settings: ModelSettings
 ) -> AlsParams:
-    """α and λ, by fold-in's own NDCG."""
+    """Search for α and λ, by fold-in's own NDCG."""
 
     def als_params(point: Point) -> AlsParams:
         return replace(start, alpha=point[0], regularization=point[1])
@@ -79,7 +79,7 @@ def best_als_params(
 
 
 def best_recency(holdout: Holdout, factors: Factors, start: Recency) -> Recency:
-    """By fold-in's own NDCG."""
+    """Search for the recency half-life and floor, by fold-in's own NDCG."""
     settings = holdout.settings
     if settings.plain_fold_in:
         return start
@@ -93,7 +93,7 @@ def best_recency(holdout: Holdout, factors: Factors, start: Recency) -> Recency:
 
 
 def best_trend_half_life(holdout: Holdout, halves: Sequence[Half], start: float, thorough: bool) -> float:
-    """By the trending list's own NDCG."""
+    """Search for the fast half-life, in seconds, by the trending list's own NDCG."""
     if holdout.settings.trend_half_life_seconds:
         return holdout.settings.trend_half_life_seconds
 

@@ -27,7 +27,7 @@ _REUSE_PER_SECOND_READING = 5
 
 
 class SharedStatus:
-    """A reading scans every user, so all who ask share one, and for longer the longer it took."""
+    """Caches the status, which scans every user to compute: for 1 to 15 s, and longer the longer that took."""
 
     def __init__(self, read: Callable[[], Status]) -> None:
         self._read = read

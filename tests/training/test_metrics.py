@@ -12,7 +12,7 @@ def test_metrics_on_lists_worked_by_hand():
     relevant = Histories.of(events([0, 0, 1], [7, 9, 5], 0), 3)
     assert metrics.positions(lists, relevant).tolist() == [0, 2, metrics.MISSED]
     assert metrics.ndcg(lists, relevant) == pytest.approx([1.5 / (1 + 1 / np.log2(3)), 0, 0])
-    assert metrics.recall(lists, relevant).tolist() == metrics.hit_rate(lists, relevant).tolist() == [1, 0, 0]
+    assert metrics.recall(lists, relevant).tolist() == [1, 0, 0]
     assert metrics.coverage(lists, 12) == metrics.bootstrap_coverage(lists, np.arange(3), 12).value == 0.5
 
 

@@ -13,7 +13,10 @@ _EVENTS_PER_STEP = 100_000
 
 
 def rebuild(deployment: Deployment, progress: Progress) -> int:
-    """Returns how many users this call recomputed. Each row names its weights, so another call resumes the work."""
+    """Adopt the event settings, and recompute all histories. Returns how many users this call recomputed.
+
+    Each row records the weights that it was made with, so another call resumes an interrupted one.
+    """
     database, settings = deployment.database, deployment.settings.events
     with database.transaction() as tx:
         before = state.read(tx, lock=True)

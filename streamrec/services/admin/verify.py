@@ -1,4 +1,4 @@
-"""Auditing a live system: the log against vectors, vectors against factors, and rows against the output topic."""
+"""Auditing a live system: histories against the log, factors against histories, and lists against the topic."""
 
 import copy
 from collections.abc import Iterator
@@ -46,6 +46,7 @@ class Audit:
 
 
 def verify(deployment: Deployment, progress: Progress) -> Audit:
+    """Check every user. Raises OutageError if Postgres or Kafka does not answer."""
     name, cluster = deployment.settings.topics.recommendations, deployment.cluster
     starts = cluster.first_offsets(cluster.require(name)[name].partitions)
     with closing(TopicReader(deployment.settings, starts)) as reader:
@@ -107,8 +108,8 @@ class _Auditor:
 
     def _expected(self, tx: Transaction, rows: Users, now: State) -> dict[str, int]:
         rows = rows.where(~rows.stale & (rows.revision >= now.output_lost))
-        digests = (xxhash.xxh3_64_intdigest(value or b"") for _, value, _ in list_records(tx, rows, self._cache.items))
-        return dict(zip(rows.id, digests, strict=True))
+        records = list_records(tx, rows, self._cache.items)
+        return dict(zip(rows.id, (xxhash.xxh3_64_intdigest(value or b"") for _, value, _ in records), strict=True))
 
     def _catch_up(self) -> None:
         for records in self._reader.read_until(self._deployment.cluster.end_offsets(self._reader.positions)):

@@ -46,20 +46,19 @@ class ModelInfo:
 
 
 def list_models(deployment: Deployment) -> list[ModelInfo]:
-    """Newest first."""
+    """The model versions kept, newest first."""
     with deployment.database.transaction() as tx:
         now, versions = state.read(tx), models.versions(tx)
     return [
-        ModelInfo(
-            v.version, active, active and now.pinned, v.created_at, v.events, v.bytes, v.outcome, v.reason, v.report
-        )
+        ModelInfo(v.version, live, live and now.pinned, v.created_at, v.events, v.bytes, v.outcome, v.reason, v.report)
         for v in versions
-        for active in [v.version == now.active_version]
+        for live in [v.version == now.active_version]
     ]
 
 
 @retrying
 def request_retrain(deployment: Deployment, force: bool = False) -> Retrain:
+    """Queue a retrain for the scheduler. `force` waives the release check."""
     with deployment.database.transaction() as tx:
         return retrains.request(tx, "operator", force)
 
@@ -70,6 +69,7 @@ def scheduler_is_running(deployment: Deployment) -> bool:
 
 
 def await_retrain(deployment: Deployment, job: Retrain, progress: Progress) -> Retrain:
+    """Wait for the job to end. Raises StreamrecError, with exit code 5, if no scheduler takes it."""
     answered_at = led_at = time.monotonic()
     while job.finished_at is None:
         time.sleep(0.1)
@@ -114,6 +114,6 @@ def rollback(deployment: Deployment, version: int | None = None) -> int:
 
 @retrying
 def unpin(deployment: Deployment) -> bool:
-    """False if nothing was pinned."""
+    """Let retrains replace the active model again. Returns False if nothing was pinned."""
     with deployment.database.transaction() as tx:
         return state.unpin(tx)

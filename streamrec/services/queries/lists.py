@@ -62,18 +62,16 @@ class PastItem:
 
 
 def check_id(kind: str, text: str) -> None:
-    if (
-        "\0" in text
-        or not 0 < len(encoded := text.encode(errors="replace")) <= MAX_ID_BYTES
-        or encoded.decode() != text
-    ):
+    """Raise StreamrecError unless `text` could be an id. `kind` names it in the message, as in "a user"."""
+    encoded = text.encode(errors="replace")
+    if "\0" in text or not 0 < len(encoded) <= MAX_ID_BYTES or encoded.decode() != text:
         raise StreamrecError(f"{kind} id is 1 to {MAX_ID_BYTES} bytes of UTF-8, without NUL")
 
 
 def recommend(
     deployment: Deployment, snapshot: RankingSnapshot, user_id: str | None, reasons: bool = False
 ) -> Recommendations:
-    """A stranger, or `None`, gets the trending list."""
+    """Rank one user's list now. An unknown user, or None, gets the trending list."""
     settings, vector, revision, count = deployment.settings.ranking, Histories.empty(1), 0, 0
     if user_id is not None:
         check_id("a user", user_id)
@@ -93,7 +91,7 @@ def recommend(
 
 
 def similar(deployment: Deployment, snapshot: RankingSnapshot, item_id: str, count: int) -> list[Pick]:
-    """By the cosine of item factors."""
+    """Up to `count` neighbours by the cosine of item factors. Raises NotFoundError if the model lacks the item."""
     check_id("an item", item_id)
     with deployment.database.transaction() as tx:
         if (item := items.by_id(tx, item_id)) is None:
@@ -105,12 +103,8 @@ def similar(deployment: Deployment, snapshot: RankingSnapshot, item_id: str, cou
                 f"model {snapshot.version} does not know {item_id}: nobody had liked it by that retrain"
             )
         keys, scores = snapshot.model.factors.similar(item.key, count, snapshot.unavailable)
-        named = items.by_key(tx, keys[keys >= 0])
-    return [
-        Pick(named[key].id, _short(s), named[key].title)
-        for key, s in zip(keys.tolist(), scores, strict=True)
-        if key >= 0
-    ]
+        named = items.by_key(tx, keys)
+    return [Pick(named[key].id, _short(s), named[key].title) for key, s in zip(keys.tolist(), scores, strict=True)]
 
 
 def history(deployment: Deployment, user_id: str, count: int) -> list[PastItem]:

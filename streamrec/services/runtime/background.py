@@ -1,4 +1,4 @@
-"""Waiting for a server and computing at the same time."""
+"""Running one call on another thread while a block runs on this one."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait

@@ -23,7 +23,7 @@ class Staleness(NamedTuple):
 
 def staleness(rows: Users, now: State, unavailable: NDArray[np.bool_], list_length: int) -> Staleness:
     """`rows` hold the columns `users.FRESHNESS`."""
-    withdrawn = np.append(unavailable, False).take(rows.list.values["item"], mode="clip")
+    withdrawn = np.append(unavailable, False).take(rows.list.entries["item"], mode="clip")
     return Staleness(
         rows.stale | (rows.weights_version != now.weights_version) | (rows.revision < now.output_lost),
         rows.list.any(withdrawn) | (rows.list.lengths > list_length),

@@ -6,11 +6,14 @@ _STUCK_SECONDS = 180
 
 
 class Health:
+    """A service's liveness and readiness, as its probes report them."""
+
     def __init__(self) -> None:
         self._last_beat = time.monotonic()
         self.not_ready: str | None = "starting"
 
     def beat(self, not_ready: str | None = None) -> None:
+        """Note that the service's loop has turned, and why it is not ready, if it is not."""
         self._last_beat = time.monotonic()
         self.not_ready = not_ready
 

@@ -1,4 +1,4 @@
-"""What lists are ranked with: one immutable bundle, loaded aside and swapped whole."""
+"""The model, trend and catalogue that lists are ranked with, loaded in the background and swapped as one."""
 
 import threading
 import time
@@ -26,6 +26,8 @@ _DAMAGED_RETRY_SECONDS = 30
 
 @dataclass(frozen=True, eq=False)
 class RankingSnapshot:
+    """An immutable set of all that ranking needs besides histories."""
+
     state: State  # as it was when this was loaded
     version: int  # 0 without a model
     model: Model | None
@@ -41,6 +43,7 @@ class RankingSnapshot:
         return self.trend.as_of if self.trend else 0
 
     def is_active(self, current: State) -> bool:
+        """Whether its model is the one that `current` says is active."""
         return self.version == (current.active_version or 0)
 
     def rank(self, histories: Histories, settings: RankingSettings) -> Lists:
@@ -48,6 +51,7 @@ class RankingSnapshot:
 
 
 def load_model(tx: Transaction, version: int) -> Model:
+    """Raises DamagedModelError, or NewerFormatError for a model from a later release."""
     data = models.load(tx, version)
     try:
         return Model.from_bytes(data)
@@ -58,7 +62,7 @@ def load_model(tx: Transaction, version: int) -> Model:
 
 
 class SnapshotLoader:
-    """Follows the state row on its own thread, so that a swap pauses nothing."""
+    """Polls the state row on a thread of its own, so that loading a new model pauses nothing."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

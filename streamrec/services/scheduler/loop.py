@@ -25,6 +25,8 @@ _RETRAINS_KEPT = 200
 
 
 class Scheduler:
+    """Runs its jobs while it holds the lease, and stands by while another replica does."""
+
     def __init__(self, deployment: Deployment) -> None:
         self.health = Health()
         self._deployment, self._settings = deployment, deployment.settings.scheduler
@@ -39,6 +41,7 @@ class Scheduler:
         self._failure: Exception | None = None
 
     def run(self, stop: threading.Event) -> None:
+        """Run until `stop` is set. Outages are retried, and any other error is raised."""
         retrainer = Retrainer(self._deployment, self._keeper, self._name, stop)
         jobs = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
         every = {

@@ -26,6 +26,8 @@ _NO_ROW = 0
 
 
 class Seen(NamedTuple):
+    """A user's last record on the output topic, and its place."""
+
     mark: Mark
     partition: int
     offset: int
@@ -37,7 +39,7 @@ class Seen(NamedTuple):
 
 
 class OutputRepair:
-    """Make a new one after any error: it starts from the position stored in Postgres."""
+    """Republishes users whose last record is not their stored list. After any error, make a new one."""
 
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
@@ -54,6 +56,7 @@ class OutputRepair:
         self._reader.close()
 
     def step(self) -> None:
+        """Read the topic to its end, repair what was wrong at the last step too, and store the position."""
         if self._cluster.require(self._name)[self._name] != self._topic:
             raise OutageError(f"the topic {self._name} has been recreated or has more partitions")
         # Rows first, then the topic: Kafka had any record that these rows speak of before they were committed.

@@ -26,6 +26,7 @@ class Retrainer:
         self._keeper, self._name, self._stop = keeper, name, stop
 
     def run_next(self) -> None:
+        """Run the oldest queued retrain to its end, if there is one."""
         with self._database.transaction() as tx:
             job, before = retrains.claim(tx, self._name), state.read(tx)
         if job is None:
@@ -112,6 +113,5 @@ class Retrainer:
 
 def _announce(job: Retrain, status: Status, message: str) -> None:
     metrics.RETRAINS.labels(status).inc()
-    (logger.error if status == "failed" else logger.info)(
-        "retrain_ended", retrain=job.id, status=status, result=message
-    )
+    log = logger.error if status == "failed" else logger.info
+    log("retrain_ended", retrain=job.id, status=status, result=message)

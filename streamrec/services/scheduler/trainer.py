@@ -67,6 +67,7 @@ def _end_with_parent() -> None:
 
 
 def train(deployment: Deployment, progress: Progress) -> Trained:
+    """Read the log, build a model and store it, without activating it. Raises TooLittleData."""
     settings, started = deployment.settings, time.monotonic()
     with deployment.database.long_transaction(snapshot=True) as tx:
         now, logged = state.read(tx), activity.logged_events(tx)

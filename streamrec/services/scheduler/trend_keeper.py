@@ -1,9 +1,9 @@
-"""Deriving the one trend snapshot that all workers share."""
+"""Counting the trend, and publishing the snapshot that all workers share."""
 
 import math
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import chain
 
 import numpy as np
@@ -13,13 +13,11 @@ from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import OBSERVATION, observe
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
-from streamrec.services.runtime.snapshot import load_model
 from streamrec.services.runtime.spill import Spill
 from streamrec.signals.registry import TrendCounts
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives
-from streamrec.store import activity, log, state, trend
+from streamrec.store import activity, log, models, state, trend
 from streamrec.store.database import Transaction
-from streamrec.store.models import DamagedModelError
 from streamrec.store.state import State
 
 _QUEUE_ROWS = 64
@@ -39,6 +37,7 @@ class TrendKeeper:
         self._updated_at = time.monotonic()
 
     def step(self) -> None:
+        """Publish a snapshot, if one is due and anything has changed."""
         with self.lock:
             with self._database.transaction() as tx:
                 now, logged = state.read(tx), activity.logged_events(tx)
@@ -57,6 +56,7 @@ class TrendKeeper:
                     self.publish(tx, snapshot)
 
     def recount(self, half_lives: HalfLives) -> None:
+        """Count the whole log afresh, and empty the queue of what that covered."""
         self._valid_for, self._counts = (), None
         counts = TrendCounts(half_lives)
         with closing(Spill()) as spill:
@@ -92,10 +92,10 @@ class TrendKeeper:
                 return found
 
     def _half_lives(self, now: State) -> HalfLives:
-        if now.active_version is not None:
-            with suppress(DamagedModelError), self._database.long_transaction() as tx:  # workers report the damage
-                return load_model(tx, now.active_version).half_lives
-        return DEFAULT_HALF_LIVES
+        with self._database.transaction() as tx:
+            reports = {version.version: version.report for version in models.versions(tx)}
+        active = reports.get(now.active_version or 0)
+        return HalfLives.of(active["settings"]) if active else DEFAULT_HALF_LIVES
 
 
 def _circumstances(now: State) -> tuple[object, ...]:

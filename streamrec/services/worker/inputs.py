@@ -19,6 +19,8 @@ def stored_positions(deployment: Deployment) -> dict[Partition, Position]:
 
 
 class Inputs:
+    """Keeps the stored positions in step with the input topics."""
+
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
         self._reported: set[str] = set()
@@ -41,6 +43,7 @@ class Inputs:
         return {partition: stored[partition] for partition in assigned if partition in stored}
 
     def halt(self, lost: LostPlaceError) -> None:
+        """Stop a partition at an offset that Kafka no longer has, and record what is missing."""
         partition, cluster = lost.partition, self._deployment.cluster
         at = self.positions([partition]).get(partition)
         if at is None or at.halted:

@@ -26,6 +26,8 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
 
 
 class Worker:
+    """One member of the consumer group."""
+
     def __init__(self, deployment: Deployment) -> None:
         settings = deployment.settings
         self.health = Health()
@@ -47,6 +49,7 @@ class Worker:
         self._backoff = _FIRST_BACKOFF
 
     def run(self, stop: threading.Event) -> None:
+        """Run until `stop` is set. Outages are retried, and any other error is raised."""
         settings = self._deployment.settings
         if not self._loader.current.state.counts_as(settings.events):
             logger.warning("weights_not_adopted", remedy="the stored weights stay in force until `streamrec rebuild`")
@@ -61,9 +64,8 @@ class Worker:
         logger.info("worker_stopped")
 
     def _turn(self, consumer: GroupConsumer) -> None:
-        if consumer.must_seek or time.monotonic() > self._checked_at + (
-            activity.SAMPLE_SECONDS if self._in_flight else 1
-        ):
+        interval = activity.SAMPLE_SECONDS if self._in_flight else 1
+        if consumer.must_seek or time.monotonic() > self._checked_at + interval:
             self._finish()
             self._check_inputs(consumer)
         try:

@@ -11,6 +11,7 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.arrays.ragged import Ragged
 from streamrec.ranking import republish
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
@@ -20,7 +21,6 @@ from streamrec.services.writing.event_writer import recompute_outdated
 from streamrec.services.writing.list_publisher import ListPublisher
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.store import users
-from streamrec.store.columns import Ragged
 from streamrec.store.state import State
 from streamrec.store.users import Users
 
@@ -32,6 +32,8 @@ _AGING = np.dtype([("last_active", "i8"), ("key", "i8")])
 
 
 class Refresher:
+    """Scans all users in rounds, and ranks again those whose lists are stale or due."""
+
     def __init__(self, deployment: Deployment, cache: StoreCache, lists: ListPublisher) -> None:
         self._database, self._settings = deployment.database, deployment.settings
         self._cache, self._lists = cache, lists
@@ -45,6 +47,7 @@ class Refresher:
         self._next_republish = 0.0
 
     def restart(self) -> None:
+        """Begin a new round at the next step."""
         self._snapshot, self._stale, self._aging = None, _NO_KEYS, self._aging[:0]
 
     @property
@@ -130,6 +133,6 @@ class Refresher:
 def _differ(old: Ragged, new: Ragged) -> NDArray[np.bool_]:
     """In items or their order. Scores alone are not worth a record."""
     differ = old.lengths != new.lengths
-    old, new = old.where(~differ), new.where(~differ)
-    differ[~differ] = new.any(old.values["item"] != new.values["item"])
+    old, new = (lists.take(np.flatnonzero(~differ)) for lists in (old, new))
+    differ[~differ] = new.any(old.entries["item"] != new.entries["item"])
     return differ

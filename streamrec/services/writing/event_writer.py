@@ -1,4 +1,4 @@
-"""Adding events to the log and to their users' vectors. Workers and imports both come through here."""
+"""Adding events to the log and to their users' histories, for workers and imports alike."""
 
 from collections import Counter
 from copy import copy
@@ -118,11 +118,12 @@ class EventWriter:
         return locked.prepared.dropped + Counter({LOGGED: merged.logged, DUPLICATE: resent, ERASED: erased})
 
     def prepare_items(self, rows: pl.DataFrame) -> None:
+        """Before the transaction: give new items their keys."""
         self._cache.assumed()
         self._cache.items.keys(rows["item_id"].to_list())
 
     def record_items(self, tx: Transaction, rows: pl.DataFrame) -> None:
-        """The last word on each title, and on each item's availability, wins."""
+        """Store titles and availability. Of several values for one item, the last wins."""
         self._cache.confirm(tx)
         titles, availability = (
             dict(rows.select("item_id", name).drop_nulls().rows()) for name in ("title", "available")
@@ -161,7 +162,7 @@ def recompute_outdated(tx: Transaction, rows: Users, now: State) -> None:
 
 
 def save_unranked(tx: Transaction, rows: Users, *also: str) -> None:
-    """Store changed vectors, and leave their lists to the workers."""
+    """Store changed histories, and the columns in `also`. Workers will rank and publish their lists."""
     if len(rows):
         rows.stale = np.ones(len(rows), bool)
         users.save(tx, rows, (*users.HISTORY, "stale", *also))

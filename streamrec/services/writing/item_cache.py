@@ -47,8 +47,5 @@ class ItemCache:
 
 
 def _grown(array: NDArray, length: int) -> NDArray:
-    if length <= len(array):
-        return array
-    larger = np.zeros((2 * length, *array.shape[1:]), array.dtype)
-    larger[: len(array)] = array
-    return larger
+    """With room for `length` rows, doubling so that growth stays cheap."""
+    return array if length <= len(array) else np.concatenate([array, np.zeros((length, *array.shape[1:]), array.dtype)])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamrec.arrays.ragged import Ragged
 from streamrec.broker.publisher import Publisher
 from streamrec.services.runtime.background import in_background
 from streamrec.services.runtime.snapshot import RankingSnapshot
@@ -9,22 +10,22 @@ from streamrec.services.writing.records import list_records
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings import Settings
 from streamrec.store import state, users
-from streamrec.store.columns import Ragged
 from streamrec.store.database import ContentionError, Transaction
 from streamrec.store.users import SCORED_ITEM, Users
 
 
 class ListPublisher:
+    """Ranks locked rows, saves them and puts their lists on the output topic."""
+
     def __init__(self, settings: Settings, cache: StoreCache, publisher: Publisher) -> None:
-        self._settings = settings
-        self._cache = cache
-        self._publisher = publisher
+        self._topic, self._ranking = settings.topics.recommendations, settings.ranking
+        self._cache, self._publisher = cache, publisher
 
     def rank(self, rows: Users, snapshot: RankingSnapshot) -> None:
         """Give the rows new factors and lists, in memory."""
         if snapshot.state.database_epoch != self._cache.assumed().database_epoch:
             raise ContentionError("the model is being reloaded after a restart or restore of the database")
-        lists = snapshot.rank(rows.vector, self._settings.ranking)
+        lists = snapshot.rank(rows.vector, self._ranking)
         filled = lists.items >= 0
         listed = np.empty(np.count_nonzero(filled), SCORED_ITEM)
         listed["item"], listed["score"] = lists.items[filled], lists.scores[filled]
@@ -43,10 +44,13 @@ class ListPublisher:
             return
         rows.revision = next_revisions(tx, rows)
         records = list_records(tx, rows, self._cache.items)
-        with in_background(self._publisher.deliver, self._settings.topics.recommendations, records):
+        with in_background(self._publisher.deliver, self._topic, records):
             users.save(tx, rows, columns)
 
 
 def next_revisions(tx: Transaction, rows: Users) -> np.ndarray:
-    """From the clock: a counter would give out the same revision again after an abort or a restore."""
+    """For each row, the database's clock in µs, or one more than its last revision if that is higher.
+
+    A counter would give out the same revision again after an abort or a restore.
+    """
     return np.maximum(rows.revision + 1, state.clock(tx))

@@ -36,7 +36,7 @@ class Mark(NamedTuple):
 
 def list_records(tx: Transaction, users: Users, catalog: ItemCache) -> Iterator[Outgoing]:
     """Each user's stored list. Whatever it needs from the database is read before this returns."""
-    listed = users.list.values
+    listed = users.list.entries
     catalog.load_json(tx, listed["item"])
     ends, text = _items_as_json(users.list.starts, listed, catalog.spans, catalog.json)
     items, bounds = text.data, ends.tolist()
@@ -59,6 +59,7 @@ def list_records(tx: Transaction, users: Users, catalog: ItemCache) -> Iterator[
 
 
 def tombstone(user_id: str, revision: int, erased_until: int | None = None) -> Outgoing:
+    """The record that deletes a user's list. `erased_until` is the time of their erasure, in µs."""
     erasure = [] if erased_until is None else [(ERASED_UNTIL, b"%d" % erased_until)]
     return user_id.encode(), None, _headers(revision) + erasure
 

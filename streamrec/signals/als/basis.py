@@ -21,6 +21,7 @@ def serial_blas() -> AbstractContextManager:
 
 
 def gram_of(matrix: NDArray[np.float32]) -> NDArray[np.float64]:
+    """MᵀM in float64: (d, d) for a matrix of (rows, d)."""
     total = np.zeros((matrix.shape[1], matrix.shape[1]))
     for start in range(0, len(matrix), _BLOCK):
         block = matrix[start : start + _BLOCK].astype(np.float64)

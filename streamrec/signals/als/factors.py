@@ -1,4 +1,4 @@
-"""A fitted model's item factors, and what can be asked of them."""
+"""A fitted model's item factors: fold-in, top-k retrieval and similar items."""
 
 import json
 from collections.abc import Mapping
@@ -32,6 +32,8 @@ _SEARCH_WIDTHS = [int(32 * 1.5**step) for step in range(13)]  # beyond 2k
 
 @dataclass(frozen=True, eq=False)
 class Factors:
+    """The item side of an iALS model. Immutable, and safe to share between threads."""
+
     als_params: AlsParams
     keys: NDArray[np.int32]
     padded_items: NDArray[np.float32]  # row i belongs to keys[i]; in the eigenbasis of their Gram matrix
@@ -96,10 +98,8 @@ class Factors:
         users, basis, row_of_key = zero_rows(len(histories), self.als_params.factors), self._basis, self.row_of_key
 
         def work(start: int, stop: int) -> None:
-            some = histories.between(start, stop)
-            solve(
-                Interactions.of(some, row_of_key, self.als_params, weights), self.padded_items, basis, users[start:stop]
-            )
+            rows = Interactions.of(histories.between(start, stop), row_of_key, self.als_params, weights)
+            solve(rows, self.padded_items, basis, users[start:stop])
 
         in_chunks(work, len(histories), _USERS_PER_TASK)
         return np.ascontiguousarray(users[:, : self.als_params.factors])
@@ -112,10 +112,8 @@ class Factors:
         `unavailable` is indexed by key, and may be short.
         """
         exclude = Histories.empty(len(users)) if exclude is None else exclude
-        if users.shape != (len(exclude), self.als_params.factors):
-            raise ValueError(
-                f"users of {users.shape} do not fit {len(exclude)} rows and {self.als_params.factors} factors"
-            )
+        if users.shape != (wanted := (len(exclude), self.als_params.factors)):
+            raise ValueError(f"users of {users.shape} do not fit {wanted[0]} rows and {wanted[1]} factors")
         scaled = np.multiply(users, self.scale, dtype=np.float32)
         if self.index is None or not 0 < k <= self.index.k:
             return self._scan.top(scaled, k, exclude, unavailable)
@@ -148,19 +146,17 @@ class Factors:
         return (self.items[rows] * (rows >= 0)[:, None]) @ influence_reference(self, entries, weights).T
 
     def arrays(self) -> dict[str, NDArray]:
+        """The stored form, as named arrays."""
         about = json.dumps({"hyper": asdict(self.als_params), "index": self.index_report}).encode()
         arrays: dict[str, NDArray] = {"about": np.frombuffer(about, np.uint8), "keys": self.keys, "items": self.items}
         return arrays | ({"index": self.index.to_bytes()} if self.index else {})
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray]) -> Self:
+        """The inverse of `arrays`. Raises StreamrecError if they do not fit each other, or are not finite."""
         about = json.loads(arrays["about"].tobytes())
-        als_params, report, keys, items = (
-            AlsParams(**about["hyper"]),
-            about["index"],
-            np.array(arrays["keys"]),
-            arrays["items"],
-        )
+        als_params, report = AlsParams(**about["hyper"]), about["index"]
+        keys, items = np.array(arrays["keys"]), arrays["items"]
         if items.shape != (len(keys), als_params.factors):
             raise StreamrecError("the model's factors do not fit its items")
         factors = cls(als_params, keys, _finite(padded(items)))

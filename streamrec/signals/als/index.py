@@ -34,7 +34,7 @@ def build_graph(keys: NDArray[np.int32], items: NDArray[np.float32], scale: NDAr
 
 @dataclass(frozen=True, eq=False)
 class Index:
-    """A graph that nothing changes any more. Each search fetches `ef` items, and is trusted for the best `k`."""
+    """An immutable graph. Each search fetches `ef` items, of which the best `k` have the measured recall."""
 
     graph: hnswlib.Index
     k: int
@@ -51,7 +51,7 @@ class Index:
         lengths = np.sqrt(np.einsum("ij,ij->i", users, users, dtype=np.float64))
         # A long history would use up most of what is fetched.
         wanted = np.flatnonzero((lengths > 0) & (exclude.lengths <= (self.ef - k) // 2))
-        filters = read_only(exclude.starts), read_only(exclude.entries), read_only(unavailable, np.bool_)
+        filters = *exclude.arrays, read_only(unavailable, np.bool_)
         step = max(1, _RESULTS_PER_QUERY // self.ef)
         pending = [wanted[start : start + step] for start in range(0, len(wanted), step)]
         while pending:
@@ -67,6 +67,7 @@ class Index:
         return keys, scores
 
     def to_bytes(self) -> NDArray[np.uint8]:
+        """Raises StreamrecError if the temporary folder cannot hold the graph."""
         with TemporaryDirectory() as folder:
             path = Path(folder, "index")
             self.graph.save_index(str(path))

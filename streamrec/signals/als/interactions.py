@@ -1,4 +1,4 @@
-"""Users' vectors as the sparse matrix of confidences that the solver reads."""
+"""Users' histories as the sparse matrix of confidences that the solver reads."""
 
 import math
 from typing import NamedTuple
@@ -26,13 +26,12 @@ class Interactions(NamedTuple):
     def of(
         cls, histories: Histories, row_of_key: NDArray[np.int32], als_params: AlsParams, weights: NDArray | None = None
     ) -> "Interactions":
+        """`row_of_key` maps item keys to columns, or -1. `weights` has one recency weight for each entry."""
         if weights is not None and weights.shape != histories.entries.shape:
             raise ValueError(f"{len(weights)} weights do not fit {len(histories.entries)} entries")
         given = read_only(UNWEIGHTED if weights is None else weights, np.float32)
-        rows = read_only(histories.starts), read_only(histories.entries)
-        return cls(
-            *_encode(*rows, given, read_only(row_of_key), float(als_params.alpha), als_params.confidence == "linear")
-        )
+        alpha, linear = float(als_params.alpha), als_params.confidence == "linear"
+        return cls(*_encode(*histories.arrays, given, read_only(row_of_key), alpha, linear))
 
     @property
     def rows(self) -> int:
@@ -46,6 +45,7 @@ class Interactions(NamedTuple):
         return self._replace(starts=self.starts[np.diff(self.starts, prepend=-1) > 0])
 
     def transposed(self, columns: int) -> "Interactions":
+        """The same matrix by column, without weights."""
         return Interactions(*_transpose(*(read_only(part) for part in self[:3]), columns))
 
 

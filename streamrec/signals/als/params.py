@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class AlsParams:
+    """The hyperparameters of iALS; `[model]` in docs/settings.md describes each."""
+
     factors: int = 64
     alpha: float = 10.0
     regularization: float = 10.0

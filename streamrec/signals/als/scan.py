@@ -27,6 +27,8 @@ _NOTHING = np.iinfo(np.int64).max
 
 @dataclass(frozen=True, eq=False)
 class Scan:
+    """The item matrix, laid out for the scan."""
+
     keys: NDArray[np.int32]  # by position, which is by falling norm
     position_of_key: NDArray[np.int32]
     tiles: NDArray[np.void]  # row t·d + j holds coordinate j of tile t's items
@@ -45,9 +47,10 @@ class Scan:
     def top(
         self, users: NDArray[np.float32], k: int, exclude: Histories, unavailable: NDArray[np.bool_]
     ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+        """As `Factors.top`, for `users` of (users, d) already multiplied by the scale."""
         keys, scores = np.full((len(users), k), -1, np.int32), np.zeros((len(users), k), np.float32)
         catalogue = self.keys, self.position_of_key, self.tiles, self.norms, read_only(unavailable, np.bool_)
-        users, starts, entries = read_only(users), read_only(exclude.starts), read_only(exclude.entries)
+        users, starts, entries = read_only(users), *exclude.arrays
 
         def work(start: int, stop: int) -> None:
             best = _best(*catalogue, users[start:stop], starts[start : stop + 1], entries, min(k, len(self.keys)))

@@ -138,11 +138,7 @@ def _strongest(
 ) -> tuple[NDArray, NDArray, NDArray]:
     """The previous table with each changed row sorted anew."""
     room = len(items) + KEPT * np.count_nonzero(rows["changed"])
-    new_starts, new_items, new_shares = (
-        np.zeros(keys + 1, np.int64),
-        np.empty(room, np.int32),
-        np.empty(room, np.float32),
-    )
+    new_starts, new_items, new_shares = np.zeros(keys + 1, np.int64), np.empty(room, "i4"), np.empty(room, "f4")
     filled = 0
     for key in range(keys):
         at = key % _MOST_ROWS

@@ -22,6 +22,7 @@ _CHANGE = np.dtype([("item", "<i4"), ("time", "<i8"), ("sign", "i1")])
 
 
 def wall_clock() -> int:
+    """The time, in µs since the epoch."""
     return time.time_ns() // 1_000
 
 
@@ -38,6 +39,7 @@ class ItemCounts:
         self.horizon = NEVER
 
     def add(self, observations: NDArray[np.void]) -> None:
+        """Count OBSERVATION records."""
         changes = np.concatenate([self._doubted, _changes(observations)])
         times = changes["time"][changes["sign"] > 0]
         if len(times):

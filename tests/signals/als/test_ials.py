@@ -4,12 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.loss import loss
 from streamrec.arrays import jit
 from streamrec.errors import StreamrecError
 from streamrec.history.histories import Histories
 from streamrec.signals.als.ials import initial_items, train
 from streamrec.signals.als.params import AlsParams
-from streamrec.signals.als.reference import loss
 from tests.signals.als.random_logs import random_log, vectors_of
 
 
@@ -91,10 +91,10 @@ def test_skips_and_idle_users_change_nothing():
 def test_a_warm_start_keeps_what_was_learnt_and_takes_in_new_items():
     histories, als_params = random_log(), AlsParams(16, sweeps=1)
     before = train(histories.take(np.arange(40)), replace(als_params, sweeps=10))
-    after = train(histories, als_params, warm=before)
-    assert len(after.keys) > len(before.keys)
-    assert loss(after, histories) < loss(train(histories, als_params), histories)
-    assert train(histories, AlsParams(8, sweeps=1), warm=before).items.shape == (len(after.keys), 8)
+    keys = train(histories, als_params).keys
+    items, known = initial_items(keys, als_params, before), np.isin(keys, before.keys)
+    assert np.array_equal(items[known], before.items) and items[~known].any()
+    assert np.array_equal(initial_items(keys, AlsParams(8), before), initial_items(keys, AlsParams(8)))
 
 
 @pytest.mark.parametrize("regularization", [1e-9, 1, 1e9])

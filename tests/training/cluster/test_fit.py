@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
+from benchmarks.loss import loss
 from streamrec.errors import OutageError, StreamrecError
 from streamrec.history.histories import Histories
 from streamrec.signals.als import ials
 from streamrec.signals.als.params import AlsParams
-from streamrec.signals.als.reference import loss
 from streamrec.training import cluster
 from streamrec.training.cluster import fit, shards, workers
 from tests.signals.als.random_logs import random_log, vectors_of
