@@ -67,6 +67,7 @@ def compare(
             print()
             print_table(*report.table(standings, outcome.k))
             print(*report.notes(standings), sep="\n")
+        print("\nConclusion", *map(report.conclusion, outcome.standings), sep="\n")
     report.page(outcome, file.name).write(html)
     if not as_json:
         print(f"\nThe report is in {printable(html)}.")

@@ -4,19 +4,25 @@ import logging
 import math
 import os
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from html import escape
 from io import StringIO
+from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamrec.errors import StreamrecError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_COLOURS = ("#2f6fde", "#e07b1a", "#1f9d6b", "#d1435b", "#8a5cd0", "#14a3b8", "#a3861c", "#d45fb0", "#7b8794")
+# One for each method that a report can hold. All show on both a light and a dark page.
+_COLOURS = (
+    *("#2f6fde", "#e07b1a", "#1f9d6b", "#d1435b", "#8a5cd0", "#14b8d4", "#b8a000", "#e377c2"),
+    *("#7b8794", "#9c5f3c", "#7fbf2a", "#b02fa0", "#8fa8f0", "#1a7f8c", "#f09080"),
+)
 _WIDTH = 360  # points; about a phone's width, so that text in a plot never shrinks much
 _PLOT_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False, "axes.axisbelow": True}
 # The last two rules give what matplotlib draws in black the page's text colour, which follows light and dark.
@@ -44,30 +50,38 @@ class Table(NamedTuple):
 
 
 class Bar(NamedTuple):
-    """One bar of a bar plot. A highlighted bar has a colour of its own."""
+    """One bar of a bar plot. `detail` follows the method's name in the label, as in ", training"."""
 
-    label: str
+    method: str
     value: float
-    interval: tuple[float, float] | None = None
-    highlight: bool = False
+    interval: Sequence[Any] = (None, None)  # the low and high ends, if known
+    detail: str = ""
 
 
 class Line(NamedTuple):
-    """One line of a line plot. `x` and `y` have equal lengths."""
+    """One line of a line plot. `x` and `y` have equal lengths, and `detail` is as for a bar."""
 
-    label: str
+    method: str
     x: Sequence[float]
     y: Sequence[float]
     dashed: bool = False
-    colour: int | None = None  # lines with one number share a colour; by default each has its own
+    detail: str = ""
 
 
 class Page:
-    """An HTML report. Add parts in reading order, then call `write`. Plots leave out values that are not finite."""
+    """An HTML report. Add parts in reading order, then call `write`.
+
+    A method has one colour in all the plots of a page. Plots leave out values that are not finite.
+    """
 
     def __init__(self, title: str) -> None:
         self._title = escape(title)
         self._parts = [f"<h1>{self._title}</h1>"]
+        self._colours: dict[str, str] = defaultdict(cycle(_COLOURS).__next__)
+
+    def heading(self, text: str) -> None:
+        """Start a section."""
+        self._parts.append(f"<h2>{escape(text)}</h2>")
 
     def paragraph(self, text: str) -> None:
         """Add a paragraph of plain text."""
@@ -84,7 +98,8 @@ class Page:
             return f"<tr>{''.join(cells)}</tr>"
 
         body = line("th", table.columns) + "".join(line("td", row) for row in rows)
-        self._parts.append(f"<h2>{escape(table.title)}</h2><figure><table>{body}</table></figure>")
+        self.heading(table.title)
+        self._parts.append(f"<figure><table>{body}</table></figure>")
 
     def bar_plot(self, title: str, bars: Iterable[Bar]) -> None:
         """Draw horizontal bars from zero, top to bottom, each with its value and any interval."""
@@ -92,10 +107,10 @@ class Page:
             return
         with self._plot(title, height=30 + 22 * len(bars)) as axes:
             for row, bar in enumerate(bars):
-                axes.barh(row, bar.value, height=0.7, color=_COLOURS[bar.highlight])
-                if bar.interval:
+                axes.barh(row, bar.value, height=0.7, color=self._colours[bar.method])
+                if None not in bar.interval:
                     axes.plot(bar.interval, [row, row], "|-", color="black", linewidth=1)
-            axes.set_yticks(range(len(bars)), [bar.label for bar in bars])
+            axes.set_yticks(range(len(bars)), [bar.method + bar.detail for bar in bars])
             axes.secondary_yaxis("right").set_ticks(range(len(bars)), [_text(bar.value) for bar in bars])
             axes.set_ylim(len(bars) - 0.5, -0.5)
 
@@ -104,9 +119,9 @@ class Page:
         if not lines:
             return
         with self._plot(title, height=220 + 8 * len(lines)) as axes:
-            for index, line in enumerate(lines):
-                colour = _COLOURS[(index if line.colour is None else line.colour) % len(_COLOURS)]
-                axes.plot(line.x, line.y, ".--" if line.dashed else ".-", color=colour, label=line.label)
+            for line in lines:
+                marks, label = ".--" if line.dashed else ".-", line.method + line.detail
+                axes.plot(line.x, line.y, marks, color=self._colours[line.method], label=label)
             if log_x:
                 axes.set_xscale("log", base=2)
                 axes.xaxis.set_major_formatter("{x:g}")

@@ -4,7 +4,7 @@ from typing import Any
 
 from streamrec.evaluation.baselines import OURS, PLAIN
 from streamrec.evaluation.html import Bar, Line, Page, Table
-from streamrec.evaluation.scorecard import BATCH
+from streamrec.evaluation.scorecard import BATCH, LEAST_USERS, side
 
 Scorecard = dict[str, Any]
 
@@ -34,15 +34,34 @@ def overview(card: Scorecard) -> list[str]:
 
 
 def conclusion(card: Scorecard) -> str:
-    """Compare streamrec's NDCG with that of the best baseline, and of plain fold-in."""
+    """Say whether streamrec leads the best baseline and plain fold-in, or that there are too few users to tell."""
+    if card["more_users_needed"]:
+        return too_few_users(card["more_users_needed"])
     if card["over_best_baseline"] is None:
         return "No baseline's list held a judged event, so there is no ratio to give."
-    best, plain = (_with_interval(card[name], ".2f") for name in ("over_best_baseline", "over_plain_fold_in"))
+    best = card["best_baseline"]
+    sentences = [ratio_sentence(OURS, f"the best baseline, {best}", card["over_best_baseline"])]
+    if card["over_plain_fold_in"] and best != PLAIN:
+        sentences.append(ratio_sentence(OURS, PLAIN, card["over_plain_fold_in"]))
+    return " ".join([*sentences, "Brackets hold 95% intervals, bootstrapped by user."])
+
+
+def too_few_users(more: int, who: str = "whose list held an item that they went on to like") -> str:
+    """Say that a verdict needs `more` users of the kind that `who` describes."""
     return (
-        f"streamrec's NDCG is {best} times that of the best baseline, {card['best_baseline']}"
-        + (f", and {plain} times that of plain fold-in" if plain and card["best_baseline"] != PLAIN else "")
-        + ". Brackets hold 95% intervals, bootstrapped by user."
+        f"Too few users for a verdict: it takes {LEAST_USERS} {who}, and this log has {LEAST_USERS - more}. "
+        f"Use a longer log, with at least {more} more."
     )
+
+
+def ratio_sentence(method: str, rival: str, ratio: dict[str, Any]) -> str:
+    """State one method's NDCG as a multiple of another's, and only as firmly as the interval allows."""
+    reading = {1: "a clear lead", 0: "too close to call", -1: "clearly behind"}[side(ratio)]
+    if ratio["low"] is None:
+        reading = "too few users had a hit in either list to tell"
+    # A bound that decides the reading must not be rounded to 1.
+    style = ".4f" if side(ratio) and 1 in (round(ratio["low"], 2), round(ratio["high"], 2)) else ".2f"
+    return f"{method} has {_with_interval(ratio, style)} times the NDCG of {rival}: {reading}."
 
 
 def methods(card: Scorecard) -> Table:
@@ -77,7 +96,7 @@ def page(card: Scorecard, log_name: str) -> Page:
     report.paragraph(" ".join(overview(card)))
     report.table(methods(card))
     report.paragraph(f"“{BATCH}” is streamrec's ranking run as a batch job. It is for reference, and not a baseline.")
-    report.bar_plot(metric, [_bar(name, scores["ndcg"], name == OURS) for name, scores in scored])
+    report.bar_plot(metric, [_bar(name, scores["ndcg"]) for name, scores in scored])
     lines = [
         Line(name, card["period_hours"], scores["ndcg_by_period"], dashed=name == BATCH) for name, scores in scored
     ]
@@ -89,8 +108,8 @@ def page(card: Scorecard, log_name: str) -> Page:
 
     report.table(intervals(card))
     bars = [
-        _bar(f"{name}, {_retrain_interval(row)}", row[kind], name == OURS)
-        for kind, name in {"streamed": OURS, "batch": "batch"}.items()
+        _bar(name, row[kind], f", {_retrain_interval(row)}")
+        for kind, name in {"streamed": OURS, "batch": BATCH}.items()
         for row in card["intervals"]
     ]
     report.bar_plot(f"{metric} by retrain interval", bars)
@@ -123,9 +142,12 @@ def _retrain_interval(row: dict[str, Any]) -> str:
     return "never" if row["seconds"] is None else f"every {duration(row['seconds'])}"
 
 
-def _with_interval(estimate: dict[str, float] | None, style: str = ".4f") -> str | None:
-    return "{:{s}} [{:{s}}, {:{s}}]".format(*estimate.values(), s=style) if estimate else None
+def _with_interval(estimate: dict[str, Any] | None, style: str = ".4f") -> str | None:
+    if estimate is None:
+        return None
+    bounds = "" if estimate["low"] is None else f" [{estimate['low']:{style}}, {estimate['high']:{style}}]"
+    return f"{estimate['value']:{style}}{bounds}"
 
 
-def _bar(label: str, estimate: dict[str, float], highlight: bool) -> Bar:
-    return Bar(label, estimate["value"], (estimate["low"], estimate["high"]), highlight)
+def _bar(method: str, estimate: dict[str, Any], detail: str = "") -> Bar:
+    return Bar(method, estimate["value"], (estimate["low"], estimate["high"]), detail)

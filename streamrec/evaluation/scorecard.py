@@ -14,6 +14,7 @@ from streamrec.ranking.params import AWAY_AFTER
 from streamrec.training.metrics import MISSED, Estimate, bootstrap, bootstrap_coverage, gains, positions
 
 BATCH = "only at each retrain"
+LEAST_USERS = 30  # with fewer, a bootstrap interval is too narrow
 _PERIODS = 12
 _ROUNDS = 200
 
@@ -29,8 +30,10 @@ def scorecard(backtest: Backtest) -> dict[str, Any]:
     edges = np.unique(times[np.arange(_PERIODS) * len(times) // _PERIODS])
     period = np.searchsorted(edges, times, side="right") - 1
 
-    def mean(values: NDArray, over: NDArray | None = None) -> dict[str, float] | None:
-        return _estimate_json(bootstrap(values, user, over=over, rounds=_ROUNDS))
+    users = len(np.unique(user))
+
+    def mean(values: NDArray) -> dict[str, Any] | None:
+        return reported(bootstrap(values, user, rounds=_ROUNDS), users)
 
     def ndcg(lists: NDArray[np.int32]) -> NDArray[np.float64]:
         return gains(positions(lists, visits.targets))
@@ -42,13 +45,14 @@ def scorecard(backtest: Backtest) -> dict[str, Any]:
         "k": main.streamed.shape[1],
         "plan": backtest.plan._asdict() | {"start": _iso_time(backtest.plan.start)},
         "events": backtest.events,
-        "users": len(np.unique(user)),
+        "users": users,
+        "more_users_needed": max(LEAST_USERS - informative_users(user, gained[OURS], gained[best]), 0),
         "republished": backtest.republished,
         "methods": {
             name: {
                 "ndcg": mean(gained[name]),
                 "hit_rate": mean(positions(found, visits.targets) != MISSED),
-                "coverage": _estimate_json(bootstrap_coverage(found, visits.user, backtest.catalogue)),
+                "coverage": reported(bootstrap_coverage(found, visits.user, backtest.catalogue), users),
                 "ndcg_present": float(gained[name][~away].mean()) if not away.all() else None,
                 "ndcg_away": float(gained[name][away].mean()) if away.any() else None,
                 "ndcg_by_period": (np.bincount(period, gained[name]) / np.bincount(period)).tolist(),
@@ -57,14 +61,39 @@ def scorecard(backtest: Backtest) -> dict[str, Any]:
         },
         "period_hours": ((edges - backtest.plan.start) / 3.6e9).tolist(),
         "best_baseline": best,
-        "over_best_baseline": mean(gained[OURS], gained[best]),
-        "over_plain_fold_in": mean(gained[OURS], gained[PLAIN]),
+        "over_best_baseline": paired_ratio(gained[OURS], gained[best], user, _ROUNDS),
+        "over_plain_fold_in": paired_ratio(gained[OURS], gained[PLAIN], user, _ROUNDS),
         "intervals": [
             {"seconds": seconds, "streamed": mean(ndcg(streamed)), "batch": mean(ndcg(batch))}
             for seconds, streamed, batch in backtest.cadences
         ],
         "retrains": [_retrain(retrain) for retrain in backtest.retrains],
     }
+
+
+def reported(estimate: Estimate, users: int) -> dict[str, Any] | None:
+    """Return `value`, `low` and `high`, or None for NaN. The bounds are None if the estimate rests on too few users."""
+    if not all(map(math.isfinite, estimate)):
+        return None
+    return estimate._asdict() | ({"low": None, "high": None} if users < LEAST_USERS else {})
+
+
+def informative_users(user: NDArray, *scores: NDArray) -> int:
+    """Count the users with a non-zero entry in any of `scores`, which are parallel to `user`.
+
+    A user whom every method misses says nothing about which is better.
+    """
+    return len(np.unique(user[np.any(scores, axis=0)]))
+
+
+def paired_ratio(values: NDArray, over: NDArray, user: NDArray, rounds: int = 400) -> dict[str, Any] | None:
+    """Return the ratio of two methods' mean scores on the same cases, as `reported`. The arrays are parallel."""
+    return reported(bootstrap(values, user, over=over, rounds=rounds), informative_users(user, values, over))
+
+
+def side(ratio: dict[str, Any] | None) -> int:
+    """Return 1 if a ratio's whole interval is above 1, -1 if it is below 1, and otherwise 0."""
+    return 0 if ratio is None or ratio["low"] is None else (ratio["low"] > 1) - (ratio["high"] < 1)
 
 
 def _retrain(retrain: Retrain) -> dict[str, Any]:
@@ -81,10 +110,6 @@ def _retrain(retrain: Retrain) -> dict[str, Any]:
             "followers_half_life_seconds": half_lives.slow,
         },
     }
-
-
-def _estimate_json(estimate: Estimate) -> dict[str, float] | None:
-    return estimate._asdict() if all(map(math.isfinite, estimate)) else None
 
 
 def _iso_time(time: int) -> str:

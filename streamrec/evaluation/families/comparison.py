@@ -23,8 +23,8 @@ from streamrec.evaluation.families.scoring import (
     RankingJudge,
     RatingJudge,
 )
+from streamrec.evaluation.scorecard import LEAST_USERS, informative_users, paired_ratio, side
 from streamrec.progress import Progress, no_progress
-from streamrec.training.metrics import bootstrap
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.125  # of what precedes the test part: a tenth of the log
@@ -51,11 +51,12 @@ class Result:
     settings: dict[str, Any]
     validation_error: float | None
     quality: dict[str, float]  # ndcg, recall and coverage; or rmse
-    interval: tuple[float, float]  # 95%, of ndcg or rmse
+    interval: tuple[float, float] | tuple[None, None]  # 95%, of ndcg or rmse; None on too few users
     fit_seconds: float
     score_seconds: float
     size_bytes: int
-    over_ials: dict[str, float] | None = None  # NDCG as a multiple of iALS's on the same users: value, low, high
+    over_ials: dict[str, Any] | None = None  # NDCG as a multiple of iALS's on the same users: value, low, high
+    behind_best: bool = False  # whether a paired interval shows it to be worse than the first result
     curve: list[CurvePoint] = field(default_factory=list)
 
 
@@ -67,6 +68,7 @@ class Standings:
     eligible: int  # users with a new like, or ratings, in the test part
     judged: int  # the sample of those that was scored
     judged_users: int
+    more_users_needed: int  # for a verdict
     tuned: bool
     results: list[Result]  # best first
     skipped: dict[str, str]  # the reason, by family
@@ -130,19 +132,25 @@ def _compare_task(families: list[Family], validation: Judge, test: Judge, progre
         except _FAILURES as error:
             skipped[family.name] = str(error) or "ran out of memory"
 
-    if "ials" in finished and (ials := finished["ials"][2].cases).any():
-        for _, result, evaluation in finished.values():
-            result.over_ials = bootstrap(evaluation.cases, over=ials)._asdict()
-
     ranked = sorted(finished.values(), key=lambda entry: entry[2].error)
+    cases = {name: evaluation.cases for name, (_, _, evaluation) in finished.items()}
+    user = test.users if isinstance(test, RankingJudge) else test.held_out.user  # of each case
+    results = [result for _, result, _ in ranked]
+    for result in results:
+        own, best = cases[result.name], cases[results[0].name]
+        smaller, larger = (own, best) if task == "ranking" else (best, own)
+        result.behind_best = side(paired_ratio(smaller, larger, user)) < 0
+        if "ials" in cases:
+            result.over_ials = paired_ratio(own, cases["ials"], user)
+
     with_rank = [(family, result) for family, result, _ in ranked if "factors" in result.settings]
     for done, (family, result) in enumerate(with_rank[:curves], len(families)):
         progress(f"{task}: {family.name} at each rank", done / (len(families) + curves))
         result.curve = _curve(family, result.settings, test)
 
-    judged = len(test.users if isinstance(test, RankingJudge) else test.held_out.value)
-    results = [result for _, result, _ in ranked]
-    return Standings(task, test.eligible, judged, len(test.users), validation.eligible > 0, results, skipped)
+    counted = informative_users(user, *cases.values()) if task == "ranking" and cases else len(test.users)
+    more, tuned = max(LEAST_USERS - counted, 0), validation.eligible > 0
+    return Standings(task, test.eligible, len(user), len(test.users), more, tuned, results, skipped)
 
 
 def _tune_and_test(family: Family, validation: Judge, test: Judge) -> tuple[Result, Evaluation]:
@@ -154,7 +162,7 @@ def _tune_and_test(family: Family, validation: Judge, test: Judge) -> tuple[Resu
     fitted = perf_counter()
     evaluation = test.judge(model)
     seconds = fitted - started, perf_counter() - fitted
-    interval = test.estimate(evaluation)[1:]
+    interval = test.estimate(evaluation)[1:] if len(test.users) >= LEAST_USERS else (None, None)
     least = min(errors, default=None)
     return Result(family.name, dict(chosen), least, evaluation.figures, interval, *seconds, size_of(model)), evaluation
 

@@ -2,6 +2,7 @@
 
 from streamrec.evaluation.families.comparison import TEST_SHARE, Comparison, Result, Standings
 from streamrec.evaluation.html import Bar, Line, Page, Table
+from streamrec.evaluation.report import ratio_sentence, too_few_users
 
 _TITLES = {"ranking": "Ranking", "rating": "Predicting ratings"}
 
@@ -23,7 +24,8 @@ def table(standings: Standings, k: int) -> Table:
     quality = [f"NDCG@{k}", "95% interval", f"Recall@{k}", "coverage"] if ranking else ["RMSE", "95% interval"]
     rows = []
     for result in standings.results:
-        figures = [f"{_main_metric(result):.4f}", "{:.3f}–{:.3f}".format(*result.interval)]
+        interval = None if None in result.interval else "{:.3f}–{:.3f}".format(*result.interval)
+        figures = [f"{_main_metric(result):.4f}", interval]
         if ranking:
             figures += [f"{result.quality['recall']:.4f}", f"{result.quality['coverage']:.1%}"]
         costs = [f"{result.fit_seconds:.2f}", f"{result.score_seconds:.2f}", f"{result.size_bytes / 1e6:,.1f}"]
@@ -33,20 +35,19 @@ def table(standings: Standings, k: int) -> Table:
 
 
 def notes(standings: Standings) -> list[str]:
-    """Say who was judged, how the best family compares with iALS, and which families were skipped."""
+    """Say who was judged, and which families were skipped."""
     sample = f", sampled from {standings.eligible:,}" if standings.judged < standings.eligible else ""
     users = f"{standings.judged_users:,} returning users"
     judged = f"the new likes of {users}" if standings.task == "ranking" else f"{standings.judged:,} ratings by {users}"
     lines = [f"Judged on {judged}{sample}."]
     if not standings.tuned:
         lines.append("Nothing was tuned: no returning user could be judged in the validation part.")
-    if standings.results and (ratio := (best := standings.results[0]).over_ials) and best.name != "ials":
-        lead = "a clear lead" if ratio["low"] > 1 else "which may be chance"
-        lines.append(
-            f"{best.name} has {ratio['value']:.2f} times the NDCG of ials ({ratio['low']:.2f}–{ratio['high']:.2f}), "
-            f"{lead}. Served lists also use recency, trend and followers: `streamrec backtest` measures those."
-        )
     return lines + [f"Skipped {name}: {reason}." for name, reason in standings.skipped.items()]
+
+
+def conclusion(standings: Standings) -> str:
+    """Say which family is best at a task and how iALS compares, as far as the paired intervals show."""
+    return f"{_TITLES[standings.task]}. {_verdict(standings)}"
 
 
 def page(comparison: Comparison, log_name: str) -> Page:
@@ -57,22 +58,43 @@ def page(comparison: Comparison, log_name: str) -> Page:
         report.table(table(standings, comparison.k))
         report.paragraph(" ".join(notes(standings)))
         _plot(report, standings, comparison.k)
+    report.heading("Conclusion")
+    for standings in comparison.standings:
+        report.paragraph(conclusion(standings))
     return report
+
+
+def _verdict(standings: Standings) -> str:
+    if len(standings.results) < 2:
+        return "Fewer than two families were fitted, so there is nothing to compare."
+    if more := standings.more_users_needed:
+        return too_few_users(more) if standings.task == "ranking" else too_few_users(more, "with ratings to predict")
+    best, *others = standings.results
+    if close := [result.name for result in others if not result.behind_best]:
+        verdict = f"No clear winner: {best.name} scored best, but this log cannot tell it from {', '.join(close)}."
+    else:
+        verdict = f"{best.name} is best, clearly ahead of every other family tried."
+    if best.over_ials and best.name != "ials":
+        verdict += (
+            f" {ratio_sentence(best.name, 'ials, which streamrec serves', best.over_ials)}"
+            " Served lists also use recency, trend and followers: `streamrec backtest` measures those."
+        )
+    return verdict
 
 
 def _plot(report: Page, standings: Standings, k: int) -> None:
     results, ranking = standings.results, standings.task == "ranking"
     quality = f"NDCG@{k}: higher is better" if ranking else "RMSE: lower is better"
-    report.bar_plot(quality, [Bar(r.name, _main_metric(r), r.interval, r.name == "ials") for r in results])
+    report.bar_plot(quality, [Bar(r.name, _main_metric(r), r.interval) for r in results])
     curves = []
-    for colour, result in enumerate(result for result in results if result.curve):
+    for result in (result for result in results if result.curve):
         ranks = [point.factors for point in result.curve]
-        curves.append(Line(result.name, ranks, [point.held_out_error for point in result.curve], colour=colour))
+        curves.append(Line(result.name, ranks, [point.held_out_error for point in result.curve]))
         if training := [point.training_error for point in result.curve if point.training_error is not None]:
-            curves.append(Line(f"{result.name}, training", ranks, training, dashed=True, colour=colour))
+            curves.append(Line(result.name, ranks, training, dashed=True, detail=", training"))
     report.line_plot("Held-out error against rank", curves, "factors", f"1 − NDCG@{k}" if ranking else "RMSE", True)
-    report.bar_plot("Seconds to fit", [Bar(r.name, round(r.fit_seconds, 2), None, r.name == "ials") for r in results])
-    report.bar_plot("Size in MB", [Bar(r.name, round(r.size_bytes / 1e6, 2), None, r.name == "ials") for r in results])
+    report.bar_plot("Seconds to fit", [Bar(r.name, round(r.fit_seconds, 2)) for r in results])
+    report.bar_plot("Size in MB", [Bar(r.name, round(r.size_bytes / 1e6, 2)) for r in results])
 
 
 def _main_metric(result: Result) -> float:

@@ -109,9 +109,8 @@ def test_tiny_and_degenerate_logs_give_finite_results_or_one_clear_error(seed):
     else:
         results = results_of(outcome).values()
         assert len(results) == len(FAMILIES)
-        assert all(
-            math.isfinite(figure) for result in results for figure in [*result.quality.values(), *result.interval]
-        )
+        assert all(math.isfinite(figure) for result in results for figure in result.quality.values())
+        assert {result.interval for result in results} == {(None, None)}
 
 
 def test_rmse_is_in_the_unit_of_the_log(results):
