@@ -10,7 +10,8 @@ from scipy.sparse import csr_matrix
 
 from benchmarks import data_file
 from streamrec.arrays.jit import allowed_cores
-from streamrec.history.histories import STRENGTH_UNIT, Events, Histories
+from streamrec.history.entry import STRENGTH_UNIT
+from streamrec.history.histories import Events, Histories
 from streamrec.signals.als.interactions import Interactions
 from streamrec.signals.als.params import AlsParams
 
@@ -22,7 +23,7 @@ WIDTHS = (64,) if QUICK else (64, 128)
 def likes(users: np.ndarray, items: np.ndarray) -> Histories:
     """Each pair as one event of strength 1."""
     strength, time = np.full(len(users), STRENGTH_UNIT), np.zeros(len(users), np.int64)
-    return Histories.of(Events(users.astype(np.int32), items.astype(np.int32), strength, time), users.max() + 1)
+    return Histories.of(Events.untyped(users.astype(np.int32), items.astype(np.int32), strength, time), users.max() + 1)
 
 
 def vectors_of(log: str) -> Histories:

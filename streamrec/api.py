@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from streamrec.errors import NotFoundError, StreamrecError
 from streamrec.events.files.reader import read_items
-from streamrec.history.histories import STRENGTH_UNIT, Events, Histories
+from streamrec.history.entry import STRENGTH_UNIT
+from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
 from streamrec.progress import Progress, no_progress
 from streamrec.ranking.explain import explain
@@ -49,7 +50,7 @@ class Recommender:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._events = Events(*(np.empty(0, kind) for kind in ("i4", "i4", "i8", "i8")))
+        self._events = Events.empty()
         self._histories = Histories.empty(0)
         self._bots = np.zeros(0, bool)
         self._user_rows: dict[str, int] = {}
@@ -104,7 +105,7 @@ class Recommender:
         self, user: Id | None = None, *, history: Sequence[Id] | None = None, count: int | None = None
     ) -> pl.DataFrame:
         """The list for a user, or for someone who clicked `history`, oldest first. A stranger gets trending items."""
-        lists = rank(self._vector(user, history), self._model, self._trend, self._ranking(count), self._unavailable)
+        lists = rank(*self._inputs(user, history, count), self._catalog)
         picks = self._picks(lists.items[0, : lists.lengths[0]], lists.scores[0, : lists.lengths[0]])
         return picks.with_columns(source=pl.repeat("personal" if lists.personal[0] else "trending", len(picks)))
 
@@ -112,7 +113,8 @@ class Recommender:
         self, user: Id | None = None, *, history: Sequence[Id] | None = None, count: int | None = None
     ) -> pl.DataFrame:
         """The same list, with each signal's part of each score, and the past items behind it, the greatest first."""
-        found = explain(self._vector(user, history), self._model, self._trend, self._ranking(count), self._unavailable)
+        inputs = self._inputs(user, history, count)
+        found = explain(rank(*inputs, self._catalog), *inputs)
         signals = [[{"signal": name, "contribution": part} for name, part in why.signals.items()] for why in found]
         because = [
             [{"item_id": self._item_ids[cause.item], "contribution": cause.contribution} for cause in why.because]
@@ -135,13 +137,12 @@ class Recommender:
 
     def _append(self, log: Log) -> tuple[Histories, Events]:
         """Merge a log in. Returns the histories from before, and the events that were new."""
-        user, item, strength, times = log.events
+        user, item, strength, times, kind = log.events
         if not log.timed:  # a microsecond apart, after all others
             latest = self._events.time.max() if len(self._events.time) else time.time_ns() // 1000 - len(times)
             times = latest + 1 + np.arange(len(times))
-        given = Events(
-            _number(log.user_ids, self._user_rows)[user], _number(log.item_ids, self._item_keys)[item], strength, times
-        )
+        users, items = _number(log.user_ids, self._user_rows), _number(log.item_ids, self._item_keys)
+        given = Events(users[user], items[item], strength, times, kind)
         new = _not_among(given, self._events)
         self._events = Events(*(np.concatenate([held, new[column]]) for column, held in enumerate(self._events)))
 
@@ -149,7 +150,7 @@ class Recommender:
         before = Histories.from_lengths(np.pad(self._histories.lengths, newcomers), self._histories.entries)
         merged = before.merge(new)
         self._bots = np.pad(self._bots, newcomers) | (merged.lengths > self.settings.events.max_items_per_user)
-        self._histories = merged.cleared(self._bots)
+        self._histories = merged.dislikes_only(self._bots)
         self._forget("_item_ids", "_unavailable")
         return before, new
 
@@ -163,7 +164,15 @@ class Recommender:
         self._model, self._counts, self.report = candidate.model, counts, candidate.report
         self._forget("_trend")
 
-    def _vector(self, user: Id | None, history: Sequence[Id] | None) -> Histories:
+    def _inputs(
+        self, user: Id | None, history: Sequence[Id] | None, count: int | None
+    ) -> tuple[Histories, Model, Trend, RankingSettings, NDArray[np.bool_]]:
+        return self._history(user, history), self._model, self._trend, self._ranking(count), self._unavailable
+
+    def _catalog(self, most: int) -> NDArray[np.int32]:
+        return np.flatnonzero(~self._unavailable)[::-1][:most].astype(np.int32)
+
+    def _history(self, user: Id | None, history: Sequence[Id] | None) -> Histories:
         if history is None:
             row = None if user is None else self._user_rows.get(str(user))
             return Histories.empty(1) if row is None else self._histories.take(np.array([row]))
@@ -171,7 +180,7 @@ class Recommender:
             raise StreamrecError("give either a user, or a history that is a list of item ids")
         keys = np.array([self._key(item) for item in history], np.int32)
         times = self._trend.as_of + np.arange(len(keys))
-        return Histories.of(Events(np.zeros_like(keys), keys, np.full(len(keys), STRENGTH_UNIT), times), 1)
+        return Histories.of(Events.untyped(np.zeros_like(keys), keys, np.full(len(keys), STRENGTH_UNIT), times), 1)
 
     def _key(self, item: Id) -> int:
         if str(item) not in self._item_keys:

@@ -21,7 +21,9 @@ GENRE = 30  # items
 
 def events(user, item, time, strength=LIKE):
     user, item, strength, time = (np.ravel(column) for column in np.broadcast_arrays(user, item, strength, time))
-    return Events(user.astype(np.int32), item.astype(np.int32), strength.astype(np.int64), time.astype(np.int64))
+    return Events.untyped(
+        user.astype(np.int32), item.astype(np.int32), strength.astype(np.int64), time.astype(np.int64)
+    )
 
 
 def joined(*logs):

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import secrets
 import zipfile
 
 import numpy as np
@@ -13,6 +14,33 @@ down_revision = "0001"
 
 FORMAT = b"\x02"
 
+_HISTORIES = [
+    # Entries hold more than the old ones can give. A new version of the weights has each recomputed from the log.
+    "ALTER TABLE users DROP vector, ADD history bytea NOT NULL DEFAULT '', ADD history_length int NOT NULL DEFAULT 0",
+    "ALTER TABLE users ALTER history SET STORAGE EXTERNAL",
+    "UPDATE state SET weights_version = weights_version + 1",
+    # An identity counts once for each item.
+    "ALTER TABLE events DROP CONSTRAINT events_pkey, ADD PRIMARY KEY (user_key, identity, item_key)",
+]
+_LISTS = [
+    "ALTER TABLE users ADD incomplete boolean NOT NULL DEFAULT false",
+    "ALTER TABLE samples ADD list_settings jsonb",
+    """
+    ALTER TABLE state ADD lists_outdated bigint NOT NULL DEFAULT 0, ADD list_settings jsonb NOT NULL DEFAULT '{}',
+        ADD half_lives jsonb, ADD trend_counted_with jsonb, ADD versioned_in text,
+        ADD deployment_id text NOT NULL DEFAULT left(md5(gen_random_uuid()::text), 8)
+    """,
+    """
+    UPDATE state SET half_lives = jsonb_build_array(
+        report->'settings'->'trend_half_life_seconds', report->'settings'->'slow_half_life_seconds'
+    ) FROM models WHERE version = active_version
+    """,
+]
+_ERASURES = [
+    "ALTER TABLE erasures ADD ahead bytea NOT NULL DEFAULT ''",
+    "CREATE TABLE erasure_key (key bytea NOT NULL)",
+]
+
 
 def upgrade() -> None:
     connection = op.get_bind()
@@ -20,9 +48,12 @@ def upgrade() -> None:
         _convert_model(connection, version, checksum)
     if snapshot := connection.scalar(sa.text("SELECT data FROM trend")):
         connection.execute(sa.text("UPDATE trend SET data = :data"), {"data": _converted_trend(snapshot)})
-    connection.execute(sa.text("UPDATE users SET vector = :format || vector"), {"format": FORMAT})
     # The log holds these events too, and a scheduler counts the whole log when it starts.
     op.execute("DELETE FROM observations")
+    for statement in _HISTORIES + _LISTS + _ERASURES:
+        op.execute(statement)
+    connection.execute(sa.text("INSERT INTO erasure_key VALUES (:key)"), {"key": secrets.token_bytes(32)})
+    op.execute("UPDATE erasures SET user_hash = sha256((SELECT key FROM erasure_key) || user_hash)")
 
 
 def _convert_model(connection: sa.Connection, version: int, checksum: str) -> None:

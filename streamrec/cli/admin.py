@@ -21,12 +21,15 @@ def erase(user: str, config: ConfigOption = None, as_json: JsonOption = False) -
 
     with connect(config) as deployment:
         deployment.cluster.require(deployment.settings.topics.recommendations)
-        events = erase(deployment, Publisher(deployment.settings), user)
-    print_result(as_json, {"user_id": user, "events_erased": events}, f"Erased {user} and their {events:,} events.")
+        events, existed = erase(deployment, Publisher(deployment.settings), user)
+    sentence = f"Erased {user} and their {events:,} events."
+    if not existed:
+        sentence = f"There was no user {user}. Any of their events from before now will be dropped all the same."
+    print_result(as_json, {"user_id": user, "events_erased": events, "existed": existed}, sentence)
 
 
 def verify(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Audit the log, vectors, factors and output topic against each other. Safe on a live system."""
+    """Audit the log, vectors, factors, lists and output topic against each other. Safe on a live system."""
     from streamrec.services.admin.verify import verify
 
     with connect(config) as deployment, progress_bar() as progress:

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from streamrec.errors import StreamrecError
 from streamrec.evaluation.baselines import BASELINES, OURS, Retrain, retrains
 from streamrec.evaluation.replay import Method, Ranker, last_publications, replay
-from streamrec.history.histories import NEVER, Events, Histories
+from streamrec.history.entry import NEVER, SECOND
+from streamrec.history.histories import Events, Histories
 from streamrec.progress import Progress, no_progress
 from streamrec.settings import Settings
-from streamrec.signals.trend.counts import SECOND
 from streamrec.training.split import split_time
 from streamrec.training.timeline import Timeline, Visits
 
@@ -88,7 +88,7 @@ def run_backtest(
     progress("retraining", 0)
     history = []
     at = list(zip(np.searchsorted(times, retrain_times).tolist(), retrain_times.tolist(), strict=True))
-    for retrain in retrains(timeline, at, settings.model, settings.ranking):
+    for retrain in retrains(timeline, at, settings.model, settings.ranking, plan.retrain_seconds):
         history.append(retrain)
         progress("retraining", len(history) / len(at))
 

@@ -44,7 +44,11 @@ class Retrain(NamedTuple):
 
 
 def retrains(
-    timeline: Timeline, at: Sequence[tuple[int, int]], model_settings: ModelSettings, settings: RankingSettings
+    timeline: Timeline,
+    at: Sequence[tuple[int, int]],
+    model_settings: ModelSettings,
+    settings: RankingSettings,
+    model_seconds: float,
 ) -> Iterator[Retrain]:
     """Retrain at each (tick, time in µs), on only the events before that time."""
     live: Model | None = None
@@ -53,7 +57,7 @@ def retrains(
     common = RankingSettings.model_validate(settings.model_dump(include={"list_length", "allow_repeats"}))
     for tick, time in at:
         events = timeline.before(time)
-        holdout = Holdout(events, timeline.users, settings, model_settings.seed)
+        holdout = Holdout(events, timeline.users, settings, model_settings.seed, model_seconds)
         verdict = choose_settings(holdout, len(events.user), live, model_settings)
         if holdout.can_judge:
             holdout.settings = common
@@ -62,7 +66,7 @@ def retrains(
 
         histories = Histories.of(events, timeline.users)
         simple = None
-        if (histories.entries["strength"] > 0).any():
+        if (histories.entries["opinion"] > 0).any():
             fits = {
                 als_params: train(histories, als_params) for als_params in {verdict.als_params, baselines.als_params}
             }

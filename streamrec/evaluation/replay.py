@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.history.histories import NEVER
+from streamrec.history.entry import NEVER, SECOND
 from streamrec.progress import Progress
 from streamrec.ranking.model import Model
 from streamrec.ranking.pipeline import rank
@@ -16,7 +16,6 @@ from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als.factors import ALL_AVAILABLE
 from streamrec.signals.registry import TrendCounts
 from streamrec.signals.snapshot import NO_TREND, HalfLives, Trend
-from streamrec.signals.trend.counts import SECOND
 from streamrec.training.timeline import Timeline, Visits
 
 _BATCH_EVENTS = 1_000_000

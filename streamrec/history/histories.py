@@ -2,17 +2,13 @@
 
 from typing import NamedTuple, Self
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.ragged import Ragged
-
-# Strengths are integers, so that their sum does not depend on the order of events.
-STRENGTH_UNIT = 1000
-NEVER = np.iinfo(np.int64).min  # as a time
-ENTRY = np.dtype([("item", "<i4"), ("strength", "<i8"), ("last_seen", "<i8")])
+from streamrec.arrays.simd import read_only
+from streamrec.history.entry import ENTRY, NEVER, STRENGTH_UNIT, add, begin
 
 
 class Events(NamedTuple):
@@ -22,9 +18,20 @@ class Events(NamedTuple):
     item: NDArray[np.int32]  # item keys: small, not negative, with gaps
     strength: NDArray[np.int64]  # in 1/STRENGTH_UNIT; 0 is a skip, below 0 a dislike
     time: NDArray[np.int64]  # µs since the epoch
+    type: NDArray[np.int16]  # a code for each type, from 0
+
+    @classmethod
+    def empty(cls, count: int = 0) -> Self:
+        """Room for `count` events, not filled in."""
+        return cls(*(np.empty(count, kind) for kind in ("i4", "i4", "i8", "i8", "i2")))
+
+    @classmethod
+    def untyped(cls, user: NDArray, item: NDArray, strength: NDArray, time: NDArray) -> Self:
+        """Events that all have one type."""
+        return cls(user, item, strength, time, np.zeros(len(user), np.int16))
 
     def take(self, which: NDArray | slice) -> "Events":
-        return Events(self.user[which], self.item[which], self.strength[which], self.time[which])
+        return Events(self.user[which], self.item[which], self.strength[which], self.time[which], self.type[which])
 
     def renumbered(self) -> tuple["Events", int]:
         """With the users numbered from 0 in their present order, and how many they are."""
@@ -65,18 +72,39 @@ class Histories(Ragged):
         if len(events.user) and not 0 <= events.user.min() <= events.user.max() < len(self):
             raise IndexError("an event's user is not a row of these histories")
         order = np.argsort(events.user.astype(np.int64) << 32 | events.item)
-        return type(self)(*_merge(*self.arrays, order, *events))
+        return type(self)(*_merge(*self.arrays, order, *(read_only(np.asarray(column)) for column in events)))
+
+    def dislikes_only(self, users: NDArray[np.bool_]) -> Self:
+        """The same rows, but those marked keep just the time of each item's last dislike, as a bot's history does."""
+        if not users.any():
+            return self
+        marked = np.repeat(users, self.lengths)
+        keep = ~marked | (self.entries["last_disliked"] != NEVER)
+        kept = self.where(keep)
+        _reduce_to_dislikes(kept.entries, np.flatnonzero(marked[keep]))
+        return kept
 
 
-_ENTRY_TYPE = numba.from_dtype(ENTRY)
+@kernel
+def _reduce_to_dislikes(entries: NDArray, places: NDArray) -> None:
+    for place in places:
+        begin(entries[place], entries[place]["item"], -STRENGTH_UNIT, entries[place]["last_disliked"], 0)
+        entries[place]["count"] = entries[place]["types"] = 0
 
 
 @kernel
 def _merge(
-    starts: NDArray, entries: NDArray, order: NDArray, user: NDArray, item: NDArray, strength: NDArray, time: NDArray
+    starts: NDArray,
+    entries: NDArray,
+    order: NDArray,
+    user: NDArray,
+    item: NDArray,
+    strength: NDArray,
+    time: NDArray,
+    kind: NDArray,
 ) -> tuple[NDArray, NDArray]:
     merged_starts = np.zeros(len(starts), np.int64)
-    merged = np.empty(len(entries) + len(order), _ENTRY_TYPE)
+    merged = np.empty(len(entries) + len(order), entries.dtype)
     filled = upcoming = 0
     for row in range(len(starts) - 1):
         old, old_end = starts[row], starts[row + 1]
@@ -87,12 +115,9 @@ def _merge(
                 merged[filled] = entries[old]
                 filled, old = filled + 1, old + 1
             if filled > merged_starts[row] and merged[filled - 1]["item"] == item[event]:
-                entry = merged[filled - 1]
-                entry["strength"] += strength[event]
-                entry["last_seen"] = max(entry["last_seen"], time[event])
+                add(merged[filled - 1], strength[event], time[event], kind[event])
             else:
-                entry = merged[filled]
-                entry["item"], entry["strength"], entry["last_seen"] = item[event], strength[event], time[event]
+                begin(merged[filled], item[event], strength[event], time[event], kind[event])
                 filled += 1
         for rest in range(old, old_end):
             merged[filled] = entries[rest]

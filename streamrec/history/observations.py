@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
-from streamrec.history.histories import NEVER, Events, Histories
+from streamrec.history.entry import LIKE, NEVER, opinion_of
+from streamrec.history.histories import Events, Histories
 
 LOOKBACK = 10
 
@@ -15,10 +16,11 @@ LOOKBACK = 10
 OBSERVATION = np.dtype(
     [
         ("item", "<i4"),
-        ("time", "<i8"),  # when the user last had the item
-        ("liked", "?"),  # whether their strength for it is now positive
-        ("old_time", "<i8"),  # the same two before this event; NEVER for an item new to the user
+        ("time", "<i8"),  # µs: the user's latest positive event on the item
+        ("liked", "?"),  # whether they now like it
+        ("old_time", "<i8"),  # the same two before this event; NEVER if there was no positive event
         ("was_liked", "?"),
+        ("displaced", "<i8"),  # their latest like of anything before this one, or `time` if that is later
         ("follows", "<i4", (LOOKBACK,)),  # the items they liked before, latest first, padded with -1
     ]
 )
@@ -32,10 +34,10 @@ def observe(before: Histories, events: Events) -> NDArray[np.void]:
     if not 0 <= events.user.min() <= events.user.max() < len(before):
         raise IndexError("an event's user is not a row of these histories")
     order = np.lexsort((events.time, events.user.astype(np.int64) << 32 | events.item))
-    by_item, rows = events.take(order), before.arrays
-    strength, last_seen = _states_before(*rows, *by_item)
+    by_item = events.take(order)
+    states = _states(*before.arrays, *by_item[:4])
     order = np.lexsort((by_item.time, by_item.user))
-    return _observe(*rows, *by_item.take(order), strength[order], last_seen[order])
+    return _observe(*before.arrays, *by_item.take(order)[:4], *(column[order] for column in states))
 
 
 def in_time_order(observations: NDArray[np.void]) -> NDArray[np.void]:
@@ -61,8 +63,8 @@ def _latest_likes(starts: NDArray, entries: NDArray) -> NDArray:
 def _find_latest(row: NDArray, items: NDArray, times: NDArray) -> None:
     items[:], times[:] = -1, NEVER
     for entry in row:
-        if entry["strength"] > 0 and entry["last_seen"] >= times[-1]:
-            _insert(items, times, entry["item"], entry["last_seen"])
+        if entry["opinion"] == LIKE and entry["last_liked"] >= times[-1]:
+            _insert(items, times, entry["item"], entry["last_liked"])
 
 
 @kernel
@@ -88,24 +90,34 @@ def _remove(items: NDArray, times: NDArray, item: int) -> None:
 
 
 @kernel
-def _states_before(
+def _states(
     starts: NDArray, entries: NDArray, user: NDArray, item: NDArray, strength: NDArray, time: NDArray
-) -> tuple[NDArray, NDArray]:
-    """The entry that each event finds. Events are sorted by user, item and time."""
-    strengths, last_seen = np.zeros(len(user), np.int64), np.full(len(user), NEVER)
-    entry = 0
+) -> tuple[NDArray, NDArray, NDArray]:
+    """For events sorted by user, item and time: whether the item is liked before and after each, and its old time."""
+    was_liked, liked, old_time = (
+        np.empty(len(user), np.bool_),
+        np.empty(len(user), np.bool_),
+        np.empty(len(user), np.int64),
+    )
+    at, total, last_liked, last_disliked = 0, 0, NEVER, NEVER
     for event in range(len(user)):
         same_user = event > 0 and user[event] == user[event - 1]
-        if same_user and item[event] == item[event - 1]:
-            strengths[event] = strengths[event - 1] + strength[event - 1]
-            last_seen[event] = max(last_seen[event - 1], time[event - 1])
-            continue
-        entry, end = entry if same_user else starts[user[event]], starts[user[event] + 1]
-        while entry < end and entries[entry]["item"] < item[event]:
-            entry += 1
-        if entry < end and entries[entry]["item"] == item[event]:
-            strengths[event], last_seen[event] = entries[entry]["strength"], entries[entry]["last_seen"]
-    return strengths, last_seen
+        if not (same_user and item[event] == item[event - 1]):
+            at, end = at if same_user else starts[user[event]], starts[user[event] + 1]
+            while at < end and entries[at]["item"] < item[event]:
+                at += 1
+            total, last_liked, last_disliked = 0, NEVER, NEVER
+            if at < end and entries[at]["item"] == item[event]:
+                entry = entries[at]
+                total, last_liked, last_disliked = entry["strength"], entry["last_liked"], entry["last_disliked"]
+        was_liked[event], old_time[event] = opinion_of(total, last_liked, last_disliked) == LIKE, last_liked
+        total += strength[event]
+        if strength[event] > 0:
+            last_liked = max(last_liked, time[event])
+        elif strength[event] < 0:
+            last_disliked = max(last_disliked, time[event])
+        liked[event] = opinion_of(total, last_liked, last_disliked) == LIKE
+    return was_liked, liked, old_time
 
 
 @kernel
@@ -116,38 +128,43 @@ def _observe(
     item: NDArray,
     strength: NDArray,
     time: NDArray,
-    old_strength: NDArray,
+    were_liked: NDArray,
+    are_liked: NDArray,
     old_time: NDArray,
 ) -> NDArray:
     """Events are sorted by user and time."""
     observations = np.empty(len(user), _OBSERVATION_TYPE)
     latest, latest_times = np.empty(LOOKBACK, np.int32), np.empty(LOOKBACK, np.int64)
     earlier, earlier_times = latest.copy(), latest_times.copy()
-    filled = 0
+    filled, newest = 0, NEVER
     for event in range(len(user)):
         new_user = event == 0 or user[event] != user[event - 1]
         if new_user:
-            _find_latest(entries[starts[user[event]] : starts[user[event] + 1]], latest, latest_times)
+            row, newest = entries[starts[user[event]] : starts[user[event] + 1]], NEVER
+            _find_latest(row, latest, latest_times)
+            for entry in row:
+                newest = max(newest, entry["last_liked"])
         if new_user or time[event] != time[event - 1]:  # items of one basket do not follow each other
             for place in range(LOOKBACK):
                 earlier[place], earlier_times[place] = latest[place], latest_times[place]
 
-        was_liked, liked = old_strength[event] > 0, old_strength[event] + strength[event] > 0
-        last_seen = max(old_time[event], time[event])
-        if liked == was_liked and (not liked or last_seen == old_time[event]):
+        was_liked, liked = were_liked[event], are_liked[event]
+        last_liked = max(old_time[event], time[event]) if strength[event] > 0 else old_time[event]
+        displaced, newest = min(newest, last_liked), max(newest, last_liked)
+        if liked == was_liked and (not liked or last_liked == old_time[event]):
             continue
         seen = observations[filled]
         filled += 1
-        seen["item"], seen["time"], seen["liked"] = item[event], last_seen, liked
-        seen["old_time"], seen["was_liked"] = old_time[event], was_liked
+        seen["item"], seen["time"], seen["liked"] = item[event], last_liked, liked
+        seen["old_time"], seen["was_liked"], seen["displaced"] = old_time[event], was_liked, displaced
         follows, count = seen["follows"], 0
         follows[:] = -1
-        for place in range(LOOKBACK if strength[event] > 0 else 0):
+        for place in range(LOOKBACK if liked and strength[event] > 0 else 0):
             if earlier[place] != item[event] and NEVER < earlier_times[place] < time[event]:
                 follows[count] = earlier[place]
                 count += 1
 
         _remove(latest, latest_times, item[event])
         if liked:
-            _insert(latest, latest_times, item[event], last_seen)
+            _insert(latest, latest_times, item[event], last_liked)
     return observations[:filled]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
+from streamrec.history.entry import LIKE
 from streamrec.history.histories import Histories
 
 _HALVINGS = 12
@@ -27,9 +28,13 @@ class Recency(NamedTuple):
         return _weights(*histories.arrays, by_later)
 
     def reference_weights(self, entries: NDArray[np.void]) -> NDArray[np.float64]:
-        """The readable twin of `weights`, for one user."""
-        liked_at = np.sort(entries["last_seen"][entries["strength"] > 0])
-        return self._weight(len(liked_at) - np.searchsorted(liked_at, entries["last_seen"], side="right"))
+        """The same as `weights`, for one user, in plain NumPy."""
+        liked = entries["opinion"] == LIKE
+        liked_at, own = (
+            np.sort(entries["last_liked"][liked]),
+            np.where(liked, entries["last_liked"], entries["last_disliked"]),
+        )
+        return self._weight(len(liked_at) - np.searchsorted(liked_at, own, side="right"))
 
     @property
     def _reach(self) -> int:
@@ -50,15 +55,16 @@ def _weights(starts: NDArray, entries: NDArray, by_later: NDArray) -> NDArray:
     for user in range(len(starts) - 1):
         held = 0
         for entry in entries[starts[user] : starts[user + 1]]:
-            if entry["strength"] > 0:
-                place, time = held, entry["last_seen"]
+            if entry["opinion"] == LIKE:
+                place, time = held, entry["last_liked"]
                 while place > 0 and latest[place - 1] < time:
                     latest[place] = latest[place - 1]
                     place -= 1
                 latest[place] = time
                 held = min(held + 1, reach)
         for at in range(starts[user], starts[user + 1]):
-            later, time = 0, entries[at]["last_seen"]
+            entry = entries[at]
+            later, time = 0, entry["last_liked"] if entry["opinion"] == LIKE else entry["last_disliked"]
             for place in range(held):
                 later += latest[place] > time
             weights[at] = by_later[later]

@@ -28,7 +28,7 @@ class Eligibility(NamedTuple):
     ) -> Self:
         """Items that the user has had are excluded or, where repeats are allowed, those that they dislike."""
         if settings.allow_repeats:
-            histories = histories.where(histories.entries["strength"] < 0)
+            histories = histories.where(histories.entries["opinion"] < 0)
         return cls(histories, read_only(unavailable, np.bool_))
 
     def gather(self, proposals: Sequence[Proposals], keys: int = _NO_LIMIT, most: int = _NO_LIMIT) -> Candidates:

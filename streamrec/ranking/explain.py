@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from streamrec.history.histories import Histories
 from streamrec.ranking.eligibility import Eligibility
 from streamrec.ranking.model import Model
-from streamrec.ranking.pipeline import Pipeline, rank
+from streamrec.ranking.pipeline import Lists, Pipeline
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als.signal import FOLD_IN
 from streamrec.signals.registry import SIGNALS, column_names
@@ -38,14 +38,15 @@ class Explanation(NamedTuple):
 
 
 def explain(
+    lists: Lists,
     history: Histories,
     model: Model | None,
     trend: Trend | None,
     settings: RankingSettings,
     unavailable: NDArray[np.bool_],
 ) -> list[Explanation]:
-    """The list that `rank` gives to the one user in `history`, item by item. `trending` marks what only fills it."""
-    lists, had = rank(history, model, trend, settings, unavailable), history.row(0)["item"]
+    """Take apart the `lists` that `rank` gave for these arguments and one user. `trending` marks what only fills it."""
+    had = history.row(0)["item"]
     items, scores = lists.items[0, : lists.lengths[0]], lists.scores[0].tolist()
     explanations = [Explanation(int(item), scores[at], {"trending": scores[at]}, []) for at, item in enumerate(items)]
     if model is None or not lists.personal[0]:

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from streamrec.errors import StreamrecError
+from streamrec.history.entry import SECOND
 from streamrec.history.recency import NO_RECENCY, Recency
 from streamrec.ranking.blend import Blend
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als.signal import FOLD_IN
 from streamrec.signals.registry import column_names
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives
-from streamrec.signals.trend.counts import SECOND
 
 AWAY_AFTER = 30 * 60 * SECOND  # without an event, after which a user's visit is taken to be over
 _DEFAULT_RECENCY = Recency(half_life=4.0, floor=0.1)
@@ -64,7 +64,7 @@ class RankingParams:
         unused = Blend.default()._replace(weights=(0.0,) * len(column_names()))
         return cls(
             Recency(data["recency_half_life"], data["recency_floor"]),
-            HalfLives.of(data),
+            HalfLives(data["trend_half_life_seconds"], data["slow_half_life_seconds"]),
             _overridden(unused, **data["present"]),
             _overridden(unused, **data["away"]),
             data["fold_in_candidates"],

@@ -1,6 +1,6 @@
 """The one way from histories to lists: eligible items, candidates, features, scores, and filling short lists."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ class Lists(NamedTuple):
     lengths: NDArray[np.int32]
     personal: NDArray[np.bool_]  # whether the user's history shaped the ranking
     factors: NDArray[np.float32]  # (users, d), with d = 0 without a model
+    incomplete: NDArray[np.bool_]  # whether the model and the trend had too few items for it
 
 
 def rank(
@@ -38,10 +39,12 @@ def rank(
     trend: Trend | None,
     settings: RankingSettings,
     unavailable: NDArray[np.bool_],
+    catalog: Callable[[int], NDArray[np.int32]] | None = None,
 ) -> Lists:
     """Each user's list. Pure and thread-safe, and a list does not depend on who else is in the batch.
 
-    `unavailable` is indexed by item key, and keys past its end are available.
+    `unavailable` is indexed by item key, and keys past its end are available. `catalog(n)` gives n item keys, or all if
+    there are fewer, and is called only when the model and the trend leave a list short.
     """
     trend, eligibility = trend or NO_TREND, Eligibility.of(histories, settings, unavailable)
     if model is None:
@@ -50,11 +53,18 @@ def rank(
         pipeline = Pipeline(histories, model, trend, settings, eligibility)
         (items, scores), factors = pipeline.personal_lists(), pipeline.user_factors
     personal = items[:, 0] >= 0
-    fallbacks = _fallbacks(model, trend)
-    while len(short := np.flatnonzero(items[:, -1] < 0)) and (order := next(fallbacks, None)) is not None:
+
+    def fill_from(order: NDArray[np.int32]) -> None:
+        short = np.flatnonzero(items[:, -1] < 0)
         theirs = eligibility._replace(excluded=eligibility.excluded.take(short))
         items[short], scores[short] = _filled(items[short], scores[short], personal[short], theirs, order, trend)
-    return Lists(items, scores, np.count_nonzero(items >= 0, axis=1).astype(np.int32), personal, factors)
+
+    fallbacks = _fallbacks(model, trend)
+    while (incomplete := items[:, -1] < 0).any() and (order := next(fallbacks, None)) is not None:
+        fill_from(order)
+    if catalog and incomplete.any():
+        fill_from(catalog(int(eligibility.excluded.lengths.max()) + settings.list_length))
+    return Lists(items, scores, np.count_nonzero(items >= 0, axis=1).astype(np.int32), personal, factors, incomplete)
 
 
 class Pipeline:

@@ -5,11 +5,11 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.simd import read_only
+from streamrec.history.entry import SECOND
 from streamrec.ranking.model import Model
 from streamrec.ranking.params import AWAY_AFTER
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, Trend
-from streamrec.signals.trend.counts import SECOND
 
 BACK_OFF = 8  # a list may age by this fraction of the user's absence, or of the trend's half-life
 

@@ -1,6 +1,6 @@
 """What goes into a list."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
@@ -46,6 +46,11 @@ class RankingSettings(Section):
 
     fold_in_candidates: int | None = Field(None, ge=0, le=1_000)
     """How many of its own best items fold-in adds to the candidates; with 0 it only scores them. Tuned unless set."""
+
+    @property
+    def of_lists(self) -> dict[str, Any]:
+        """The settings that change a list without a retrain."""
+        return self.model_dump(include={"list_length", "allow_repeats", "plain_fold_in"})
 
     @field_validator("weights", "softness")
     @classmethod

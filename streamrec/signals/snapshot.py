@@ -11,17 +11,15 @@ from numpy.typing import NDArray
 from streamrec.arrays.packing import pack, unpack
 
 Arrays = Mapping[str, NDArray]
+
 _LEADERS = 1_000
+_SLOWER_USERS = 24.0
+_TIE_BREAK = np.float32(1e-3)  # the evidence of an item that one user likes
 
 
 class HalfLives(NamedTuple):
     fast: float  # seconds
     slow: float  # also that of followers
-
-    @classmethod
-    def of(cls, settings: Mapping[str, float]) -> Self:
-        """From a model's tuned settings, by their names."""
-        return cls(settings["trend_half_life_seconds"], settings["slow_half_life_seconds"])
 
 
 DEFAULT_HALF_LIVES = HalfLives(fast=61_440.0, slow=61_440.0 * 64)
@@ -35,9 +33,23 @@ class Trend:
 
     @cached_property
     def strength(self) -> NDArray[np.float32]:
-        """(3, item keys): each count over the greatest of its kind."""
-        below_top = self.log_counts - self.log_counts.max(axis=1, keepdims=True, initial=np.finfo(np.float32).min)
-        return np.exp2(np.maximum(below_top, -100)) * (self.log_counts > -np.inf)  # denormal numbers are slow
+        """(3, item keys), from 0 to 1: the evidence for each item at each half-life, over the greatest.
+
+        One user is no evidence, so 1 is taken off each count. The next slower strength is added, worth some users, so
+        that it decides wherever the faster count has too little to go on.
+        """
+        counts = np.exp2(np.maximum(self.log_counts, -30))  # denormal numbers are slow
+        strength, slower = np.empty_like(counts), (counts[-1] > 0.5) * _TIE_BREAK
+        for row in reversed(range(len(counts))):
+            evidence = np.maximum(counts[row] - 1, 0) + slower
+            strength[row] = evidence / evidence.max(initial=_TIE_BREAK)
+            slower = _SLOWER_USERS * strength[row]
+        return strength
+
+    @cached_property
+    def shared(self) -> NDArray[np.bool_]:
+        """By item key, whether more than one user likes the item."""
+        return self.log_counts[-1] > 0.5
 
     def strength_of(self, keys: NDArray[np.int32]) -> NDArray[np.float32]:
         """(3, *keys.shape): `strength`, which is 0 for a key that is newer than the snapshot."""
@@ -51,17 +63,17 @@ class Trend:
     @cached_property
     def leaders(self) -> NDArray[np.int32]:
         """The start of `order`, which is far cheaper to find."""
-        fast = self.log_counts[0]
-        return self._ordered(np.partition(fast, -_LEADERS)[-_LEADERS] if len(fast) > _LEADERS else -np.inf)
+        fast = self.strength[0]
+        return self._ordered(np.partition(fast, -_LEADERS)[-_LEADERS] if len(fast) > _LEADERS else 0)
 
     @cached_property
     def order(self) -> NDArray[np.int32]:
-        """Every known item, by the fast trend."""
-        return self._ordered(-np.inf)
+        """Every liked item, by the fast trend."""
+        return self._ordered(0)
 
     def _ordered(self, least: float) -> NDArray[np.int32]:
-        keys = np.flatnonzero(self.log_counts[0] > least)
-        return keys[np.argsort(-self.log_counts[0, keys], kind="stable")].astype(np.int32)
+        keys = np.flatnonzero(self.strength[0] > least)
+        return keys[np.argsort(-self.strength[0, keys], kind="stable")].astype(np.int32)
 
     def to_bytes(self) -> bytes:
         return pack({"as_of": self.as_of, "log_counts": self.log_counts, "counted": self.counted})

@@ -56,7 +56,7 @@ def recent_dead_letters(tx: Transaction, limit: int) -> list[dict[str, Any]]:
     return [dict(row) for row in tx.execute(query).mappings()]
 
 
-def add_sample(tx: Transaction, worker: str, **figures: float | None) -> None:
+def add_sample(tx: Transaction, worker: str, **figures: object) -> None:
     tx.execute(samples.insert().values(at=sa.func.now(), worker=worker, **figures))
 
 

@@ -1,22 +1,49 @@
-"""Who was erased, by a hash of their id, and up to what time."""
+"""Who was erased, under a keyed hash of their id, and which of their events must stay out."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from streamrec.store.columns import Array
 from streamrec.store.database import Transaction, cursor
 
-_FIND = """
-SELECT id, until FROM unnest(%b::text[]) wanted (id) JOIN erasures ON user_hash = sha256(convert_to(id, 'UTF8'))
+# The inner hash is what the first release stored, so that its erasures could be converted.
+_HASH = "sha256((SELECT key FROM erasure_key) || sha256(convert_to({}, 'UTF8')))"
+_FIND = f"""
+SELECT id, until, ahead FROM unnest(%b::text[]) wanted (id) JOIN erasures ON user_hash = {_HASH.format("id")}
 WHERE EXISTS (SELECT FROM erasures)
 """
-_RECORD = """
-INSERT INTO erasures VALUES (sha256(convert_to(%s, 'UTF8')), %s)
-ON CONFLICT (user_hash) DO UPDATE SET until = greatest(erasures.until, excluded.until)
+_RECORD = f"""
+INSERT INTO erasures (user_hash, until, ahead) VALUES ({_HASH.format("%s")}, %s, %b)
+ON CONFLICT (user_hash) DO UPDATE
+SET until = greatest(erasures.until, excluded.until), ahead = erasures.ahead || excluded.ahead
 """
 
 
-def find(tx: Transaction, ids: list[str]) -> dict[str, int]:
-    """For those of these users who were erased, the time in µs up to which their events are dropped."""
-    return dict(cursor(tx).execute(_FIND, [Array(ids)]).fetchall())
+class Erasure(NamedTuple):
+    until: int  # µs: events up to this time are erased
+    ahead: bytes = b""  # the `fingerprints` of those that were erased although dated later
+
+    def covers(self, user_id: str, times: NDArray[np.int64], identities: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Which of the user's events, given their times in µs and their identities, it erases."""
+        covered = times <= self.until
+        if self.ahead:
+            covered |= np.isin(fingerprints(user_id, identities), np.frombuffer(self.ahead, "<u8"))
+        return covered
 
 
-def record(tx: Transaction, user_id: str, until: int) -> None:
-    cursor(tx).execute(_RECORD, [user_id, until])
+def fingerprints(user_id: str, identities: NDArray[np.int64]) -> NDArray[np.uint64]:
+    """Hashes that recognise these events again, but say nothing of them to anyone who lacks the user's id."""
+    return np.array([xxh3_64_intdigest(f"{identity} {user_id}".encode()) for identity in identities.tolist()], "<u8")
+
+
+def find(tx: Transaction, ids: list[str]) -> dict[str, Erasure]:
+    """The erasures of those of these users who were erased."""
+    return {user: Erasure(until, ahead) for user, until, ahead in cursor(tx).execute(_FIND, [Array(ids)])}
+
+
+def record(tx: Transaction, user_id: str, erasure: Erasure) -> None:
+    """Add to whatever was erased of this user before."""
+    cursor(tx).execute(_RECORD, [user_id, *erasure])

@@ -52,8 +52,12 @@ def update(tx: Transaction, titles: dict[str, str], availability: dict[str, bool
     state.read(tx, lock=True)  # one writer at a time, so the order of rows cannot deadlock
     cursor(tx).execute(_SET.format("title", "text"), [Array(list(titles)), Array(list(titles.values()))])
     flags = np.fromiter(availability.values(), bool)
-    if cursor(tx).execute(_SET.format("available", "bool"), [Array(list(availability)), Array(flags)]).rowcount:
+    query = _SET.format("available", "bool") + "RETURNING available"
+    changed = {available for (available,) in cursor(tx).execute(query, [Array(list(availability)), Array(flags)])}
+    if changed:
         state.mark(tx, "catalog_changed")
+    if True in changed:  # an item that is back may belong in any list, while one that is gone leaves only its own
+        state.mark(tx, "lists_outdated")
 
 
 def unavailable(tx: Transaction) -> NDArray[np.bool_]:
@@ -62,6 +66,12 @@ def unavailable(tx: Transaction) -> NDArray[np.bool_]:
     mask = np.zeros(keys.max(initial=-1) + 1, bool)
     mask[keys] = True
     return mask
+
+
+def available_keys(tx: Transaction, most: int) -> NDArray[np.int32]:
+    """Those of the newest `most` available items."""
+    query = "SELECT key FROM items WHERE available ORDER BY key DESC LIMIT %s"
+    return fetch_columns(tx, query, [most], {"key": "i4"})["key"]
 
 
 def count(tx: Transaction) -> int:

@@ -1,4 +1,4 @@
-"""The event log: one row for each event, unique on user and identity. Writers hold the user's row lock."""
+"""The event log: one row for each event, unique on user, identity and item. Writers hold the user's row lock."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,11 +15,14 @@ from streamrec.store.state import State
 
 _POSTGRES_EPOCH = 946_684_800_000_000
 EVENTS_PER_PART = 1_000_000
+_EVENTS_PER_READ = 500_000
 _PAGES_AT_ONCE = 4_000
+_TIME = "'epoch'::timestamptz + %s * interval '1 microsecond'"
 _KINDS = {"user_key": "i8", "identity": "i8", "at": "i8", "value": "f8", "item_key": "i4", "type": "i2", "skipped": "?"}
 _ALREADY_LOGGED = """
-SELECT place - 1 AS place FROM unnest(%b::int8[], %b::int8[]) WITH ORDINALITY given (user_key, identity, place)
-JOIN events USING (user_key, identity)
+SELECT place - 1 AS place
+FROM unnest(%b::int8[], %b::int8[], %b::int4[]) WITH ORDINALITY given (user_key, identity, item_key, place)
+JOIN events USING (user_key, identity, item_key)
 """
 
 
@@ -34,16 +37,22 @@ class LogRows(NamedTuple):
     type: NDArray[np.int16]
     skipped: NDArray[np.bool_]
 
-    def take(self, which: NDArray) -> "LogRows":
-        return LogRows(*(column[which] for column in self))
+    def take(self, which: NDArray | slice) -> "LogRows":
+        columns: list[NDArray] = [column[which] for column in self]
+        return LogRows(*columns)
 
     def distinct(self) -> NDArray[np.intp]:
-        """Positions by user and identity, which fills the index fastest. Of two with one identity, the earlier's."""
+        """Positions in the order of the log's key, which fills its index fastest. Of a repeated key, the first."""
         order = np.lexsort((self.identity, self.user_key))
-        user, identity = self.user_key[order], self.identity[order]
-        first = np.ones(len(order), bool)
-        first[1:] = (user[1:] != user[:-1]) | (identity[1:] != identity[:-1])
-        return order[first]
+        if not self._same_as_previous(order, self.identity, self.user_key).any():
+            return order
+        order = np.lexsort((self.item_key, self.identity, self.user_key))
+        same = self._same_as_previous(order, self.item_key, self.identity, self.user_key)
+        return order[np.append(True, ~same)]
+
+    @staticmethod
+    def _same_as_previous(order: NDArray[np.intp], *columns: NDArray) -> NDArray[np.bool_]:
+        return np.logical_and.reduce([np.diff(column[order]) == 0 for column in columns])
 
     def as_events(self, keys: NDArray[np.int64], state: State) -> Events:
         """Weighted as `state` says, with each user named by their position in `keys`."""
@@ -52,7 +61,7 @@ class LogRows(NamedTuple):
 
     def weighted(self, user: NDArray[np.int32], state: State) -> Events:
         weights = np.array([state.weights.get(kind, 0.0) for kind in state.event_types], np.float64)
-        return Events(user, self.item_key, strengths(weights[self.type], self.value, self.skipped), self.at)
+        return Events(user, self.item_key, strengths(weights[self.type], self.value, self.skipped), self.at, self.type)
 
 
 def append(tx: Transaction, rows: LogRows) -> bool:
@@ -65,24 +74,34 @@ def append(tx: Transaction, rows: LogRows) -> bool:
 
 def not_logged(tx: Transaction, rows: LogRows) -> LogRows:
     """Those of these rows that the log lacks."""
-    logged = fetch_columns(tx, _ALREADY_LOGGED, [Array(rows.user_key), Array(rows.identity)], {"place": "i8"})
+    key = [Array(rows.user_key), Array(rows.identity), Array(rows.item_key)]
+    logged = fetch_columns(tx, _ALREADY_LOGGED, key, {"place": "i8"})
     return rows.take(np.delete(np.arange(len(rows.at)), logged["place"]))
 
 
-def read(tx: Transaction, keys: NDArray[np.int64], state: State) -> Events:
-    """All events of these users, who are named by their position in `keys`."""
-    return _select(tx, "user_key = ANY(%b::int8[])", Array(keys)).as_events(keys, state)
+def read(tx: Transaction, keys: NDArray[np.int64], state: State) -> Iterator[Events]:
+    """All events of these users, who are named by their position in `keys`, in parts of bounded size."""
+    condition = """
+    user_key = ANY(%b::int8[]) AND (user_key, identity, item_key) > (%s::int8, %s::int8, %s::int4)
+    ORDER BY user_key, identity, item_key LIMIT %s
+    """
+    after = [0, 0, 0]
+    while True:
+        rows = _select(tx, condition, Array(keys[keys >= after[0]]), *after, _EVENTS_PER_READ)
+        yield rows.as_events(keys, state)
+        if len(rows.at) < _EVENTS_PER_READ:
+            return
+        after = [int(rows.user_key[-1]), int(rows.identity[-1]), int(rows.item_key[-1])]
+
+
+def dated_after(tx: Transaction, key: int, time: int) -> LogRows:
+    """One user's events after a time in µs."""
+    return _select(tx, f"user_key = %s AND at > {_TIME}", key, time)
 
 
 def _select(tx: Transaction, condition: str, *parameters: object) -> LogRows:
     rows = LogRows(**fetch_columns(tx, f"SELECT {', '.join(_KINDS)} FROM events WHERE {condition}", parameters, _KINDS))
     return rows._replace(at=rows.at + _POSTGRES_EPOCH)
-
-
-def split_by_events(event_counts: NDArray[np.int64], events_per_part: int) -> list[NDArray[np.intp]]:
-    """Positions of users, in runs whose events are about as many as asked for."""
-    part = np.cumsum(event_counts) // events_per_part
-    return np.split(np.arange(len(part)), np.flatnonzero(np.diff(part)) + 1)
 
 
 def scan(tx: Transaction, state: State, every: int = 1) -> Iterator[Events]:
@@ -101,10 +120,10 @@ def scan(tx: Transaction, state: State, every: int = 1) -> Iterator[Events]:
         yield events.take(events.user > 0)
 
 
-def delete_until(tx: Transaction, key: int, until: int) -> int:
-    """Delete one user's events up to a time in µs, and return how many there were."""
-    query = "DELETE FROM events WHERE user_key = %s AND at <= 'epoch'::timestamptz + %s * interval '1 microsecond'"
-    return cursor(tx).execute(query, [key, until]).rowcount
+def delete(tx: Transaction, key: int, until: int, identities: NDArray[np.int64]) -> int:
+    """Delete one user's events up to a time in µs, and those with these identities. Returns how many there were."""
+    query = f"DELETE FROM events WHERE user_key = %s AND (at <= {_TIME} OR identity = ANY(%b::int8[]))"
+    return cursor(tx).execute(query, [key, until, Array(identities)]).rowcount
 
 
 def orphans(tx: Transaction) -> int:

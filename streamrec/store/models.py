@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from streamrec.errors import StreamrecError
 from streamrec.store.database import Transaction, cursor
 from streamrec.store.schema import model_chunks, models, retrains, state
+from streamrec.store.state import note_versions_unused, read
 
 _CHUNK_BYTES = 8 * 2**20
 
@@ -33,11 +34,24 @@ class Version:
 def add(tx: Transaction, data: bytes, events: int, report: dict[str, Any]) -> int:
     """Store a candidate. It is not listed until `conclude`."""
     row = {"checksum": hashlib.sha256(data).hexdigest(), "bytes": len(data), "events": events, "report": report}
+    _skip_forgotten_versions(tx)
     version = tx.execute(models.insert().values(row).returning(models.c.version)).scalar_one()
     for position, start in enumerate(range(0, len(data), _CHUNK_BYTES)):
         chunk = memoryview(data)[start : start + _CHUNK_BYTES]
         cursor(tx).execute("INSERT INTO model_chunks VALUES (%s, %s, %b)", [version, position, chunk])
+    note_versions_unused(tx)
     return version
+
+
+def _skip_forgotten_versions(tx: Transaction) -> None:
+    """A restored database has forgotten its later versions, and cannot be told from a restarted one.
+
+    So after either, versions go on from the seconds since 2026, which no earlier version can have reached.
+    """
+    if (now := read(tx)).versioned_in != now.database_epoch:
+        sequence = "pg_get_serial_sequence('models', 'version')"
+        seconds = "extract(epoch FROM clock_timestamp() - '2026-01-01Z')::bigint"
+        tx.exec_driver_sql(f"SELECT setval({sequence}, greatest(nextval({sequence}), {seconds}))")
 
 
 def conclude(tx: Transaction, version: int, outcome: str, reason: str | None) -> None:

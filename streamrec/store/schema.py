@@ -34,6 +34,12 @@ state = sa.Table(
     _required("catalog_changed", sa.BigInteger, "0"),
     _required("vectors_changed", sa.BigInteger, "0"),
     _required("output_lost", sa.BigInteger, "0"),
+    _required("lists_outdated", sa.BigInteger, "0"),  # the last change after which every list must be ranked again
+    _required("list_settings", JSONB, "'{}'"),  # those that all workers rank with; empty until one has started
+    sa.Column("half_lives", JSONB),  # the active model's
+    sa.Column("trend_counted_with", JSONB),  # the snapshot's half-lives, and then its `weights_version`
+    _required("deployment_id", sa.Text, "left(md5(gen_random_uuid()::text), 8)"),  # marks its output records
+    sa.Column("versioned_in", sa.Text),  # the database epoch in which model versions were last known to be unused
 )
 
 offsets = sa.Table(
@@ -66,16 +72,18 @@ users = sa.Table(
     _required("last_active", sa.BigInteger, "0"),
     _required("revision", sa.BigInteger, "0"),
     _required("ranked_at", sa.BigInteger, "0"),  # the event time that the trend had reached
-    _required("basis", sa.BigInteger, "0"),  # the last change of trend or catalogue that the list knows of
+    _required("basis", sa.BigInteger, "0"),  # `State.basis` of what the list was ranked with
     _required("weights_version", sa.Integer, "0"),
     _required("model_version", sa.Integer, "0"),  # 0: none
     _required("bot", sa.Boolean, "false"),
     _required("personal", sa.Boolean, "false"),
-    _required("stale", sa.Boolean, "true"),  # the vector has changed since factor and list were made
+    _required("stale", sa.Boolean, "true"),  # the history has changed since factor and list were made
     sa.Column("id", _ID, nullable=False, unique=True),
-    _required("vector", sa.LargeBinary, "''"),
     _required("factor", sa.LargeBinary, "''"),
     _required("list", sa.LargeBinary, "''"),
+    _required("history", sa.LargeBinary, "''"),
+    _required("history_length", sa.Integer, "0"),  # its entries, so that their memory is known before they are read
+    _required("incomplete", sa.Boolean, "false"),  # the model and the trend could not fill the list
 )
 
 events = sa.Table(
@@ -85,12 +93,19 @@ events = sa.Table(
     _key("identity", sa.BigInteger),
     _required("at", _TIME),
     _required("value", sa.Double),
-    _required("item_key", sa.Integer),
+    _key("item_key", sa.Integer),
     _required("type", sa.SmallInteger),
     _required("skipped", sa.Boolean),
 )
 
-erasures = sa.Table("erasures", metadata, _key("user_hash", sa.LargeBinary), _required("until", sa.BigInteger))
+erasures = sa.Table(
+    "erasures",
+    metadata,
+    _key("user_hash", sa.LargeBinary),
+    _required("until", sa.BigInteger),
+    _required("ahead", sa.LargeBinary, "''"),
+)
+erasure_key = sa.Table("erasure_key", metadata, _required("key", sa.LargeBinary))  # one row
 
 imports = sa.Table(
     "imports", metadata, _key("fingerprint", sa.Text), _key("part", sa.Integer), _key("batch", sa.Integer)
@@ -165,4 +180,5 @@ samples = sa.Table(
     _required("lag", sa.BigInteger),
     sa.Column("delay_seconds", sa.Double),
     sa.Column("model_version", sa.Integer),
+    sa.Column("list_settings", JSONB),  # those that the worker was started with
 )

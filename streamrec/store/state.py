@@ -1,7 +1,7 @@
 """The one row that says which model and weights are in force, and when lists last had cause to change."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -10,7 +10,7 @@ from streamrec.settings.events import EventSettings
 from streamrec.store import revisions, schema
 from streamrec.store.database import CLOCK, Transaction, cursor
 
-Change = Literal["trend_changed", "catalog_changed", "vectors_changed", "output_lost"]
+Change = Literal["trend_changed", "catalog_changed", "vectors_changed", "output_lost", "lists_outdated"]
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,34 @@ class State:
     catalog_changed: int
     vectors_changed: int
     output_lost: int
+    lists_outdated: int
+    list_settings: dict[str, Any]
+    half_lives: list[float] | None
+    trend_counted_with: list[float] | None
+    deployment_id: str
+    versioned_in: str | None
     database_epoch: str  # differs after a restart or restore, when anything cached may be wrong
+
+    @property
+    def basis(self) -> int:
+        """The last change to anything but the model that lists are ranked with."""
+        return max(self.trend_changed, self.catalog_changed, self.lists_outdated)
+
+    @property
+    def trend_fits_model(self) -> bool:
+        """False from a rollback to other half-lives until a scheduler has counted the trend with them."""
+        return not (self.half_lives and self.trend_counted_with) or self.half_lives == self.trend_counted_with[:2]
 
     def counts_as(self, settings: EventSettings) -> bool:
         """Whether the weights and limit in force are those of these settings."""
         return (self.weights, self.max_items_per_user) == (settings.counted_weights, settings.max_items_per_user)
 
 
-_READ = f"""
-SELECT {", ".join(schema.state.c.keys())}, concat_ws(' ', tableoid, pg_postmaster_start_time(),
-       (SELECT oid FROM pg_database WHERE datname = current_database())), (SELECT version_num FROM alembic_version)
-FROM state
+_EPOCH = """
+concat_ws(' ', tableoid, pg_postmaster_start_time(), pg_relation_filenode(tableoid),
+          (SELECT oid FROM pg_database WHERE datname = current_database()))
 """
+_READ = f"SELECT {', '.join(schema.state.c.keys())}, {_EPOCH}, (SELECT version_num FROM alembic_version) FROM state"
 
 
 def read(tx: Transaction, lock: bool = False) -> State:
@@ -63,17 +79,36 @@ def create(tx: Transaction, settings: EventSettings) -> None:
     weights = settings.counted_weights
     limit = settings.max_items_per_user
     tx.execute(schema.state.insert().values(weights=weights, event_types=list(weights), max_items_per_user=limit))
+    note_versions_unused(tx)
     tx.execute(schema.lease.insert().values(holder=None))
     tx.execute(schema.trend.insert().values(data=None))
 
 
 def mark(tx: Transaction, change: Change) -> None:
     """Record that this change has just happened, with a time that always rises."""
-    tx.exec_driver_sql(f"UPDATE state SET {change} = greatest({change} + 1, {CLOCK})")
+    latest = f"greatest({change}, trend_changed, catalog_changed, lists_outdated)"
+    tx.exec_driver_sql(f"UPDATE state SET {change} = greatest({latest} + 1, {CLOCK})")
+
+
+def note_versions_unused(tx: Transaction) -> None:
+    """Record that no model has had any of the versions to come, which holds until a restart or restore."""
+    tx.exec_driver_sql(f"UPDATE state SET versioned_in = {_EPOCH}")
+
+
+def set_list_settings(tx: Transaction, settings: dict[str, Any]) -> None:
+    """Have all workers rank with these. If they are new, every list is outdated."""
+    if tx.execute(
+        schema.state.update().where(schema.state.c.list_settings != settings).values(list_settings=settings)
+    ).rowcount:
+        mark(tx, "lists_outdated")
 
 
 def activate(tx: Transaction, version: int, pinned: bool) -> None:
-    tx.execute(schema.state.update().values(active_version=version, pinned=pinned))
+    """Make a stored version the active one."""
+    tuned = schema.models.c.report["settings"]
+    pair = sa.func.jsonb_build_array(tuned["trend_half_life_seconds"], tuned["slow_half_life_seconds"])
+    half_lives = sa.select(pair).where(schema.models.c.version == version).scalar_subquery()
+    tx.execute(schema.state.update().values(active_version=version, pinned=pinned, half_lives=half_lives))
 
 
 def unpin(tx: Transaction) -> bool:

@@ -1,12 +1,9 @@
 """The shared trend snapshot, and the queue of observations that feeds it."""
 
 from streamrec.formats import with_format, without_format
-from streamrec.store import state
+from streamrec.store import schema, state
 from streamrec.store.database import Transaction, cursor
 
-_TAKE = (
-    "DELETE FROM observations WHERE id = ANY(ARRAY(SELECT id FROM observations ORDER BY id LIMIT %s)) RETURNING data"
-)
 _ROW_BYTES = 2**20
 
 
@@ -17,16 +14,25 @@ def enqueue(tx: Transaction, records: bytes, record_size: int) -> None:
         cursor(tx).execute("INSERT INTO observations (data) VALUES (%b)", [with_format(records[start : start + step])])
 
 
-def dequeue(tx: Transaction, rows: int) -> list[memoryview]:
-    """Delete and return the oldest rows of the queue. Raises NewerFormatError."""
-    return [without_format(data, "observation") for (data,) in cursor(tx).execute(_TAKE, [rows])]
+def peek(tx: Transaction, rows: int) -> dict[int, memoryview]:
+    """The oldest rows of the queue, by id. Raises NewerFormatError."""
+    found = cursor(tx).execute("SELECT id, data FROM observations ORDER BY id LIMIT %s", [rows])
+    return {number: without_format(data, "observation") for number, data in found}
+
+
+def dequeue(tx: Transaction, ids: list[int]) -> None:
+    cursor(tx).execute("DELETE FROM observations WHERE id = ANY(%b::int8[])", [ids])
 
 
 def clear_queue(tx: Transaction) -> None:
     cursor(tx).execute("DELETE FROM observations")
 
 
-def publish(tx: Transaction, snapshot: bytes) -> None:
+def publish(tx: Transaction, snapshot: bytes, counted_with: list[float]) -> None:
+    """Store a snapshot. One counted with other half-lives or weights than the last outdates every list."""
+    other = schema.state.c.trend_counted_with.is_distinct_from(counted_with)
+    if tx.execute(schema.state.update().where(other).values(trend_counted_with=counted_with)).rowcount:
+        state.mark(tx, "lists_outdated")
     state.mark(tx, "trend_changed")
     cursor(tx).execute("UPDATE trend SET data = %b", [snapshot])
 

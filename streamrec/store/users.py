@@ -1,8 +1,7 @@
-"""One row for each user: vector, factor and last list. Whoever holds the row's lock may publish for that user."""
+"""One row for each user: history, factor and last list. Whoever holds the row's lock may publish for that user."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -20,19 +19,21 @@ _KINDS: dict[str, Any] = {
     "ctid": TID,
     "id": str,
     **dict.fromkeys(["key", "event_count", "last_active", "revision", "ranked_at", "basis"], "i8"),
-    **dict.fromkeys(["weights_version", "model_version"], "i4"),
-    **dict.fromkeys(["bot", "personal", "stale"], "?"),
-    "vector": ["u1"],
+    **dict.fromkeys(["weights_version", "model_version", "history_length"], "i4"),
+    **dict.fromkeys(["bot", "personal", "stale", "incomplete"], "?"),
+    "history": ["u1"],
     "factor": ["<f4"],
     "list": [SCORED_ITEM],
 }
 _SQL_TYPES = {"i8": "int8", "i4": "int4", "?": "bool"}
 
 # Groups of columns.
-HISTORY = ("event_count", "last_active", "weights_version", "bot", "vector")
+SUMMARY = ("event_count", "last_active", "weights_version", "bot", "history_length")
+HISTORY = (*SUMMARY, "history")
 LIST = ("revision", "model_version", "personal", "stale", "list")
-RANKING = (*LIST, "ranked_at", "basis", "factor")
-FRESHNESS = ("last_active", "weights_version", "revision", "model_version", "stale", "ranked_at", "basis", "list")
+STAMP = ("model_version", "ranked_at", "basis", "incomplete")
+RANKING = tuple(dict.fromkeys((*LIST, *STAMP, "factor")))
+FRESHNESS = (*STAMP, "last_active", "weights_version", "revision", "stale", "list")
 
 _CREATE = """
 INSERT INTO users (id) SELECT id FROM unnest(%b::text[]) wanted (id)
@@ -58,7 +59,9 @@ class Users:
     bot: NDArray[np.bool_]
     personal: NDArray[np.bool_]
     stale: NDArray[np.bool_]
-    vector: Histories
+    incomplete: NDArray[np.bool_]
+    history_length: NDArray[np.int32]
+    history: Histories
     factor: Ragged
     list: Ragged
 
@@ -68,27 +71,27 @@ class Users:
     def __len__(self) -> int:
         return len(self.key)
 
+    def take(self, rows: NDArray[np.intp]) -> "Users":
+        """A copy of the rows at these positions."""
+        return Users({name: _subset(column, rows) for name, column in vars(self).items()})
+
     def where(self, keep: NDArray[np.bool_]) -> "Users":
-        if keep.all():
-            return self
-        return Users({name: _subset(column, keep) for name, column in vars(self).items()})
+        return self if keep.all() else self.take(np.flatnonzero(keep))
 
 
-def _subset(column: Any, keep: NDArray[np.bool_]) -> Any:
-    if isinstance(column, list):
-        return list(compress(column, keep.tolist()))
-    return column.take(np.flatnonzero(keep))
+def _subset(column: Any, rows: NDArray[np.intp]) -> Any:
+    return [column[row] for row in rows.tolist()] if isinstance(column, list) else column.take(rows)
 
 
 def _select(tx: Transaction, columns: Iterable[str], clauses: str, *parameters: object) -> Users:
-    kinds = {name: _KINDS[name] for name in ("key", *columns)}
+    kinds = {name: _KINDS[name] for name in ("ctid", "key", *columns)}
     # `ctid` is a reserved name in a subquery's output.
     names = {name: f"{name}_" for name in kinds}
     query = f"SELECT {', '.join(f'{name} AS {alias}' for name, alias in names.items())} FROM users {clauses}"
     fetched = fetch_columns(tx, query, parameters, {names[name]: kind for name, kind in kinds.items()})
     found = {name: fetched[alias] for name, alias in names.items()}
-    if "vector" in found:
-        found["vector"] = from_stored(found["vector"])
+    if "history" in found:
+        found["history"] = from_stored(found["history"])
     return Users(found)
 
 
@@ -99,7 +102,7 @@ def lock(tx: Transaction, ids: list[str], columns: Iterable[str]) -> Users:
     """
     wanted = Array(ids)
     cursor(tx).execute(_CREATE, [wanted])
-    users = _select(tx, ("ctid", "id", *columns), f"WHERE id = ANY(%b::text[]) {_LOCK_IN_ORDER}", wanted)
+    users = _select(tx, ("id", *columns), f"WHERE id = ANY(%b::text[]) {_LOCK_IN_ORDER}", wanted)
     if len(users) < len(ids):
         raise ContentionError("a user was erased while this transaction waited for them")
     return users
@@ -108,7 +111,7 @@ def lock(tx: Transaction, ids: list[str], columns: Iterable[str]) -> Users:
 def lock_existing(tx: Transaction, keys: NDArray[np.int64], columns: Iterable[str], wait: bool) -> Users:
     """Lock those of these users that exist, in the order of `lock`. Without `wait`, skip any that are locked."""
     clauses = f"WHERE key = ANY(%b::int8[]) {_LOCK_IN_ORDER}" + ("" if wait else " SKIP LOCKED")
-    return _select(tx, ("ctid", "id", *columns), clauses, Array(keys))
+    return _select(tx, ("id", *columns), clauses, Array(keys))
 
 
 def read(tx: Transaction, ids: list[str], columns: Iterable[str]) -> Users:
@@ -116,20 +119,16 @@ def read(tx: Transaction, ids: list[str], columns: Iterable[str]) -> Users:
     return _select(tx, ("id", *columns), "WHERE id = ANY(%b::text[])", Array(ids))
 
 
-def page(tx: Transaction, after: int, size: int, columns: Iterable[str]) -> Users:
-    """The next users in key order."""
-    return _select(tx, columns, "WHERE key > %s ORDER BY key LIMIT %s", after, size)
+def page(tx: Transaction, after: int, size: int, columns: Iterable[str], shard: int = 0, shards: int = 1) -> Users:
+    """The next users in key order, of one of `shards` disjoint sets."""
+    clauses = "WHERE key > %s " + f"AND key %% {shards:d} = {shard:d} " * (shards > 1) + "ORDER BY key LIMIT %s"
+    return _select(tx, columns, clauses, after, size)
 
 
-def shard(tx: Transaction, index: int, shards: int) -> Histories:
-    """The histories of the `index`th of `shards` disjoint sets of users."""
-    parts = [Histories.empty(0)]
-    after = 0
-    clauses = "WHERE key > %s AND key %% %s = %s ORDER BY key LIMIT 2000"
-    while len(users := _select(tx, ["vector"], clauses, after, shards, index)):
-        parts.append(users.vector)
-        after = int(users.key[-1])
-    return Histories.joined(parts)
+def histories(tx: Transaction, users: Users) -> Histories:
+    """Those of rows that cannot have moved since they were read: they are locked, or `tx` is a snapshot."""
+    query = "SELECT (SELECT history FROM users WHERE ctid = place) FROM unnest(%b::tid[]) place OFFSET 0"
+    return from_stored(fetch_columns(tx, query, [Array(users.ctid)], {"history": ["u1"]})["history"])
 
 
 def save(tx: Transaction, users: Users, columns: Sequence[str]) -> None:

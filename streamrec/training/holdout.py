@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.history.histories import NEVER, Events, Histories
+from streamrec.history.entry import NEVER, SECOND
+from streamrec.history.histories import Events, Histories
 from streamrec.history.recency import Recency
 from streamrec.ranking.eligibility import Eligibility
 from streamrec.ranking.model import Model
@@ -21,8 +22,8 @@ from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als.factors import ALL_AVAILABLE, Factors
 from streamrec.signals.als.ials import AlsParams, train
 from streamrec.signals.registry import counters, fit_signals
-from streamrec.signals.snapshot import NO_TREND, Arrays, HalfLives, Trend
-from streamrec.signals.trend.counts import SECOND, ItemCounts
+from streamrec.signals.snapshot import Arrays, HalfLives, Trend
+from streamrec.signals.trend.counts import ItemCounts
 from streamrec.training.metrics import gains, positions
 from streamrec.training.split import split_time
 from streamrec.training.timeline import Timeline, Visits
@@ -32,7 +33,10 @@ LEAST_VISITS, LEAST_USERS = 150, 20  # in each half, to tell settings apart
 _HELD_OUT, _HELD_OUT_OF_FEW, _FEW_EVENTS = 0.1, 0.25, 20_000
 _MOMENTS, _VISITS_PER_MOMENT, _VISITS_PER_USER, _MOST_ENTRIES = 24, 160, 30, 2_000_000
 _OLDEST_LIST = 12 * 3_600 * SECOND  # on average, with a retrain a day
+
 _SWEEPS = 8
+_ENOUGH_VISITS = 4000  # a holdout reaches further back than a model lives only to find these
+DAY_SECONDS = 86_400.0
 
 
 class Moment(NamedTuple):
@@ -55,17 +59,24 @@ class Half:
 class Holdout:
     """Models are fitted before a cut in time. The `first` half of what follows is to tune on, the `second` to check."""
 
-    def __init__(self, events: Events, users: int, settings: RankingSettings, seed: int) -> None:
+    def __init__(
+        self, events: Events, users: int, settings: RankingSettings, seed: int, model_seconds: float = DAY_SECONDS
+    ) -> None:
+        """`model_seconds` is how long a model serves, which is how old the holdout lets its own get."""
         rng = np.random.default_rng(seed)
         if len(events.user) > MOST_EVENTS:
             events = events.take((rng.random(users) < MOST_EVENTS / len(events.user))[events.user])
         self.settings, self._timeline = settings, Timeline(events, users)
         share = _HELD_OUT if len(events.user) > _FEW_EVENTS else _HELD_OUT_OF_FEW
         self.cut = split_time(events.time, share) if len(events.user) else 0
-        self._training = Histories.of(self._timeline.before(self.cut), users)
-
         visits = self._timeline.visits(self.cut, settings.allow_repeats)
         visits = visits.take(np.flatnonzero(visits.previous != NEVER))
+        if len(visits.time) > _ENOUGH_VISITS:
+            as_old_as_a_model = int(visits.time[-1] - model_seconds * SECOND)
+            self.cut = max(self.cut, min(as_old_as_a_model, int(visits.time[-_ENOUGH_VISITS])))
+            visits = visits.take(np.flatnonzero(visits.time >= self.cut))
+        self._training = Histories.of(self._timeline.before(self.cut), users)
+
         later = visits.time >= (split_time(visits.time, 0.5) if len(visits.time) else 0)
         self.first, self.second = (self._half(visits.take(np.flatnonzero(side))) for side in (~later, later))
         self._times = sorted({moment.time for moment in self.first.moments + self.second.moments})
@@ -75,7 +86,7 @@ class Holdout:
 
     @property
     def can_judge(self) -> bool:
-        return bool((self._training.entries["strength"] > 0).any()) and all(
+        return bool((self._training.entries["opinion"] > 0).any()) and all(
             len(half.histories) >= LEAST_VISITS and len(np.unique(half.visits.user)) >= LEAST_USERS
             for half in (self.first, self.second)
         )
@@ -101,8 +112,8 @@ class Holdout:
 
     def trending_gains(self, half: Half, half_life: float) -> NDArray[np.float64]:
         """For each target, the NDCG of the trending list at this half-life, in seconds."""
-        log_counts = self._log_counts(half_life)
-        trends = ((moment, replace(NO_TREND, log_counts=log_counts[moment.time])) for moment in half.moments)
+        by_half_life = self._log_counts(half_life), self._log_counts(math.inf)
+        trends = ((m, Trend(m.time, np.vstack([by_time[m.time] for by_time in by_half_life]))) for m in half.moments)
         return self._ranked_gains(trends, None)
 
     def fold_in_gains(self, half: Half, factors: Factors, recency: Recency) -> NDArray[np.float64]:

@@ -52,15 +52,16 @@ def load_log(path: Path, source: Source, settings: EventSettings) -> Log:
         raise StreamrecError(f"{path} has no events that count" + (f": {causes}" if causes else ""))
     timed = weighted["time"].count() > 0
     rows = (
-        weighted.unique(["user_id", "identity"], keep="first", maintain_order=True)
+        weighted.unique(["user_id", "identity", "item_id"], keep="first", maintain_order=True)
         .with_columns(time=pl.col("time").backward_fill() if timed else pl.int_range(pl.len()) * 1_000_000)
         .sort("time", maintain_order=True)
     )
     (user, user_ids), (item, item_ids) = _numbered(rows["user_id"]), _numbered(rows["item_id"])
     weight = rows["type"].replace_strict(weights, return_dtype=pl.Float64).to_numpy()
+    kind = rows["type"].cast(pl.Enum(list(weights))).to_physical().to_numpy().astype(np.int16)
     value = rows["value"].to_numpy(writable=True)
     strength = strengths(weight, value, rows["skipped"].to_numpy())
-    events = Events(user, item, strength, rows["time"].to_numpy(writable=True))
+    events = Events(user, item, strength, rows["time"].to_numpy(writable=True), kind)
     return Log(events, value, user_ids, item_ids, len(rejected), dropped, timed)
 
 

@@ -19,7 +19,7 @@ from streamrec.signals.als import ials
 from streamrec.signals.als.factors import Factors, with_index
 from streamrec.signals.als.ials import AlsParams
 from streamrec.signals.registry import fit_signals
-from streamrec.training.holdout import Holdout
+from streamrec.training.holdout import DAY_SECONDS, Holdout
 from streamrec.training.metrics import bootstrap, coverage
 from streamrec.training.tuning import tune
 
@@ -61,24 +61,26 @@ def build_candidate(
     ranking_settings: RankingSettings,
     progress: Progress = no_progress,
     train: Callable[..., Factors] = ials.train,
+    model_seconds: float = DAY_SECONDS,
 ) -> Candidate:
     """Tune, fit, index and check a model of `events`, which are in any order. Raises TooLittleData.
 
-    `train(histories, als_params, progress)` makes the one fit of the full log.
+    `train(histories, als_params, progress)` makes the one fit of the full log. `model_seconds` is the time between
+    retrains.
     """
     if not (events.strength > 0).any():
         raise TooLittleData("there is too little data to train on: no user has liked an item")
     times = [perf_counter()]
 
     progress("tuning", 0)
-    holdout = Holdout(events, users, ranking_settings, model_settings.seed)
+    holdout = Holdout(events, users, ranking_settings, model_settings.seed, model_seconds)
     verdict = choose_settings(holdout, len(events.user), previous, model_settings)
     failure_of = _fit_check(holdout, verdict)
     holdout.forget()
     times.append(perf_counter())
 
     histories = Histories.of(events, users)
-    if not histories.entries["strength"].any():
+    if not (histories.entries["opinion"] > 0).any():
         raise TooLittleData("there is too little data to train on: every like is cancelled by a dislike")
     factors = train(histories, verdict.als_params, progress)
     times.append(perf_counter())

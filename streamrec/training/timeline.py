@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.history.histories import NEVER, Events, Histories
+from streamrec.history.entry import NEVER
+from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import in_time_order, observe
 
 

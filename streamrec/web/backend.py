@@ -8,18 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Self
 
-import numpy as np
-
 from streamrec.broker.publisher import Publisher
-from streamrec.history.histories import ENTRY, STRENGTH_UNIT, Histories
-from streamrec.ranking.explain import explain
-from streamrec.services.admin.erase import erase
+from streamrec.services.admin.erase import Erased, erase
 from streamrec.services.queries.lists import recommend
 from streamrec.services.queries.status import Status, read_status
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.health import Health
 from streamrec.services.runtime.snapshot import RankingSnapshot, SnapshotLoader
+from streamrec.services.writing import histories
 from streamrec.store import activity, state
 
 _SHORTEST_REUSE, _LONGEST_REUSE = 1.0, 15.0
@@ -62,7 +59,7 @@ class Backend:
         self.deployment = deployment
         self.services = services
         self.status = SharedStatus(self._read_status)
-        self._loader = SnapshotLoader(deployment.database)
+        self._loader = SnapshotLoader(deployment.database, warm=True)
         self._publisher = Publisher(deployment.settings)
         # The publisher's one thread. While Kafka is down, erasures queue here and leave the others to recommendations.
         self._eraser = ThreadPoolExecutor(1, thread_name_prefix="eraser")
@@ -88,8 +85,8 @@ class Backend:
         damage = f"model {status.model_version} is damaged; run `streamrec rollback` or `streamrec retrain`"
         return replace(status, problems=[damage, *status.problems])
 
-    async def erase(self, user_id: str) -> int:
-        def work() -> int:
+    async def erase(self, user_id: str) -> Erased:
+        def work() -> Erased:
             self.deployment.cluster.require(self.deployment.settings.topics.recommendations)
             return erase(self.deployment, self._publisher, user_id)
 
@@ -102,15 +99,11 @@ class Backend:
 
     def warm_up(self) -> None:
         """Rank for made-up users after each swap, so that no request waits for a kernel to compile."""
-        snapshot, settings = self.snapshot, self.deployment.settings.ranking
+        snapshot = self.snapshot
         if self._warm == (loaded := (snapshot.version, snapshot.trend is not None)):
             return
-        keys = np.sort(snapshot.model.factors.keys[:100]) if snapshot.model else np.arange(100)
-        for length in (0, 3, len(keys)):
-            entries = np.array([(key, STRENGTH_UNIT, snapshot.ranked_at) for key in keys[:length]], ENTRY)
-            vector = Histories.from_lengths([len(entries)], entries)
-            explain(vector, snapshot.model, snapshot.trend, settings, snapshot.unavailable)
         if snapshot.model:
-            snapshot.model.factors.similar(int(keys[0]), 1, snapshot.unavailable)
-        recommend(self.deployment, snapshot, "anyone")  # reading a user has a kernel too
+            snapshot.model.factors.similar(int(snapshot.model.factors.keys[0]), 1, snapshot.unavailable)
+        histories.warm_up()
+        recommend(self.deployment, snapshot, "anyone", reasons=True)
         self._warm = loaded

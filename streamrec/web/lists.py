@@ -29,6 +29,7 @@ class History:
 class Erased:
     user_id: str
     events_erased: int
+    existed: bool
 
 
 # Excluding defaults leaves `reasons` out of a pick that has none.
@@ -61,6 +62,6 @@ def history(backend: Shared, user_id: Id, limit: Limit = 20) -> History:
 @router.delete("/users/{id}")
 async def erase(backend: Shared, user_id: Id) -> Erased:
     """Remove the user's events, vector and list for good. Safe to repeat."""
-    events = await backend.erase(user_id)
+    erased = await backend.erase(user_id)
     backend.status.outdate()
-    return Erased(user_id, events)
+    return Erased(user_id, *erased)

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from streamrec.demo.simulator import Simulation
-from streamrec.history.histories import ENTRY
+from streamrec.history.entry import ENTRY
 from streamrec.services.runtime.snapshot import SnapshotLoader
 from streamrec.settings.events import DEFAULT_WEIGHTS
 from tests import float64

@@ -63,7 +63,7 @@ def test_a_slice_through_kafka_and_postgres_gives_the_backtests_lists(make_syste
     items = np.array([keys[event["item_id"]] for event in events], np.int32)
     strengths = np.array([1000 * (event.get("played_ms", 30_000) >= 30_000) for event in events])
     timeline, times = (
-        Timeline(Events(users.astype(np.int32), items, strengths, seconds * 10**6), len(names)),
+        Timeline(Events.untyped(users.astype(np.int32), items, strengths, seconds * 10**6), len(names)),
         ticks * 10**6 - 1,
     )
     model = SnapshotLoader(system.deployment.database).current.model

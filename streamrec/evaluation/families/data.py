@@ -23,7 +23,7 @@ class Interactions:
     def of(cls, events: Events, users: int, items: int) -> Self:
         """Build from events whose user and item numbers are below `users` and `items`."""
         histories = Histories.of(events, users)
-        liked = (histories.entries["strength"] > 0).astype(np.float32)
+        liked = (histories.entries["opinion"] > 0).astype(np.float32)
         likes = csr_array((liked, histories.entries["item"], histories.starts), shape=(users, items), copy=True)
         likes.eliminate_zeros()
         return cls(events, histories, likes)

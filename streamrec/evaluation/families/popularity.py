@@ -26,8 +26,8 @@ def fit_trending(data: Interactions, half_lives: float) -> Counts:
 
     A user counts once for an item, at the time of their latest event on it.
     """
-    liked = data.histories.entries[data.histories.entries["strength"] > 0]
-    age = liked["last_seen"].max() - liked["last_seen"]
+    liked = data.histories.entries[data.histories.entries["opinion"] > 0]
+    age = liked["last_liked"].max() - liked["last_liked"]
     # A few stray early timestamps would otherwise stretch the span.
     weights = np.exp2(-half_lives * age / max(np.quantile(age, 0.99), 1))
     return Counts(np.bincount(liked["item"], weights, data.shape.items).astype(np.float32))

@@ -1,34 +1,53 @@
-"""Forgetting a user: log, vector and list, in a way that replays and imports cannot undo."""
+"""Forgetting a user: log, history and list, in a way that replays and imports cannot undo."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from streamrec.broker.publisher import Publisher
+from streamrec.history.histories import Histories
 from streamrec.services.queries.lists import check_id
 from streamrec.services.runtime.deployment import Deployment
-from streamrec.services.writing.event_writer import recompute, save_unranked
+from streamrec.services.writing import histories
 from streamrec.services.writing.list_publisher import next_revisions
 from streamrec.services.writing.records import tombstone
 from streamrec.store import activity, erasures, log, state, users
 from streamrec.store.database import retrying
+from streamrec.store.erasures import Erasure
+
+_MOST_AHEAD = 50_000  # events dated ahead whose fingerprints a tombstone can carry
+
+
+class Erased(NamedTuple):
+    events: int
+    existed: bool
 
 
 @retrying
-def erase(deployment: Deployment, publisher: Publisher, user_id: str, until: int | None = None) -> int:
-    """Drop the user's events up to `until`, by default all so far, and return how many were in the log."""
+def erase(deployment: Deployment, publisher: Publisher, user_id: str, repeat: Erasure | None = None) -> Erased:
+    """Drop all the user's events so far, or those that an erasure to `repeat` covers. An unknown id is erased too."""
     check_id("a user", user_id)
+    histories.warm_up()
     with deployment.database.transaction() as tx:
-        row = users.lock(tx, [user_id], (*users.HISTORY, "revision"))
-        if until is None:
-            until = max(state.clock(tx), int(row.last_active[0]))  # an event may be dated a little ahead
-        erasures.record(tx, user_id, until)
-        deleted = log.delete_until(tx, int(row.key[0]), until)
-        row.revision = next_revisions(tx, row)
-        recompute(tx, row, np.ones(1, bool), state.read(tx))
+        row, now = users.lock(tx, [user_id], (*users.SUMMARY, "revision")), state.read(tx)
+        key, existed, until = int(row.key[0]), bool(row.event_count[0]), repeat.until if repeat else state.clock(tx)
+        later = log.dated_after(tx, key, until)
+        if repeat:
+            erasure, later = repeat, later.take(repeat.covers(user_id, later.at, later.identity))
+        elif len(later.at) > _MOST_AHEAD:
+            erasure = Erasure(int(later.at.max()))
+        else:  # remembered one by one, so that the user's new events count at once
+            erasure = Erasure(until, erasures.fingerprints(user_id, later.identity).tobytes())
+        erasures.record(tx, user_id, erasure)
+        deleted = log.delete(tx, key, until, later.identity)
+        row.revision, row.history = next_revisions(tx, row), Histories.empty(1)
+        histories.recompute(tx, row, np.ones(1, bool), now)
         # The tombstone carries the erasure, so that it can be repeated if a restore of the database undoes it.
-        publisher.deliver(deployment.settings.topics.recommendations, [tombstone(user_id, int(row.revision[0]), until)])
+        record = tombstone(user_id, int(row.revision[0]), now.deployment_id, erasure)
+        publisher.deliver(deployment.settings.topics.recommendations, [record])
         if row.event_count[0]:
-            save_unranked(tx, row, "revision")
+            histories.save_unranked(tx, row, "revision")
         else:
             users.delete(tx, row.key)
         activity.count(tx, "erase", {activity.LOGGED: -deleted})
-    return deleted
+    return Erased(deleted, existed)

@@ -18,7 +18,8 @@ from streamrec.progress import Progress
 from streamrec.services.admin.tally import IMPORTED_EARLIER, Tally
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.spill import Spill
-from streamrec.services.writing.event_writer import EventWriter, save_unranked
+from streamrec.services.writing.event_writer import EventWriter, PreparedEvents
+from streamrec.services.writing.histories import TooManyEntries, save_unranked
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings import Settings
 from streamrec.settings.events import EventSettings
@@ -128,16 +129,23 @@ class _Backfill:
 
     @retrying
     def _record_batch(self, rows: pl.DataFrame, part: int, batch: int) -> Counter[str]:
+        return self._record(self._writer.prepare(rows, time.time_ns() // 1000), (part, batch))
+
+    def _record(self, prepared: PreparedEvents, completes: tuple[int, int] | None) -> Counter[str]:
         writer = self._writer
-        prepared = writer.prepare(rows, time.time_ns() // 1000)
-        with self._database.transaction() as tx:
-            locked = writer.lock(tx, prepared)
-            merged = writer.merge(locked, writer.append(tx, locked))
-            outcomes = writer.finish(tx, locked, merged)
-            save_unranked(tx, merged.touched)
-            activity.count(tx, "import", outcomes)
-            imports.record(tx, self._fingerprint, part, batch)
-        return outcomes
+        try:
+            with self._database.transaction() as tx:
+                locked = writer.lock(tx, prepared)
+                merged = writer.merge(locked, writer.append(tx, locked))
+                outcomes = writer.finish(tx, locked, merged)
+                save_unranked(tx, merged.touched)
+                activity.count(tx, "import", outcomes)
+                if completes:
+                    imports.record(tx, self._fingerprint, *completes)
+            return outcomes
+        except TooManyEntries as error:
+            *earlier, last = prepared.split(error.parts)
+        return sum((self._record(piece, None) for piece in earlier), Counter[str]()) + self._record(last, completes)
 
 
 @retrying

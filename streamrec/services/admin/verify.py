@@ -1,40 +1,28 @@
 """Auditing a live system: histories against the log, factors against histories, and lists against the topic."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import lru_cache
 
-import numpy as np
 import xxhash
 
 from streamrec.broker.reader import TopicReader
 from streamrec.progress import Progress
-from streamrec.ranking.model import Model
+from streamrec.services.admin.row_checks import Difference, check_factors, check_histories, check_lists
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.freshness import staleness
-from streamrec.services.runtime.snapshot import load_model
-from streamrec.services.writing.event_writer import recompute
+from streamrec.services.runtime.snapshot import RankingSnapshot, SnapshotLoader
+from streamrec.services.writing import histories
 from streamrec.services.writing.records import list_records, mark_of
 from streamrec.services.writing.store_cache import StoreCache
-from streamrec.store import items, log, users
+from streamrec.store import log, retrains, users
 from streamrec.store.database import Transaction, retrying
-from streamrec.store.models import DamagedModelError
 from streamrec.store.state import State
 from streamrec.store.users import Users
 
-FACTOR_TOLERANCE = 1e-3
 _PAGE_USERS = 2_000
 _LOCKED_USERS = 500
 _PUBLISHED = (*users.LIST, "event_count")
-
-
-@dataclass(frozen=True)
-class Difference:
-    user_id: str | None
-    check: str  # vector, factor, topic, log or model
-    detail: str
 
 
 @dataclass
@@ -47,6 +35,7 @@ class Audit:
 
 def verify(deployment: Deployment, progress: Progress) -> Audit:
     """Check every user. Raises OutageError if Postgres or Kafka does not answer."""
+    histories.warm_up()
     name, cluster = deployment.settings.topics.recommendations, deployment.cluster
     starts = cluster.first_offsets(cluster.require(name)[name].partitions)
     with closing(TopicReader(deployment.settings, starts)) as reader:
@@ -58,22 +47,24 @@ class _Auditor:
         self._deployment, self._database, self._reader = deployment, deployment.database, reader
         self._cache = StoreCache(self._database)
         self._last: dict[str, int] = {}  # a hash of each user's last record; none after a tombstone
-        self._model = lru_cache(2)(self._load_model)
+        self._foreign: set[str] = set()  # keys whose last record this deployment did not mark
+        self._loader = SnapshotLoader(self._database)
+        self._overall: dict[str, Difference] = {}  # of the whole deployment, by check
         self._audit = Audit()
 
     def run(self, progress: Progress) -> Audit:
         progress("reading the topic", 0)
         self._catch_up()
-        unmatched, after = set(self._last), 0
+        unmatched, after = set(self._last) - self._foreign, 0
         suspects: set[str] = set()
         while True:
             with self._database.long_transaction(snapshot=True) as tx:
                 now, last_key = self._cache.confirm(tx), users.last_key(tx)
-                rows = users.page(tx, after, _PAGE_USERS, {"id", *users.HISTORY, *users.RANKING})
+                rows = users.page(tx, after, _PAGE_USERS, {"id", *users.SUMMARY, *users.RANKING})
                 if not len(rows):
                     orphans = log.orphans(tx)
                     break
-                self._check_rows(tx, rows, now)
+                self._check_rows(tx, rows, self._loader.as_of(tx))
                 expected = self._expected(tx, rows, now)
             suspects.update(user for user, digest in expected.items() if self._last.get(user) != digest)
             unmatched.difference_update(rows.id)
@@ -86,39 +77,48 @@ class _Auditor:
             progress("rechecking users who changed meanwhile", start / len(doubtful))
         if orphans:
             self._audit.differences.append(Difference(None, "log", f"{orphans:,} logged events belong to no user"))
+        self._audit.differences += self._overall.values()
         return self._audit
 
-    def _check_rows(self, tx: Transaction, rows: Users, now: State) -> None:
-        current = rows.weights_version == now.weights_version
-        fresh = ~staleness(rows, now, items.unavailable(tx), self._deployment.settings.ranking.list_length).any
-        self._audit.users += len(rows)
-        self._audit.events += int(rows.event_count.sum())
-        self._audit.pending += int((~fresh).sum())
-        self._audit.differences += _check_vectors(tx, rows.where(current), now)
-        if now.active_version and (model := self._model(now.active_version)):
-            self._audit.differences += _check_factors(rows.where(fresh), model)
+    def _check_rows(self, tx: Transaction, page: Users, snapshot: RankingSnapshot) -> None:
+        now, audit, settings = snapshot.state, self._audit, snapshot.list_settings(self._deployment.settings.ranking)
+        self._overall |= {found.check: found for found in self._check_snapshot(tx, snapshot)}
+        for rows in histories.in_parts(tx, page, now):
+            fresh = rows.where(~staleness(rows, now, snapshot.unavailable).any & now.trend_fits_model)
+            audit.users, audit.events = audit.users + len(rows), audit.events + int(rows.event_count.sum())
+            audit.pending += len(rows) - len(fresh)
+            audit.differences += check_histories(tx, rows.where(rows.weights_version == now.weights_version), now)
+            if snapshot.is_active(now):
+                audit.differences += check_factors(fresh, snapshot.model) if snapshot.model else ()
+                audit.differences += check_lists(fresh, snapshot, settings)
 
-    def _load_model(self, version: int) -> Model | None:
-        try:
-            with self._database.long_transaction() as tx:
-                return load_model(tx, version)
-        except DamagedModelError as error:
-            self._audit.differences.append(Difference(None, "model", str(error)))
-            return None
+    def _check_snapshot(self, tx: Transaction, snapshot: RankingSnapshot) -> Iterator[Difference]:
+        now, own = snapshot.state, self._deployment.settings.ranking
+        if not snapshot.is_active(now):
+            yield Difference(None, "model", f"model {now.active_version} is damaged, and cannot serve")
+        if not now.trend_fits_model and not retrains.leader(tx):
+            yield Difference(None, "trend", "has another model's half-lives; start a scheduler, which recounts it")
+        # A setting that was not given says nothing: `verify` may be run without the workers' file.
+        for name in sorted(own.model_fields_set & now.list_settings.keys()):
+            if (theirs := now.list_settings[name]) != getattr(own, name):
+                detail = f"lists are made with ranking.{name} = {theirs}, not {getattr(own, name)}; restart the workers"
+                yield Difference(None, "settings", detail)
 
     def _expected(self, tx: Transaction, rows: Users, now: State) -> dict[str, int]:
         rows = rows.where(~rows.stale & (rows.revision >= now.output_lost))
-        records = list_records(tx, rows, self._cache.items)
+        records = list_records(tx, rows, self._cache.items, now.deployment_id)
         return dict(zip(rows.id, (xxhash.xxh3_64_intdigest(value or b"") for _, value, _ in records), strict=True))
 
     def _catch_up(self) -> None:
+        own = self._cache.assumed().deployment_id.encode()
         for records in self._reader.read_until(self._deployment.cluster.end_offsets(self._reader.positions)):
             for record in records:
                 user, value = (record.key() or b"").decode(errors="replace"), record.value()
                 if value is None:
                     self._last.pop(user, None)
-                elif user in self._last or mark_of(record):  # another producer's keys are not ours to judge
+                else:
                     self._last[user] = xxhash.xxh3_64_intdigest(value)
+                    (self._foreign.discard if mark_of(record, own) else self._foreign.add)(user)
 
     @retrying
     def _settle(self, ids: list[str]) -> list[Difference]:
@@ -134,23 +134,3 @@ class _Auditor:
             for user, digest in expected.items()
             if self._last.get(user) != digest
         ] + [Difference(user, "topic", "a list, but no such user") for user in absent.id if user in self._last]
-
-
-def _check_vectors(tx: Transaction, rows: Users, now: State) -> Iterator[Difference]:
-    logged = copy.deepcopy(rows)
-    recompute(tx, logged, np.ones(len(rows), bool), now)
-    for row, user in enumerate(rows.id):
-        if (count := rows.event_count[row]) != logged.event_count[row]:
-            yield Difference(user, "vector", f"counts {count} events, but the log has {logged.event_count[row]}")
-        elif rows.vector.row(row).tobytes() != logged.vector.row(row).tobytes() or rows.bot[row] != logged.bot[row]:
-            yield Difference(user, "vector", "is not the sum of the logged events")
-
-
-def _check_factors(rows: Users, model: Model) -> Iterator[Difference]:
-    for row, user in enumerate(rows.id):
-        exact, stored = model.reference_factor(rows.vector.row(row)), rows.factor.row(row)
-        error = np.linalg.norm(stored - exact) if stored.shape == exact.shape else np.inf
-        if not error <= FACTOR_TOLERANCE * np.linalg.norm(exact) + np.finfo(np.float32).tiny:
-            yield Difference(
-                user, "factor", f"is {error:.2g} away from the exact solution, of length {np.linalg.norm(exact):.2g}"
-            )

@@ -2,17 +2,23 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 
 from streamrec.errors import NotFoundError, StreamrecError
 from streamrec.events.fields.cells import MAX_ID_BYTES
-from streamrec.history.histories import STRENGTH_UNIT, Histories
+from streamrec.history.entry import DISLIKE, LAST_TYPE, NEVER, SECOND, STRENGTH_UNIT
+from streamrec.history.histories import Histories
 from streamrec.ranking.explain import Explanation, explain
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
-from streamrec.store import items, users
+from streamrec.services.writing.histories import recompute_outdated
+from streamrec.store import items, state, users
+from streamrec.store.database import Transaction
 from streamrec.store.items import Item
+from streamrec.store.state import State
+from streamrec.store.users import Users
 
 _CAUSES_SHOWN = 5
 
@@ -57,8 +63,14 @@ class Recommendations:
 class PastItem:
     item_id: str
     title: str | None
-    strength: float  # 0 is a skip, below 0 a dislike
+    strength: float  # the sum over its events
     last_seen: datetime
+    first_seen: datetime
+    events: int
+    types: list[str]
+    disliked: bool
+    last_liked: datetime | None
+    last_disliked: datetime | None
 
 
 def check_id(kind: str, text: str) -> None:
@@ -72,15 +84,15 @@ def recommend(
     deployment: Deployment, snapshot: RankingSnapshot, user_id: str | None, reasons: bool = False
 ) -> Recommendations:
     """Rank one user's list now. An unknown user, or None, gets the trending list."""
-    settings, vector, revision, count = deployment.settings.ranking, Histories.empty(1), 0, 0
+    settings, history, revision, count = deployment.settings.ranking, Histories.empty(1), 0, 0
     if user_id is not None:
         check_id("a user", user_id)
     with deployment.database.transaction() as tx:
-        if user_id is not None and len(row := users.read(tx, [user_id], ["vector", "revision", "event_count"])):
-            vector, revision, count = row.vector, int(row.revision[0]), int(row.event_count[0])
-        lists = snapshot.rank(vector, settings)
+        if user_id is not None and len(row := _read_user(tx, user_id, snapshot.state)):
+            history, revision, count = row.history, int(row.revision[0]), int(row.event_count[0])
+        lists = snapshot.rank(history, settings, partial(items.available_keys, tx))
         keys = lists.items[0, : lists.lengths[0]].tolist()
-        why = explain(vector, snapshot.model, snapshot.trend, settings, snapshot.unavailable) if reasons else []
+        why = explain(lists, history, snapshot.model, snapshot.trend, settings, snapshot.unavailable) if reasons else []
         named = items.by_key(tx, {*keys, *(cause.item for each in why for cause in each.because[:_CAUSES_SHOWN])})
     picks = [
         Pick(named[key].id, _short(lists.scores[0, at]), named[key].title, _reasons(why[at], named) if why else None)
@@ -111,13 +123,37 @@ def history(deployment: Deployment, user_id: str, count: int) -> list[PastItem]:
     """The items that the user last had, newest first."""
     check_id("a user", user_id)
     with deployment.database.transaction() as tx:
-        entries = users.read(tx, [user_id], ["vector"]).vector.entries
+        now = state.read(tx)
+        entries = _read_user(tx, user_id, now).history.entries
         latest = entries[np.argsort(-entries["last_seen"], kind="stable")[:count]]
         named = items.by_key(tx, latest["item"])
-    return [
-        PastItem(named[key].id, named[key].title, strength / STRENGTH_UNIT, datetime.fromtimestamp(time / 1e6, UTC))
-        for key, strength, time in latest.tolist()
-    ]
+    return [_past_item(entry, named[entry["item"]], now.event_types) for entry in latest]
+
+
+def _read_user(tx: Transaction, user_id: str, known: State) -> Users:
+    """Their row, if there is one. A history that awaits a rebuild or an upgrade is recomputed, but not saved."""
+    row = users.read(tx, [user_id], (*users.HISTORY, "revision"))
+    if (row.weights_version != known.weights_version).any():
+        recompute_outdated(tx, row, state.read(tx))
+    return row
+
+
+def _past_item(entry: np.void, item: Item, event_types: list[str]) -> PastItem:
+    def moment(field: str) -> datetime | None:
+        return None if entry[field] == NEVER else datetime.fromtimestamp(entry[field] / SECOND, UTC)
+
+    return PastItem(
+        item.id,
+        item.title,
+        strength=int(entry["strength"]) / STRENGTH_UNIT,
+        last_seen=datetime.fromtimestamp(entry["last_seen"] / SECOND, UTC),
+        first_seen=datetime.fromtimestamp(int(entry["first_seen"]), UTC),
+        events=int(entry["count"]),
+        types=[kind for code, kind in enumerate(event_types[:LAST_TYPE]) if entry["types"] >> code & 1],
+        disliked=bool(entry["opinion"] == DISLIKE),
+        last_liked=moment("last_liked"),
+        last_disliked=moment("last_disliked"),
+    )
 
 
 def _short(score: np.float32) -> float:

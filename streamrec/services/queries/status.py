@@ -51,7 +51,7 @@ def read_status(deployment: Deployment) -> Status:
         now, clock = state.read(tx), state.clock(tx) / 1e6
         totals, census, item_count = (
             activity.totals(tx),
-            _census(tx, now, settings.ranking.list_length),
+            _census(tx, now),
             items.count(tx),
         )
         positions, versions, workers = offsets.read(tx), models.versions(tx), activity.live_workers(tx)
@@ -64,6 +64,9 @@ def read_status(deployment: Deployment) -> Status:
         not workers and "no worker is running",
         any(worker["model_version"] != now.active_version for worker in workers)
         and "a worker is not on the active model; if that lasts, look for model_damaged in its log",
+        any(worker["list_settings"] != now.list_settings for worker in workers)
+        and "a worker was started with other [ranking] settings; all rank with those of the last to start",
+        not now.trend_fits_model and not leader and "the trend is not the active model's until a scheduler recounts it",
         not leader and "no scheduler is running",
         recent and recent[0].status == "failed" and f"the last retrain failed: {recent[0].message}",
         now.rebuilding and "a rebuild is under way; if it was interrupted, run `streamrec rebuild` again",
@@ -101,10 +104,10 @@ def read_dead_letters(deployment: Deployment, limit: int = 20) -> list[dict[str,
         return activity.recent_dead_letters(tx, limit)
 
 
-def _census(tx: Transaction, now: State, list_length: int) -> Counter[str]:
+def _census(tx: Transaction, now: State) -> Counter[str]:
     census, after, unavailable = Counter[str](), 0, items.unavailable(tx)
     while len(rows := users.page(tx, after, 20_000, ("bot", *users.FRESHNESS))):
-        stale = staleness(rows, now, unavailable, list_length).any
+        stale = staleness(rows, now, unavailable).any
         census.update(users=len(rows), bots=int(rows.bot.sum()), stale=int(stale.sum()))
         after = int(rows.key[-1])
     return census

@@ -1,4 +1,8 @@
-"""Whether a stored list is current. The refresh, `status` and `verify` all ask here."""
+"""Whether a stored list is current. The refresh, `status` and `verify` all ask here.
+
+A list is stamped with its model's version and with `State.basis`, which rises at every change of trend, catalogue or
+settings. Some of those changes outdate all lists. After the others a list only lags, until it falls due.
+"""
 
 from typing import NamedTuple
 
@@ -10,22 +14,23 @@ from streamrec.store.users import Users
 
 
 class Staleness(NamedTuple):
-    """For each user, the reasons why their list must be replaced."""
+    """For each user, the reasons why their list must be ranked again."""
 
     unpublished: NDArray[np.bool_]  # the topic has no list for the history as it is now
-    ineligible: NDArray[np.bool_]  # it holds too many items, or one that is unavailable
-    outdated: NDArray[np.bool_]  # another model made it
+    ineligible: NDArray[np.bool_]  # it holds an item that has been withdrawn
+    outdated: NDArray[np.bool_]  # it comes from another model, from before an outdating change, or may now be filled
 
     @property
     def any(self) -> NDArray[np.bool_]:
         return self.unpublished | self.ineligible | self.outdated
 
 
-def staleness(rows: Users, now: State, unavailable: NDArray[np.bool_], list_length: int) -> Staleness:
-    """`rows` hold the columns `users.FRESHNESS`."""
+def staleness(rows: Users, now: State, unavailable: NDArray[np.bool_]) -> Staleness:
+    """`rows` hold the columns `users.FRESHNESS`. `unavailable` is by item key, and may be short."""
     withdrawn = np.append(unavailable, False).take(rows.list.entries["item"], mode="clip")
     return Staleness(
         rows.stale | (rows.weights_version != now.weights_version) | (rows.revision < now.output_lost),
-        rows.list.any(withdrawn) | (rows.list.lengths > list_length),
-        rows.model_version != (now.active_version or 0),
+        rows.list.any(withdrawn),
+        (rows.model_version != (now.active_version or 0))
+        | (rows.basis < np.where(rows.incomplete, now.basis, now.lists_outdated)),
     )

@@ -2,20 +2,26 @@
 
 import threading
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.errors import OutageError, StreamrecError
 from streamrec.formats import NewerFormatError
-from streamrec.history.histories import Histories
+from streamrec.history.histories import Events, Histories
+from streamrec.history.observations import observe
+from streamrec.ranking import republish
 from streamrec.ranking.model import Model
+from streamrec.ranking.params import RankingParams
 from streamrec.ranking.pipeline import Lists, rank
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.logs import logger
 from streamrec.settings.ranking import RankingSettings
-from streamrec.signals.snapshot import Trend
+from streamrec.signals.als.factors import ALL_AVAILABLE
+from streamrec.signals.registry import TrendCounts
+from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, Trend
 from streamrec.store import items, models, state, trend
 from streamrec.store.database import Database, Transaction
 from streamrec.store.state import State
@@ -35,10 +41,6 @@ class RankingSnapshot:
     unavailable: NDArray[np.bool_]
 
     @property
-    def basis(self) -> int:
-        return max(self.state.trend_changed, self.state.catalog_changed)
-
-    @property
     def ranked_at(self) -> int:
         return self.trend.as_of if self.trend else 0
 
@@ -46,8 +48,28 @@ class RankingSnapshot:
         """Whether its model is the one that `current` says is active."""
         return self.version == (current.active_version or 0)
 
-    def rank(self, histories: Histories, settings: RankingSettings) -> Lists:
-        return rank(histories, self.model, self.trend, settings, self.unavailable)
+    def list_settings(self, own: RankingSettings) -> RankingSettings:
+        """A process's own settings, with those that all pushed lists share in their place."""
+        return own.model_copy(update=self.state.list_settings)
+
+    def rank(
+        self, histories: Histories, settings: RankingSettings, catalog: Callable[[int], NDArray[np.int32]] | None = None
+    ) -> Lists:
+        """As `pipeline.rank`."""
+        return rank(histories, self.model, self.trend, settings, self.unavailable, catalog)
+
+
+def _warm_up(model: Model | None) -> None:
+    """Rank for a made-up user, so that no batch or request waits for a kernel to compile."""
+    keys = model.factors.keys[:2] if model else np.arange(2, dtype=np.int32)
+    events = Events.untyped(np.zeros_like(keys), keys, np.ones(len(keys), np.int64), np.arange(len(keys)))
+    counts = TrendCounts(DEFAULT_HALF_LIVES)
+    counts.add(observe(Histories.empty(1), events))
+    histories, trend = Histories.of(events, 1), Trend.from_bytes(counts.snapshot().to_bytes())
+    every_signal = model and replace(model, params=RankingParams())
+    for each in (model, every_signal):
+        rank(histories, each, trend, RankingSettings(), ALL_AVAILABLE, lambda most: keys)
+    republish.due(events.time, events.time, model, trend, RankingSettings())
 
 
 def load_model(tx: Transaction, version: int) -> Model:
@@ -64,8 +86,9 @@ def load_model(tx: Transaction, version: int) -> Model:
 class SnapshotLoader:
     """Polls the state row on a thread of its own, so that loading a new model pauses nothing."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, warm: bool = False) -> None:
+        """With `warm`, the kernels that a model needs are compiled before it serves."""
+        self._database, self._warm = database, warm
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="loader", daemon=True)
         self._retry_at = 0.0
@@ -77,6 +100,10 @@ class SnapshotLoader:
         if self._failure:
             raise self._failure
         return self._current
+
+    def reload(self) -> None:
+        """Catch up with the state row now. Only before the thread has started."""
+        self._current = self._load(self._current)
 
     def __enter__(self) -> "SnapshotLoader":
         self._thread.start()
@@ -96,25 +123,37 @@ class SnapshotLoader:
                 self._failure = error
                 return
 
+    def as_of(self, tx: Transaction) -> RankingSnapshot:
+        """The snapshot that a repeatable-read transaction sees. Only while the thread is not running."""
+        self._current = self._read(tx, self._current)
+        return self._current
+
     def _load(self, old: RankingSnapshot | None) -> RankingSnapshot:
         with self._database.long_transaction(snapshot=True) as tx:
-            now = state.read(tx)
-            if old and old.state.database_epoch != now.database_epoch:
-                old = None
-            retry = old and not old.is_active(now) and time.monotonic() > self._retry_at
-            if old and old.state == now and not retry:
-                return old
-            if old and old.state.active_version == now.active_version and not retry:
-                version, model = old.version, old.model
-            else:
-                version, model = self._sound_model(tx, now, old)
-            if old and old.state.trend_changed == now.trend_changed:
-                counted = old.trend
-            else:
-                counted = Trend.from_bytes(data) if (data := trend.load(tx)) else None
-            same_catalog = old and old.state.catalog_changed == now.catalog_changed
-            unavailable = old.unavailable if old and same_catalog else items.unavailable(tx)
-        metrics.MODEL_VERSION.set(version)
+            new = self._read(tx, old)
+        if self._warm and not (old and old.model is new.model):
+            _warm_up(new.model)
+        metrics.MODEL_VERSION.set(new.version)
+        return new
+
+    def _read(self, tx: Transaction, old: RankingSnapshot | None) -> RankingSnapshot:
+        """Read only what has changed since `old`."""
+        now = state.read(tx)
+        if old and old.state.database_epoch != now.database_epoch:
+            old = None
+        retry = old and not old.is_active(now) and time.monotonic() > self._retry_at
+        if old and old.state == now and not retry:
+            return old
+        if old and old.state.active_version == now.active_version and not retry:
+            version, model = old.version, old.model
+        else:
+            version, model = self._sound_model(tx, now, old)
+        if old and old.state.trend_changed == now.trend_changed:
+            counted = old.trend
+        else:
+            counted = Trend.from_bytes(data) if (data := trend.load(tx)) else None
+        same_catalog = old and old.state.catalog_changed == now.catalog_changed
+        unavailable = old.unavailable if old and same_catalog else items.unavailable(tx)
         return RankingSnapshot(now, version, model, counted, unavailable)
 
     def _sound_model(self, tx: Transaction, now: State, old: RankingSnapshot | None) -> tuple[int, Model | None]:

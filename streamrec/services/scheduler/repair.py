@@ -3,6 +3,7 @@
 A worker can lose its lock, deliver late and die, or be acknowledged and never commit. Both leave a wrong record last.
 """
 
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from streamrec.services.writing.list_publisher import ListPublisher, next_revisi
 from streamrec.services.writing.records import Mark, mark_of, tombstone
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.store import erasures, offsets, state, users
+from streamrec.store.erasures import Erasure
 
 _RECORDS_PER_STEP = 100_000
 _USERS_PER_REPAIR = 1_000
@@ -93,42 +95,42 @@ class OutputRepair:
 
     def _read_to_end(self) -> bool:
         """False when there was too much for one step."""
-        count = 0
+        count, own = 0, self._cache.assumed().deployment_id.encode()
         for records in self._reader.read_until(self._cluster.end_offsets(self._topic.partitions)):
             erased = []
             for record in records:
-                if mark := mark_of(record):
+                if mark := mark_of(record, own):
                     self._unconfirmed[mark.user_id] = Seen(mark, record.partition() or 0, record.offset() or 0)
-                    if mark.erased_until is not None:
-                        erased.append((mark.user_id, mark.erased_until))
-            for user_id, until in erased:
-                self._complete_erasure(user_id, until)
+                    if mark.erasure:
+                        erased.append((mark.user_id, mark.erasure))
+            for user_id, erasure in erased:
+                self._complete_erasure(user_id, erasure)
             if (count := count + len(records)) >= _RECORDS_PER_STEP:
                 return False
         return True
 
-    def _complete_erasure(self, user_id: str, until: int) -> None:
+    def _complete_erasure(self, user_id: str, erasure: Erasure) -> None:
         """Its transaction may have aborted, or the database been restored from before it."""
         with self._database.transaction() as tx:
             row = users.lock(tx, [user_id], ["event_count"])  # waits for an erasure that is still under way
             users.delete(tx, row.key[row.event_count == 0])
-            recorded = erasures.find(tx, [user_id]).get(user_id, -1)
-        if recorded < until:
-            erase(self._deployment, self._publisher, user_id, until)
+            recorded = erasures.find(tx, [user_id]).get(user_id, Erasure(-1))
+        if recorded.until < erasure.until:
+            erase(self._deployment, self._publisher, user_id, erasure)
             logger.warning("erasure_repeated")
 
     def _repair(self, stored: dict[str, int]) -> None:
         """Look again under the lock. A row that has changed since has a newer record, which the next step will see."""
         with self._database.transaction() as tx:
             rows = users.lock(tx, list(stored), (*users.LIST, "event_count"))
-            self._cache.confirm(tx)
+            own = repeat(self._cache.confirm(tx).deployment_id)
             absent = rows.event_count == 0
             unchanged = rows.revision == np.array([stored[user] for user in rows.id])
             rows.revision = np.maximum(rows.revision, [self._unconfirmed[user].mark.revision for user in rows.id])
             listed = rows.where(unchanged & ~absent & ~rows.stale)
             self._lists.publish(tx, listed, ("revision",))
             gone = rows.where(absent)
-            self._publisher.deliver(self._name, map(tombstone, gone.id, next_revisions(tx, gone).tolist()))
+            self._publisher.deliver(self._name, map(tombstone, gone.id, next_revisions(tx, gone).tolist(), own))
             users.delete(tx, gone.key)
         for user in rows.where(rows.stale & ~absent).id:  # a worker is bound to publish for these
             del self._unconfirmed[user]

@@ -98,6 +98,8 @@ class Retrainer:
                 state.activate(tx, trained.version, pinned=False)
                 self._keeper.publish(tx, snapshot)
             models.prune(tx, self._deployment.settings.scheduler.keep_models)
+        if status == "live":
+            self._keeper.published()
         _announce(job, status, message)
 
     def _report(self, job: Retrain, stage: str, fraction: float, status: Status = "running") -> bool:

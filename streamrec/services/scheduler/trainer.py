@@ -19,13 +19,13 @@ from streamrec.progress import Progress
 from streamrec.ranking.model import Model
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import load_model
+from streamrec.services.writing.histories import shard
 from streamrec.settings import Settings
 from streamrec.signals.als import ials
 from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.params import AlsParams
 from streamrec.signals.snapshot import HalfLives
 from streamrec.store import activity, log, models, state
-from streamrec.store import users as user_rows
 from streamrec.store.database import Transaction
 from streamrec.training.release import TooLittleData, build_candidate
 
@@ -81,7 +81,8 @@ def train(deployment: Deployment, progress: Progress) -> Trained:
         events, users = _read_log(tx, now, logged, every, progress)
     read_seconds = time.monotonic() - started
     fit = partial(_fit_on_cluster, settings) if settings.model.cluster_address else ials.train
-    candidate = build_candidate(events, users, previous, settings.model, settings.ranking, progress, fit)
+    lifetime = settings.scheduler.retrain_interval_seconds
+    candidate = build_candidate(events, users, previous, settings.model, settings.ranking, progress, fit, lifetime)
     progress("storing the model", 0)
     data = candidate.model.to_bytes()
     Model.from_bytes(data)  # a model that a worker would refuse fails the retrain instead
@@ -107,16 +108,16 @@ def _fit_on_cluster(settings: Settings, sample: Histories, als_params: AlsParams
 def _read_shard(settings: Settings, index: int, shards: int) -> Histories:
     """Runs on a Dask worker."""
     with Deployment(settings) as deployment, deployment.database.long_transaction(snapshot=True) as tx:
-        return user_rows.shard(tx, index, shards)
+        return shard(tx, index, shards)
 
 
 def _read_log(tx: Transaction, now: state.State, logged: int, every: int, progress: Progress) -> tuple[Events, int]:
     # Filled in place: joining the parts would hold the log twice. Pages that stay unfilled cost nothing.
-    events = Events(*(np.empty(logged, kind) for kind in ("i4", "i4", "i8", "i8")))
+    events = Events.empty(logged)
     filled = 0
     for part in log.scan(tx, now, every):
-        place = events.take(slice(filled, filled + len(part.user)))
-        place.user[:], place.item[:], place.strength[:], place.time[:] = part
+        for column, values in zip(events, part, strict=True):
+            np.asarray(column)[filled : filled + len(part.user)] = values
         filled += len(part.user)
         progress("reading the log", min(1, filled * every / logged))
     return events.take(slice(filled)).renumbered()

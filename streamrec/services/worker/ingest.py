@@ -20,6 +20,7 @@ from streamrec.services.runtime.background import in_background
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
 from streamrec.services.writing.event_writer import EventWriter, PreparedEvents
+from streamrec.services.writing.histories import TooManyEntries
 from streamrec.services.writing.list_publisher import ListPublisher
 from streamrec.settings import Settings
 from streamrec.store import activity, offsets, users
@@ -35,7 +36,7 @@ class Batch:
     dead_letters: list[DeadLetter] = field(default_factory=list)
     outcomes: Counter[str] = field(default_factory=Counter)
     oldest: float | None = None  # when its first record reached Kafka
-    prepared: PreparedEvents = field(init=False)
+    prepared: PreparedEvents | None = None
 
     def add(self, advances: list[Advance], records: Sequence[Record], decoded: Decoded) -> None:
         self.advances += advances
@@ -82,13 +83,27 @@ class Ingest:
             events.prepared = self._writer.prepare(events.rows, time.time_ns() // 1000)
 
     def apply_events(self, batch: Batch, snapshot: RankingSnapshot) -> int:
-        """The commit order. A crash at any step replays the batch. Returns the number of lists published."""
+        """Returns the number of lists published, and adds to the batch's outcomes."""
+        assert batch.prepared
+        try:
+            return self._commit(batch, batch.prepared, snapshot)
+        except TooManyEntries as error:
+            *earlier, batch.prepared = batch.prepared.split(error.parts)
+        # Some users at a time. Only the last part moves the offsets, and a replay finds the others already logged.
+        in_place = [advance._replace(end=advance.start) for advance in batch.advances]
+        parts = [Batch(in_place, prepared=prepared) for prepared in earlier]
+        published = sum(self.apply_events(part, snapshot) for part in [*parts, batch])
+        batch.outcomes += sum((part.outcomes for part in parts), Counter[str]())
+        return published
+
+    def _commit(self, batch: Batch, prepared: PreparedEvents, snapshot: RankingSnapshot) -> int:
+        """The commit order. A crash at any step replays the batch."""
         writer, lists = self._writer, self._lists
         with self._database.transaction() as tx, in_background(self._require_same_topics, batch.advances):
             # 1. Advance the stored offsets. A replay, or a worker that has lost its partition, stops here.
             offsets.advance(tx, batch.advances)
             # 2. Lock the users. Appending first would deadlock on resent events, and let one slip past an erasure.
-            locked = writer.lock(tx, batch.prepared)
+            locked = writer.lock(tx, prepared)
             # 3. Append to the log. Meanwhile merge and rank, in memory, and again if the log had some events already.
             with in_background(writer.append, tx, locked) as appended:
                 merged = writer.merge(locked, locked.new)

@@ -21,6 +21,7 @@ from streamrec.services.writing.event_writer import EventWriter
 from streamrec.services.writing.list_publisher import ListPublisher
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.store import activity
+from streamrec.store.database import retrying
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
 
@@ -41,8 +42,10 @@ class Worker:
         self._ingest = Ingest(deployment, EventWriter(self._cache), lists, publisher)
         self._refresher = Refresher(deployment, self._cache, lists)
         self._inputs = Inputs(deployment)
-        self._loader = SnapshotLoader(deployment.database)
+        self._loader = SnapshotLoader(deployment.database, warm=True)
         self._meter = Meter(deployment)
+        retrying(self._meter.start)(self._loader.current.version)
+        self._loader.reload()
         self._applier = ThreadPoolExecutor(1, thread_name_prefix="applier")
         self._in_flight: Future[None] | None = None
         self._checked_at = 0.0
@@ -110,7 +113,7 @@ class Worker:
             consumer.seek(stored)
             self._refresher.restart()  # a worker that left may have written stale lists
         consumer.mirror()
-        self._meter.sample(consumer.lag(), self._loader.current.version)
+        self._meter.sample(consumer.lag(), self._loader.current)
         self._checked_at = time.monotonic()
 
     def _recover(self, consumer: GroupConsumer, error: OutageError, stop: threading.Event) -> None:

@@ -17,7 +17,7 @@ from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.freshness import staleness
 from streamrec.services.runtime.snapshot import RankingSnapshot
-from streamrec.services.writing.event_writer import recompute_outdated
+from streamrec.services.writing import histories
 from streamrec.services.writing.list_publisher import ListPublisher
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.store import users
@@ -82,9 +82,9 @@ class Refresher:
         with self._database.transaction() as tx:
             now = self._cache.confirm(tx)
             rows = users.page(tx, self._cursor or 0, _SCAN_ROWS, users.FRESHNESS)
-        stale, short, aging = self._sort_out(rows, snapshot, now)
-        self._stale = rows.key[stale | short]
-        self._queue_aging(rows, aging & ~stale & ~short)
+        unpublished, stale, aging = self._sort_out(rows, snapshot, now)
+        self._stale = rows.key[unpublished | stale]
+        self._queue_aging(rows, aging & ~unpublished & ~stale)
         at_end = len(rows) < _SCAN_ROWS
         self._cursor = 0 if at_end else int(rows.key[-1])
         if self._wrapped and (at_end or self._cursor >= (self._round_end or 0)):
@@ -101,33 +101,44 @@ class Refresher:
             self._aging = queue[np.argsort(-queue["last_active"])[:budget]]
 
     def _sort_out(self, rows: Users, snapshot: RankingSnapshot, now: State) -> tuple[NDArray[np.bool_], ...]:
-        """Lists that must be replaced; short ones that may now fill; and those due for a timed republish."""
-        ranking = self._settings.ranking
-        stale = staleness(rows, now, snapshot.unavailable, ranking.list_length)
-        if not snapshot.is_active(now):  # still loading: leave the rest to the right model
-            return stale.unpublished | stale.ineligible, np.zeros(len(rows), bool), np.zeros(len(rows), bool)
-        short = (rows.list.lengths < ranking.list_length) & (rows.basis < snapshot.basis)
+        """Lists that must be published again; those that must be ranked again; and those due for a timed republish."""
+        stale, ranking = (
+            staleness(rows, snapshot.state, snapshot.unavailable),
+            snapshot.list_settings(self._settings.ranking),
+        )
+        if not snapshot.is_active(now) or not _same_epoch(snapshot.state, now):  # leave the rest to the next snapshot
+            unpublished = staleness(rows, now, snapshot.unavailable).unpublished
+            return unpublished, stale.ineligible, np.zeros(len(rows), bool)
         aging = republish.due(rows.last_active, rows.ranked_at, snapshot.model, snapshot.trend, ranking)
-        return stale.any, short, aging
+        return stale.unpublished | (rows.model_version != snapshot.version), stale.any, aging
 
     def _refresh(self, keys: NDArray[np.int64], snapshot: RankingSnapshot, cause: str) -> int:
         with self._database.transaction() as tx:
-            rows = users.lock_existing(tx, keys, {*users.HISTORY, *users.FRESHNESS, "personal"}, wait=False)
+            rows = users.lock_existing(tx, keys, {*users.SUMMARY, *users.FRESHNESS, "personal"}, wait=False)
             if len(rows) < len(keys):  # their holder may abort, so look again
                 self._next_round = min(self._next_round, time.monotonic() + _RETRY_SECONDS)
             now = self._cache.confirm(tx)
-            stale, short, aging = self._sort_out(rows, snapshot, now)
-            wanted = stale | short | aging
-            rows, stale = rows.where(wanted), stale[wanted]
+            rows = rows.where(np.logical_or.reduce(self._sort_out(rows, snapshot, now)))
+            if len(parts := histories.parts_of(rows, now)) > 1:
+                rows, rest = rows.take(parts[0]), rows.key[len(parts[0]) :]
+                self._stale = np.concatenate([rest, self._stale])
+            unpublished = self._sort_out(rows, snapshot, now)[0]
             rewritten = users.HISTORY if (rows.weights_version != now.weights_version).any() else ()
-            recompute_outdated(tx, rows, now)
+            histories.load(tx, rows, now)
             old_list, was_personal = rows.list, rows.personal
             self._lists.rank(rows, snapshot)
-            changed = stale | (rows.personal != was_personal) | _differ(old_list, rows.list)
-            users.save(tx, rows.where(~changed), ("ranked_at", "basis"))
+            changed = unpublished | (rows.personal != was_personal) | _differ(old_list, rows.list)
+            users.save(tx, rows.where(~changed), users.STAMP)
             self._lists.publish(tx, rows.where(changed), rewritten + users.RANKING)
         metrics.LISTS.labels(cause).inc(published := int(changed.sum()))
         return published
+
+
+def _same_epoch(loaded: State, now: State) -> bool:
+    """Whether nothing that outdates lists has happened since the snapshot was loaded."""
+    return all(
+        getattr(loaded, name) == getattr(now, name) for name in ("lists_outdated", "weights_version", "output_lost")
+    )
 
 
 def _differ(old: Ragged, new: Ragged) -> NDArray[np.bool_]:

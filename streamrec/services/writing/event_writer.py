@@ -13,8 +13,9 @@ from streamrec.events.batch import NO_WEIGHT
 from streamrec.history.histories import Events
 from streamrec.history.observations import OBSERVATION, observe
 from streamrec.services.runtime import metrics
+from streamrec.services.writing import histories
 from streamrec.services.writing.store_cache import StoreCache
-from streamrec.store import erasures, items, log, state, trend, users
+from streamrec.store import erasures, items, log, trend, users
 from streamrec.store.activity import LOGGED
 from streamrec.store.database import Transaction
 from streamrec.store.log import LogRows
@@ -29,10 +30,21 @@ class PreparedEvents:
     """Events ready for the log, but for their users' keys."""
 
     user_ids: list[str]  # distinct, in byte order
-    rows: LogRows  # `user_key` is a position in `user_ids`
+    rows: LogRows  # `user_key` is a position in `user_ids`, and rises
     untimed: NDArray[np.bool_]
     dropped: Counter[str]
     assumed: State  # which their item keys and types rest on
+
+    def split(self, parts: list[NDArray[np.intp]]) -> list["PreparedEvents"]:
+        """By runs of users, given as positions in `user_ids`. The last part accounts for what was dropped."""
+        pieces = []
+        for part in parts:
+            which = slice(*np.searchsorted(self.rows.user_key, [part[0], part[-1] + 1]))
+            rows = self.rows.take(which)._replace(user_key=self.rows.user_key[which] - part[0])
+            dropped = self.dropped if part is parts[-1] else Counter()
+            ids = self.user_ids[part[0] : part[-1] + 1]
+            pieces.append(PreparedEvents(ids, rows, self.untimed[which], dropped, self.assumed))
+        return pieces
 
 
 class Locked(NamedTuple):
@@ -60,6 +72,7 @@ class EventWriter:
     def __init__(self, cache: StoreCache) -> None:
         self._cache = cache
         self._expect_resends = False
+        histories.warm_up()
 
     def prepare(self, events: pl.DataFrame, now: int) -> PreparedEvents:
         """Before the transaction: drop repeats and unweighted types, and give new items keys. `now` is in µs."""
@@ -84,11 +97,11 @@ class EventWriter:
         return PreparedEvents(user_ids, rows.take(kept), untimed[kept], dropped, assumed)
 
     def lock(self, tx: Transaction, prepared: PreparedEvents) -> Locked:
-        """Create and lock the users, and leave out erased events. Raises ContentionError."""
+        """Create, lock and load the users, and leave out erased events. Raises ContentionError or TooManyEntries."""
         with metrics.LOCK_WAIT_SECONDS.time():
-            rows = users.lock(tx, prepared.user_ids, (*users.HISTORY, "revision"))
+            rows = users.lock(tx, prepared.user_ids, (*users.SUMMARY, "revision"))
         now = self._cache.confirm(tx, prepared.assumed)
-        recompute_outdated(tx, rows, now)
+        histories.load(tx, rows, now)
         allowed = _not_erased(tx, prepared)
         allowed = allowed._replace(user_key=rows.key[allowed.user_key])
         # Resends are rare and come in runs, so look for them only after meeting one.
@@ -106,8 +119,8 @@ class EventWriter:
     def merge(self, locked: Locked, new: LogRows) -> Merged:
         """Merge events into copies of their users' rows. It touches no server, so it may run beside `append`."""
         events, rows = new.as_events(locked.users.key, locked.state), copy(locked.users)
-        observations = observe(rows.vector, _without_bots(events, rows))
-        touched = rows.where(add_events(rows, events, locked.state))
+        observations = observe(rows.history, _without_bots(events, rows))
+        touched = rows.where(histories.add_events(rows, events, locked.state))
         return Merged(touched, observations, rows.key[rows.event_count == 0], len(new.at))
 
     def finish(self, tx: Transaction, locked: Locked, merged: Merged) -> Counter[str]:
@@ -131,44 +144,6 @@ class EventWriter:
         items.update(tx, titles, availability)
 
 
-def add_events(rows: Users, events: Events, now: State) -> NDArray[np.bool_]:
-    """Give these rows new columns with the events merged in, and say which changed. A bot keeps only a count."""
-    added = np.bincount(events.user, minlength=len(rows))
-    rows.event_count, rows.last_active = rows.event_count + added, rows.last_active.copy()
-    np.maximum.at(rows.last_active, events.user, events.time)
-    merged = rows.vector.merge(_without_bots(events, rows))
-    rows.bot = rows.bot | (merged.lengths > now.max_items_per_user)
-    rows.vector = merged.cleared(rows.bot)
-    return added > 0
-
-
-def recompute(tx: Transaction, rows: Users, which: NDArray[np.bool_], now: State) -> None:
-    """Derive these rows afresh from the log, in memory."""
-    positions = np.flatnonzero(which)
-    parts = log.split_by_events(rows.event_count[positions], log.EVENTS_PER_PART)
-    rows.event_count[which], rows.last_active[which], rows.bot[which] = 0, 0, False
-    rows.weights_version[which] = now.weights_version
-    rows.vector = rows.vector.cleared(which)
-    for part in (positions[part] for part in parts):
-        events = log.read(tx, rows.key[part], now)
-        add_events(rows, events._replace(user=part[events.user].astype(np.int32)), now)
-
-
-def recompute_outdated(tx: Transaction, rows: Users, now: State) -> None:
-    """So that no vector ever mixes old weights with new."""
-    rows.weights_version[rows.event_count == 0] = now.weights_version
-    if (outdated := rows.weights_version != now.weights_version).any():
-        recompute(tx, rows, outdated, now)
-
-
-def save_unranked(tx: Transaction, rows: Users, *also: str) -> None:
-    """Store changed histories, and the columns in `also`. Workers will rank and publish their lists."""
-    if len(rows):
-        rows.stale = np.ones(len(rows), bool)
-        users.save(tx, rows, (*users.HISTORY, "stale", *also))
-        state.mark(tx, "vectors_changed")
-
-
 def _distinct(texts: pl.Series) -> tuple[list[str], NDArray[np.int64]]:
     """The distinct texts in byte order, and each row's place among them."""
     distinct = pl.Enum(texts.unique().sort())
@@ -183,7 +158,10 @@ def _not_erased(tx: Transaction, prepared: PreparedEvents) -> LogRows:
     erased = erasures.find(tx, prepared.user_ids)
     if not erased:
         return prepared.rows
-    never = np.iinfo(np.int64).min
-    until = np.array([erased.get(user, never) for user in prepared.user_ids], np.int64)[prepared.rows.user_key]
-    # A row with no time of its own cannot show that it came after the erasure.
-    return prepared.rows.take((until == never) | (prepared.rows.at > until) & ~prepared.untimed)
+    rows, kept = prepared.rows, np.ones(len(prepared.untimed), bool)
+    for position, user_id in enumerate(prepared.user_ids):
+        if erasure := erased.get(user_id):
+            own = slice(*np.searchsorted(rows.user_key, [position, position + 1]))
+            # A row with no time of its own cannot show that it came after the erasure.
+            kept[own] = ~prepared.untimed[own] & ~erasure.covers(user_id, rows.at[own], rows.identity[own])
+    return rows.take(kept)

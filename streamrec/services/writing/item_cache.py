@@ -31,6 +31,11 @@ class ItemCache:
                 known.update(given)
         return np.fromiter(map(known.__getitem__, ids), np.int32, len(ids))
 
+    def available_keys(self, most: int) -> NDArray[np.int32]:
+        """As `items.available_keys`, and never cached, since a batch may just have added some."""
+        with self._database.transaction() as tx:
+            return items.available_keys(tx, most)
+
     def load_json(self, tx: Transaction, keys: NDArray[np.int32]) -> None:
         """Make sure that `spans` covers these keys."""
         self.spans = _grown(self.spans, int(keys.max(initial=-1)) + 1)

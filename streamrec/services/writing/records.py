@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
+from streamrec.arrays.ragged import Ragged
 from streamrec.broker.publisher import Headers, Outgoing
 from streamrec.events.topics.decoder import Record
 from streamrec.services.writing.item_cache import ItemCache
 from streamrec.store.database import Transaction
-from streamrec.store.users import Users
+from streamrec.store.erasures import Erasure
+from streamrec.store.users import SCORED_ITEM, Users
 
-REVISION, ERASED_UNTIL = "revision", "erased-until"
+REVISION, DEPLOYMENT, ERASED_UNTIL, ERASED_AHEAD = "revision", "deployment", "erased-until", "erased-ahead"
 
 _LIST = (
     b'{"user_id":%b,"revision":%d,"event_count":%d,"model_version":%b,"source":"%b","generated_at":"%bZ","items":[%b]}'
@@ -31,19 +33,21 @@ class Mark(NamedTuple):
     user_id: str
     revision: int
     tombstone: bool
-    erased_until: int | None
+    erasure: Erasure | None
 
 
-def list_records(tx: Transaction, users: Users, catalog: ItemCache) -> Iterator[Outgoing]:
+def list_records(tx: Transaction, users: Users, catalog: ItemCache, deployment_id: str) -> Iterator[Outgoing]:
     """Each user's stored list. Whatever it needs from the database is read before this returns."""
     listed = users.list.entries
     catalog.load_json(tx, listed["item"])
-    ends, text = _items_as_json(users.list.starts, listed, catalog.spans, catalog.json)
+    ends, text = _items_as_json(*users.list.arrays, catalog.spans, catalog.json)
     items, bounds = text.data, ends.tolist()
     # A revision is a time in µs, and a batch shares one.
     revisions = np.unique(users.revision)
     times = np.datetime_as_string(revisions.astype("datetime64[us]"), "ms")
-    stamps = {r: (str(time).encode(), _headers(r)) for r, time in zip(revisions.tolist(), times, strict=True)}
+    stamps = {
+        r: (str(time).encode(), _headers(r, deployment_id)) for r, time in zip(revisions.tolist(), times, strict=True)
+    }
     versions = {v: b"%d" % v if v else b"null" for v in np.unique(users.model_version).tolist()}
     quote, sources = msgspec.json.encode, (b"trending", b"personal")
     columns = (column.tolist() for column in (users.revision, users.event_count, users.model_version, users.personal))
@@ -58,27 +62,40 @@ def list_records(tx: Transaction, users: Users, catalog: ItemCache) -> Iterator[
     )
 
 
-def tombstone(user_id: str, revision: int, erased_until: int | None = None) -> Outgoing:
-    """The record that deletes a user's list. `erased_until` is the time of their erasure, in µs."""
-    erasure = [] if erased_until is None else [(ERASED_UNTIL, b"%d" % erased_until)]
-    return user_id.encode(), None, _headers(revision) + erasure
+def tombstone(user_id: str, revision: int, deployment_id: str, erasure: Erasure | None = None) -> Outgoing:
+    """The record that deletes a user's list."""
+    headers = _headers(revision, deployment_id)
+    if erasure:
+        headers += [(ERASED_UNTIL, b"%d" % erasure.until), (ERASED_AHEAD, erasure.ahead.hex().encode())]
+    return user_id.encode(), None, headers
 
 
-def mark_of(record: Record) -> Mark | None:
-    """None for a record that streamrec cannot have written."""
-    headers, key = dict(record.headers() or ()), record.key()
+def mark_of(record: Record, deployment_id: bytes) -> Mark | None:
+    """None for a record that this deployment did not write. An erasure may be older than the deployment's id."""
+    headers, key, erasure = dict(record.headers() or ()), record.key(), None
     try:
         user_id, revision = key.decode(), int(headers[REVISION])
-        erased_until = int(headers[ERASED_UNTIL]) if ERASED_UNTIL in headers else None
+        if ERASED_UNTIL in headers and record.value() is None:
+            ahead = np.frombuffer(bytes.fromhex(headers.get(ERASED_AHEAD, b"").decode()), "<u8")
+            erasure = Erasure(int(headers[ERASED_UNTIL]), ahead.tobytes())
     except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+    if headers.get(DEPLOYMENT, erasure and deployment_id) != deployment_id:
         return None
     if "\0" in user_id or len(user_id) > 256 or not 0 <= revision < 2**62:
         return None
-    return Mark(user_id, revision, record.value() is None, erased_until)
+    return Mark(user_id, revision, record.value() is None, erasure)
 
 
-def _headers(revision: int) -> Headers:
-    return [(REVISION, b"%d" % revision)]
+def warm_up() -> None:
+    """Compile the kernels that publishing needs, before any transaction does."""
+    lists = Ragged(np.zeros(2, np.int64), np.empty(0, SCORED_ITEM)).take(np.zeros(1))
+    _items_as_json(*lists.arrays, np.zeros((0, 2), np.int64), np.empty(0, np.uint8))
+    Ragged(np.zeros(2, np.int64), np.empty(0, np.float32)).take(np.zeros(1))
+
+
+def _headers(revision: int, deployment_id: str) -> Headers:
+    return [(REVISION, b"%d" % revision), (DEPLOYMENT, deployment_id.encode())]
 
 
 @kernel
@@ -87,7 +104,7 @@ def _items_as_json(starts: NDArray, listed: NDArray, spans: NDArray, ids: NDArra
     room = len(listed) * (len(_BEFORE_ID) + len(_BEFORE_SCORE) + _LONGEST_SCORE + 2)
     for entry in listed:
         room += spans[entry["item"], 1]
-    ends, text, at = np.zeros_like(starts), np.empty(room, np.uint8), 0
+    ends, text, at = np.zeros(len(starts), np.int64), np.empty(room, np.uint8), 0
     for row in range(len(starts) - 1):
         entries = listed[starts[row] : starts[row + 1]]
         largest = 1e-9

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.simd import read_only
-from streamrec.history.histories import STRENGTH_UNIT, Histories
+from streamrec.history.entry import STRENGTH_UNIT, model_strength
+from streamrec.history.histories import Histories
 from streamrec.signals.als.params import AlsParams
 
 UNWEIGHTED = np.empty(0, np.float32)
@@ -66,7 +67,7 @@ def positions_of(keys: NDArray[np.int32]) -> NDArray[np.int32]:
 @kernel
 def _mark_rated(entries: NDArray, rated: NDArray) -> None:
     for entry in entries:
-        if entry["strength"] != 0:
+        if entry["opinion"]:
             rated[entry["item"]] = True
 
 
@@ -83,7 +84,7 @@ def _encode(
     known_strength, known_boost = np.zeros(256, np.int64), np.empty(256, np.float32)
     for user in range(len(starts) - 1):
         for at in range(starts[user], starts[user + 1]):
-            key, strength = entries[at]["item"], entries[at]["strength"]
+            key, strength = entries[at]["item"], model_strength(entries[at])
             if strength == 0 or not 0 <= key < len(row_of_key) or row_of_key[key] < 0:
                 continue
             slot = (strength >> 3) & 255

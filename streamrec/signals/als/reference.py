@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.history.histories import STRENGTH_UNIT
+from streamrec.history.entry import STRENGTH_UNIT, model_strengths
 from streamrec.signals.als.basis import serial_blas
 from streamrec.signals.als.params import AlsParams
 
@@ -19,8 +19,8 @@ def terms(
     entries: NDArray[np.void], rows: NDArray[np.int32], als_params: AlsParams
 ) -> tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.bool_]]:
     """Which entries count, given their `rows` in the model, and the c − 1 and p of those that do."""
-    usable = (rows >= 0) & (entries["strength"] != 0)
-    strength = entries["strength"][usable] / STRENGTH_UNIT
+    usable = (rows >= 0) & (entries["opinion"] != 0)
+    strength = model_strengths(entries[usable]) / STRENGTH_UNIT
     amount = np.abs(strength) if als_params.confidence == "linear" else np.log1p(np.abs(strength))
     return usable, als_params.alpha * amount, strength > 0
 

@@ -7,19 +7,32 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.simd import read_only
-from streamrec.history.histories import NEVER, Histories
+from streamrec.history.entry import NEVER, SECOND
+from streamrec.history.histories import Histories
 from streamrec.history.observations import LOOKBACK, latest_likes
-from streamrec.signals.trend.counts import SECOND
 
 KEPT = 50  # for each item, in a snapshot
 MOST_KEPT = 1_800_000  # for all items together
 
-# An item's row counts its followers in buckets of one cache line. A full bucket keeps the strongest.
+# An item's row counts its followers in buckets. A full bucket keeps the strongest.
 _BUCKETS, _WAYS = 16, 8
 _MOST_ROWS = 1 << 18
 _RESCALE_AFTER = 16  # half-lives
+
+_OLD_USERS = 8.0  # what has decayed out of a row still counts, for up to this much
 # A row's counts stand at its `time`. `lost` is the weight of other items that wanted the row.
-_ROW = np.dtype([("item", "<i4"), ("changed", "?"), ("time", "<i8"), ("total", "<f8"), ("lost", "<f8")], align=True)
+_ROW = np.dtype(
+    [
+        ("item", "<i4"),
+        ("changed", "?"),
+        ("time", "<i8"),
+        ("newest", "<i8"),
+        ("total", "<f8"),
+        ("undecayed", "<f8"),
+        ("lost", "<f8"),
+    ],
+    align=True,
+)
 
 
 class Transitions(NamedTuple):
@@ -41,7 +54,7 @@ class TransitionCounts:
     def __init__(self, half_life: float) -> None:
         self._rate = 1 / (half_life * SECOND)
         self._rows = np.zeros(0, _ROW)
-        self._slots = np.zeros((0, _BUCKETS, 2, _WAYS), np.int32)  # item keys, then the bits of float32 counts
+        self._slots = np.zeros((0, _BUCKETS, 3, _WAYS), np.int32)  # item keys; float32 counts, decayed and not
         self._keys = 0
         self._strongest = np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32)
 
@@ -57,11 +70,13 @@ class TransitionCounts:
     def snapshot(self, now: int, needed_by: Histories | None = None) -> dict[str, NDArray]:
         """The fields of `Transitions`. See `Counter.snapshot`."""
         tables = self._rows, self._slots, self._slots.view(np.float32)
-        self._strongest = starts, items, shares = _strongest(*tables, *self._strongest, self._keys)
+        self._strongest = starts, items, shares = _strongest(
+            *tables, *self._strongest, self._keys, self._rate, _OLD_USERS
+        )
         used = self._rows[self._rows["total"] > 0]
         totals = np.zeros(self._keys)
-        # The lower bound keeps the numbers in float32's range.
-        totals[used["item"]] = used["total"] * np.exp2(np.clip((used["time"] - now) * self._rate, -60, 0))
+        recent = used["total"] * np.exp2(np.clip((used["time"] - now) * self._rate, -60, 0))
+        totals[used["item"]] = recent + np.clip(used["undecayed"] - recent, 0, _OLD_USERS)
         table = Transitions(starts, items, shares, (totals / (totals + 1)).astype(np.float32))
         if len(items) > MOST_KEPT:
             counts = shares * np.repeat(totals.astype(np.float32), np.diff(starts))
@@ -92,8 +107,8 @@ def _count(rows: NDArray, items: NDArray, counts: NDArray, observations: NDArray
             at = earlier % _MOST_ROWS
             row = rows[at]
             ahead = (time - row["time"]) * rate
-            if row["total"] == 0:
-                row["item"], row["time"], ahead = earlier, time, 0.0
+            if row["total"] == row["undecayed"] == 0:
+                row["item"], row["time"], row["newest"], ahead = earlier, time, time, 0.0
             elif ahead > _RESCALE_AFTER:
                 _rescale(row, counts[at], np.exp2(-ahead))
                 row["time"], ahead = time, 0.0
@@ -103,9 +118,14 @@ def _count(rows: NDArray, items: NDArray, counts: NDArray, observations: NDArray
                 if row["lost"] <= row["total"]:
                     continue
                 _rescale(row, counts[at], 0.0)
-                row["item"] = earlier
-            _count_one(items[at, bucket, 0], counts[at, bucket, 1], seen["item"], weight)
-            row["total"] += weight
+                row["item"], row["undecayed"], counts[at, :, 2] = earlier, 0, 0
+            first = (seen["old_time"] == NEVER) / (step + 1)
+            _count_one(items[at, bucket, 0], counts[at, bucket], seen["item"], weight, first)
+            row["total"], row["undecayed"], row["newest"] = (
+                row["total"] + weight,
+                row["undecayed"] + first,
+                max(row["newest"], time),
+            )
             row["changed"] = True
 
 
@@ -118,23 +138,32 @@ def _rescale(row: np.void, counts: NDArray, factor: float) -> None:
 
 
 @kernel
-def _count_one(items: NDArray, counts: NDArray, item: int, weight: float) -> None:
+def _count_one(items: NDArray, counts: NDArray, item: int, weight: float, first: float) -> None:
     weakest = 0
     for way in range(_WAYS):
         if items[way] == item:
-            counts[way] += weight
+            counts[1, way], counts[2, way] = counts[1, way] + weight, counts[2, way] + first
             return
-        if counts[way] < counts[weakest]:
+        if (counts[1, way], counts[2, way]) < (counts[1, weakest], counts[2, weakest]):
             weakest = way
-    if weight >= counts[weakest]:
-        items[weakest], counts[weakest] = item, weight
-    else:
-        counts[weakest] -= weight  # wearing it down lets a steady newcomer in
+    if weight >= counts[1, weakest]:
+        items[weakest], counts[1, weakest], counts[2, weakest] = item, weight, first
+    else:  # wearing it down lets a steady newcomer in
+        counts[2, weakest] *= 1 - weight / counts[1, weakest]
+        counts[1, weakest] -= weight
 
 
 @kernel
 def _strongest(
-    rows: NDArray, slots: NDArray, counts: NDArray, starts: NDArray, items: NDArray, shares: NDArray, keys: int
+    rows: NDArray,
+    slots: NDArray,
+    counts: NDArray,
+    starts: NDArray,
+    items: NDArray,
+    shares: NDArray,
+    keys: int,
+    rate: float,
+    old_users: float,
 ) -> tuple[NDArray, NDArray, NDArray]:
     """The previous table with each changed row sorted anew."""
     room = len(items) + KEPT * np.count_nonzero(rows["changed"])
@@ -145,7 +174,7 @@ def _strongest(
         row = rows[at]
         if row["item"] == key and row["changed"]:
             row["changed"] = False
-            filled += _sort_row(slots[at], counts[at], row["total"], new_items[filled:], new_shares[filled:])
+            filled += _sort_row(slots[at], counts[at], row, rate, old_users, new_items[filled:], new_shares[filled:])
         elif row["item"] == key and key < len(starts) - 1:
             first, length = starts[key], starts[key + 1] - starts[key]
             for offset in range(np.uint64(length)):
@@ -157,12 +186,19 @@ def _strongest(
 
 
 @kernel
-def _sort_row(slots: NDArray, counts: NDArray, total: float, items: NDArray, shares: NDArray) -> int:
-    length = 0
+def _sort_row(
+    slots: NDArray, counts: NDArray, row: np.void, rate: float, old_users: float, items: NDArray, shares: NDArray
+) -> int:
+    """Write the strongest followers, with their shares as of the row's newest like, and return how many they are."""
+    decay = np.exp2((row["time"] - row["newest"]) * rate)
+    decayed_away = max(row["undecayed"] - row["total"] * decay, 1e-9)
+    old_weight = min(old_users / decayed_away, 1.0)
+    length, total = 0, row["total"] * decay + old_weight * decayed_away
     for bucket in range(_BUCKETS):
         for way in range(_WAYS):
-            item, share = slots[bucket, 0, way], np.float32(min(counts[bucket, 1, way] / total, 1.0))
-            if total <= 0 or not share > 1e-6:
+            item, recent = slots[bucket, 0, way], counts[bucket, 1, way] * decay
+            share = np.float32(min((recent + old_weight * max(counts[bucket, 2, way] - recent, 0.0)) / total, 1.0))
+            if not share > 1e-6:
                 continue
             place = length
             length = min(length + 1, KEPT)

@@ -36,14 +36,15 @@ class Followers(Signal):
     def _followers_of(self, latest: NDArray[np.int32], batch: Batch) -> Proposals | None:
         if self.name not in batch.trend.counted:
             return None
-        starts, items, votes = _propose(latest, *Transitions(**batch.trend.counted[self.name]))
+        starts, items, votes = _propose(latest, batch.trend.shared, *Transitions(**batch.trend.counted[self.name]))
         return Proposals(starts[:-1], starts[1:], items, len(items), votes)
 
 
 @kernel
 def _propose(
-    latest: NDArray, row_starts: NDArray, followers: NDArray, shares: NDArray, support: NDArray
+    latest: NDArray, shared: NDArray, row_starts: NDArray, followers: NDArray, shares: NDArray, support: NDArray
 ) -> tuple[NDArray, NDArray, NDArray]:
+    """An item that only one user likes is left out, or they could put it after any item they chose."""
     starts, room = np.zeros(len(latest) + 1, np.int64), len(latest) * _STEP_FOLLOWERS.sum()
     items, votes = np.empty(room, np.int32), np.empty(room, np.float32)
     filled = np.uint64(0)
@@ -53,6 +54,6 @@ def _propose(
                 weight, first = _STEP_WEIGHTS[step] * support[liked], row_starts[liked]
                 for at in range(np.uint64(first), np.uint64(min(row_starts[liked + 1], first + _STEP_FOLLOWERS[step]))):
                     items[filled], votes[filled] = followers[at], weight * shares[at]
-                    filled += np.uint64(1)
+                    filled += np.uint64(shared[np.uint32(followers[at])])
         starts[user + 1] = filled
     return starts, items[:filled], votes[:filled]

@@ -7,18 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
-from streamrec.history.histories import NEVER
+from streamrec.history.entry import NEVER, SECOND
 
-SECOND = 1_000_000
-
-# An event dated ahead of the rest would outweigh them all. So the newest few, and any ahead of the clock, count as if
-# they had happened at the `horizon`, until time catches up with them.
-_DOUBTED = 32
-_DOUBTED_AFTER_A_GAP = 5
-_MOST_AHEAD = 3_600 * SECOND  # the decoders reject more, so a longer gap is real
-_MOST_DOUBTED = 100_000
+# After a lull, or dated ahead, one like would outweigh all before it. So decay stops at the `horizon`: the latest time
+# since which this many users have liked something, and not ahead of the clock. Later likes count as if made then.
+_USERS_TO_MOVE_ON = 20
+_MOST_PENDING = 100_000
 _LEAST_COUNT = 1e-9
-_CHANGE = np.dtype([("item", "<i4"), ("time", "<i8"), ("sign", "i1")])
+_CHANGE = np.dtype([("item", "<i4"), ("time", "<i8"), ("sign", "i1"), ("displaced", "<i8")])
 
 
 def wall_clock() -> int:
@@ -35,38 +31,35 @@ class ItemCounts:
         # Each item's counts stand at its own newest time, so no gap in time can overflow or erase them.
         self._counts = np.zeros((0, len(half_lives)))
         self._times = np.zeros(0, np.int64)
-        self._doubted = np.empty(0, _CHANGE)
+        self._pending = np.empty(0, _CHANGE)
         self.horizon = NEVER
 
     def add(self, observations: NDArray[np.void]) -> None:
         """Count OBSERVATION records."""
-        changes = np.concatenate([self._doubted, _changes(observations)])
-        times = changes["time"][changes["sign"] > 0]
-        if len(times):
-            after_gap = _newest(times, _DOUBTED_AFTER_A_GAP) - _MOST_AHEAD
-            trusted = min(max(_newest(times, _DOUBTED), after_gap), self._clock())
-            crowded = _newest(times, _MOST_DOUBTED) if len(times) > _MOST_DOUBTED else NEVER
-            self.horizon = max(trusted, crowded, self._times.max(initial=NEVER))
+        changes = np.concatenate([self._pending, _changes(observations)])
+        likes = changes[changes["sign"] > 0]
+        if len(likes):
+            self.horizon = max(_horizon(likes, self._clock()), self._times.max(initial=NEVER))
         missing = changes["item"].max(initial=-1) + 1 - len(self._times)
         if missing > 0:
             self._counts = np.pad(self._counts, ((0, missing), (0, 0)))
             self._times = np.pad(self._times, (0, missing), constant_values=NEVER)
-        doubted = changes["time"] >= self.horizon
-        if np.count_nonzero(doubted) > _MOST_DOUBTED:
-            doubted = changes["time"] > self.horizon
-        _count(self._counts, self._times, self._rates, changes[~doubted], self.horizon)
-        self._doubted = changes[doubted]
+        pending = changes["time"] >= self.horizon
+        if np.count_nonzero(pending) > _MOST_PENDING:
+            pending = changes["time"] > self.horizon
+        _count(self._counts, self._times, self._rates, changes[~pending], self.horizon)
+        self._pending = changes[pending]
 
     @property
     def as_of(self) -> int:
         """The newest event time that is not ahead of the clock; 0 before any."""
-        times = self._doubted["time"]
+        times = self._pending["time"]
         return 0 if self.horizon == NEVER else int(times[times <= self._clock()].max(initial=self.horizon))
 
     def log_counts(self) -> NDArray[np.float32]:
         """(half-lives, item keys): log2 of each count at the horizon, and -inf for an item that nobody has liked."""
         counts, times = self._counts.copy(), self._times.copy()
-        _count(counts, times, self._rates, self._doubted, self.horizon)
+        _count(counts, times, self._rates, self._pending, self.horizon)
         logs = np.log2(np.maximum(counts.T, _LEAST_COUNT).astype(np.float32, order="C"))
         _age(logs, times, self._rates, self.horizon)
         return logs
@@ -77,13 +70,20 @@ def _changes(observations: NDArray[np.void]) -> NDArray[np.void]:
     changes = np.empty(np.count_nonzero(begun) + np.count_nonzero(ended), _CHANGE)
     changes["item"] = np.concatenate([observations["item"][begun], observations["item"][ended]])
     changes["time"] = np.concatenate([observations["time"][begun], observations["old_time"][ended]])
+    changes["displaced"][: np.count_nonzero(begun)] = observations["displaced"][begun]
     changes["sign"] = np.where(np.arange(len(changes)) < np.count_nonzero(begun), 1, -1)
     return changes
 
 
-def _newest(times: NDArray[np.int64], rank: int) -> int:
-    place = max(len(times) - rank, 0)
-    return int(np.partition(times, place)[place])
+def _horizon(likes: NDArray[np.void], now: int) -> int:
+    crowded = len(likes) > _MOST_PENDING
+    if crowded:
+        likes = likes[np.argpartition(likes["time"], -_MOST_PENDING)[-_MOST_PENDING:]]
+    times, displaced = np.sort(likes["time"]), np.sort(likes["displaced"])
+    # A like that displaces another of the same user's adds no user.
+    users_since = np.searchsorted(displaced, times) - np.searchsorted(times, times)
+    moved_on = int(times[users_since >= _USERS_TO_MOVE_ON].max(initial=times[0]))
+    return max(min(moved_on, now), int(times[0]) if crowded else NEVER)
 
 
 @kernel

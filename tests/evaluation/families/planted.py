@@ -3,12 +3,13 @@
 import numpy as np
 
 from streamrec.evaluation.families.data import Interactions, Ratings
-from streamrec.history.histories import STRENGTH_UNIT, Events
+from streamrec.history.entry import STRENGTH_UNIT
+from streamrec.history.histories import Events
 
 
 def interactions_of(liked):
     user, item = (index.astype(np.int32) for index in np.nonzero(liked))
-    events = Events(user, item, np.full(len(user), STRENGTH_UNIT), np.zeros(len(user), np.int64))
+    events = Events.untyped(user, item, np.full(len(user), STRENGTH_UNIT), np.zeros(len(user), np.int64))
     return Interactions.of(events, *liked.shape)
 
 

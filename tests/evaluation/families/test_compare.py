@@ -25,7 +25,7 @@ def part_of(user, item, value=1, time=None):
     value = np.broadcast_to(value, len(user)).astype(float)
     strength = strengths(np.ones(len(user)), value, np.zeros(len(user), bool))
     time = np.arange(len(user)) if time is None else np.asarray(time)
-    return Part(Events(np.int32(user), np.int32(item), strength, time.astype(np.int64)), value)
+    return Part(Events.untyped(np.int32(user), np.int32(item), strength, time.astype(np.int64)), value)
 
 
 def planted_log(users=300):

@@ -149,7 +149,9 @@ def test_nmf_stays_non_negative_and_never_raises_its_error(rng, liked):
 
 def test_counts_take_each_user_once_and_leave_out_skips_and_dislikes():
     user, item = np.int32([0, 1, 2, 0, 0, 0, 1, 2]), np.int32([0, 0, 0, 1, 1, 1, 2, 2])
-    data = Interactions.of(Events(user, item, np.array([1, 1, 1, 1, 1, 1, 0, -1]), np.repeat([0, 100], [3, 5])), 3, 3)
+    data = Interactions.of(
+        Events.untyped(user, item, np.array([1, 1, 1, 1, 1, 1, 0, -1]), np.repeat([0, 100], [3, 5])), 3, 3
+    )
     assert popularity.fit_popularity(data).counts.tolist() == [3, 1, 0]
     assert popularity.fit_trending(data, half_lives=2).counts.tolist() == [0.75, 1, 0]
 

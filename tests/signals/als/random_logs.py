@@ -9,7 +9,9 @@ from streamrec.signals.als.params import AlsParams
 
 def vectors_of(users, items, strengths=1000, rows=None):
     users, items, strengths = (np.array(each) for each in np.broadcast_arrays(users, items, strengths))
-    events = Events(users.astype(np.int32), items.astype(np.int32), strengths.astype(np.int64), np.arange(len(users)))
+    events = Events.untyped(
+        users.astype(np.int32), items.astype(np.int32), strengths.astype(np.int64), np.arange(len(users))
+    )
     return Histories.of(events, users.max() + 1 if rows is None else rows)
 
 
