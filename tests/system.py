@@ -175,8 +175,8 @@ class System:
     def histories(self):
         """Each user's stored entries."""
         with self.deployment.database.long_transaction() as tx:
-            rows = users.page(tx, 0, 10**9, ["id", "vector"])
-        return {user: rows.vector.row(row) for row, user in enumerate(rows.id)}
+            rows = users.page(tx, 0, 10**9, ["id", "history"])
+        return {user: rows.history.row(row) for row, user in enumerate(rows.id)}
 
     def differences(self):
         return verify(self.deployment, no_progress).differences
