@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from streamrec.events.topics.decoder import Record
     from streamrec.services.admin.tally import Tally
 
-FileArgument = Annotated[Path, typer.Argument(help="Events or items: CSV, TSV, JSON Lines or Parquet.")]
+FileArgument = Annotated[Path, typer.Argument(help="Events or items: CSV, TSV, JSON or Parquet, or a folder of parts.")]
 RejectsOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Where rejected rows go. Default: NAME.rejected.jsonl, here.")
 ]
@@ -102,7 +102,9 @@ def _print_record(record: "Record", dead_letter: bool, as_json: bool) -> None:
 
 
 def _default_rejects(file: Path) -> Path:
-    return Path(f"{file.name}.rejected.jsonl")
+    from streamrec.events.files.parts import REJECTS_SUFFIX
+
+    return Path(file.absolute().name + REJECTS_SUFFIX)
 
 
 def _report(tally: "Tally", as_json: bool, samples: list[dict[str, object]]) -> None:

@@ -60,7 +60,8 @@ def _newest_rows(path: Path, source: Source, settings: EventSettings, tally: Tal
     for chunk in tally.follow(reader.read_events(path, source, settings)):
         counted = chunk.rows.filter(pl.col("type").is_in(list(settings.counted_weights)))
         tally.outcomes.update({_COUNTED: len(counted), NO_WEIGHT: len(chunk.rows) - len(counted)})
-        distinct = pl.concat([newest, counted]).unique(["user_id", "identity"], keep="first", maintain_order=True)
+        key = ["user_id", "identity", "item_id"]
+        distinct = pl.concat([newest, counted]).unique(key, keep="first", maintain_order=True)
         newest = distinct.sort("time", maintain_order=True).tail(MOST_EVENTS)
         progress(f"Reading {path.name}", chunk.fraction)
     tally.require_mostly_usable()

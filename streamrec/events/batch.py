@@ -1,7 +1,7 @@
 """The result of every reader: valid rows as columns, and the causes for which others were rejected or dropped."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import polars as pl
@@ -11,7 +11,7 @@ EVENT_COLUMNS = pl.Schema(
         "user_id": pl.String(),
         "item_id": pl.String(),
         "type": pl.String(),  # lower case
-        "time": pl.Int64(),  # µs; null only in a file, before its first time
+        "time": pl.Int64(),  # µs; null in a file before its first time, and in such rows when they are sent
         "identity": pl.Int64(),
         "value": pl.Float64(),
         "skipped": pl.Boolean(),
@@ -22,6 +22,8 @@ ITEM_COLUMNS = pl.Schema({"item_id": pl.String(), "title": pl.String(), "availab
 
 # Every cause in `Decoded.dropped`.
 NO_USER = "no user"
+NO_ITEM = "no item"
+EMPTY_LIST = "empty list"
 IGNORED = "ignored by the source"
 NO_WEIGHT = "type without a weight"
 
@@ -38,6 +40,8 @@ class Decoded:
     rows: pl.DataFrame
     rejected: list[Rejection]
     dropped: Counter[str]
+    # On a topic: about how many records have a field that looks like a `type` or `available` that they lack, by advice.
+    unread_fields: Counter[str] = field(default_factory=Counter, kw_only=True)
 
 
 @dataclass

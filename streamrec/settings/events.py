@@ -5,8 +5,10 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from streamrec.settings.section import Section
+from streamrec.settings.sources import Texts
 
 DEFAULT_WEIGHTS = {"click": 1.0, "listen": 1.0, "like": 3.0, "purchase": 5.0, "dislike": -5.0}
+DEFAULT_MISSING = ("undefined", "null", "NaN", "(not set)", "[object Object]")
 
 
 class EventSettings(Section):
@@ -15,6 +17,9 @@ class EventSettings(Section):
 
     ignore_types: tuple[str, ...] = ()
     """Types to drop although they have a default weight."""
+
+    missing: Texts = DEFAULT_MISSING
+    """Ids that stand for no user or no item, in exact case. In CSV, the default also has `NA` and `N/A`."""
 
     max_bytes: int = Field(256 * 1024, ge=1024)
     """A larger record becomes a dead letter."""

@@ -4,13 +4,23 @@ import codecs
 from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    SecretStr,
+    Tag,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from streamrec.settings.section import Section
 
 FIELDS = ("user_id", "item_id", "type", "timestamp", "event_id", "value", "played_ms", "duration_ms")
 HEADER_PREFIX = "header:"
 KEY_PATH = "key:"
+EACH_PREFIX = "each:"
 
 
 def _as_texts(given: object) -> object:
@@ -19,9 +29,26 @@ def _as_texts(given: object) -> object:
     return [str(value).lower() if isinstance(value, int | float) else value for value in values]
 
 
-Paths = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_texts)]
-Patterns = Annotated[tuple[str, ...], BeforeValidator(_as_texts), Field(min_length=1)]
+Path = Annotated[str, Field(min_length=1)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(_as_texts)]
+Patterns = Annotated[Texts, Field(min_length=1)]
 Unit = Literal["s", "ms", "us", "ns"]
+Constant = Literal["user_id", "item_id", "type", "value", "played_ms", "duration_ms"]
+
+
+class Join(Section):
+    """An id made of the values at several paths."""
+
+    join: Annotated[Paths, Field(min_length=1)]
+    separator: str = ":"
+
+
+_PathOrJoin = Annotated[
+    Annotated[Path, Tag("path")] | Annotated[Join, Tag("table")],
+    Discriminator(lambda given: "table" if isinstance(given, dict | Join) else "path"),
+]
+IdPaths = Annotated[tuple[_PathOrJoin, ...], BeforeValidator(_as_texts)]
 
 
 class Source(Section):
@@ -31,19 +58,22 @@ class Source(Section):
     format: Literal["json", "avro", "protobuf"] = "json"
     """How the topic's records are encoded. Avro and Protobuf need `registry.url`. A file's content tells its format."""
 
-    user_id: Paths | None = None
+    each: Path | None = None
+    """A list that gives one event for each element. Paths that begin with `each:` read from the element."""
+
+    user_id: IdPaths | None = None
     """Where the user is: a column, a dotted path, `header:NAME` or `key:`. Of a list, the first with a value counts."""
 
-    item_id: Paths | None = None
-    """Where the item is."""
+    item_id: IdPaths | None = None
+    """Where the item is. Any id may also be `{ join = [PATH, PATH], separator = ":" }`."""
 
     type: Paths | None = None
-    """Where the event's type is."""
+    """Where the event's type is: by default in `type`, or else `event_type`. `[]` makes every event a click."""
 
     timestamp: Paths | None = None
     """Where the event's time is. `[]` says that there is none."""
 
-    event_id: Paths | None = None
+    event_id: IdPaths | None = None
     """Where the event's own id is."""
 
     value: Paths | None = None
@@ -55,8 +85,14 @@ class Source(Section):
     duration_ms: Paths | None = None
     """Where the track's length is, in `duration_unit`."""
 
-    constants: dict[Literal["type", "value", "played_ms", "duration_ms"], str | float] = Field(default_factory=dict)
+    constants: dict[Constant, str | int | float] = Field(default_factory=dict)
     """A field's value in every event, or, if the field has paths too, in those where they find nothing."""
+
+    missing: Texts | None = None
+    """Ids that stand for no user or no item, in place of `events.missing`. `[]` says that there are none."""
+
+    fill_down: Paths = ()
+    """Columns of a file in which an empty cell repeats the one above."""
 
     types: dict[str, str] = Field(default_factory=dict)
     """Your names for types, in any case, and the type that each stands for."""
@@ -82,6 +118,9 @@ class Source(Section):
     timezone: str = "UTC"
     """The zone of times that name none, such as `Europe/London`."""
 
+    local_epoch: bool = False
+    """Numeric times are wall-clock times in `timezone`, as Debezium sends a column that has no zone."""
+
     date_order: Literal["day-first", "month-first", "year-first"] | None = None
     """How to read 01/02/2026 or 01-02-26. By default a file's other dates tell."""
 
@@ -91,12 +130,35 @@ class Source(Section):
     encoding: str = "utf-8"
     """The text encoding of a CSV or TSV file, such as `cp1252` or `utf-16`."""
 
-    def paths(self, field: str) -> tuple[str, ...]:
-        """Where to look for one of FIELDS: by default under its own name, unless a constant stands in for it."""
-        named: tuple[str, ...] | None = getattr(self, field)
+    columns: Annotated[Paths, Field(min_length=1)] | None = None
+    """The names of the columns of a CSV or TSV file that has no header."""
+
+    delimiter: str | None = None
+    """The text between the cells of a row. `" "` is any run of spaces. By default a comma, semicolon, tab or pipe."""
+
+    escape: str | None = None
+    """The character before a quote inside a cell, in a file that does not double such quotes."""
+
+    def choices(self, field: str) -> tuple[str | Join, ...]:
+        """Where to look for one of FIELDS, in order: by default under its own name, unless it has a constant."""
+        named: tuple[str | Join, ...] | None = getattr(self, field)
         if named is not None:
             return named
-        return () if field in self.constants else (field,)
+        return () if field in self.constants else ("type", "event_type") if field == "type" else (field,)
+
+    def paths(self, *fields: str) -> tuple[str, ...]:
+        """Every path that these fields read, including the parts of joins."""
+        choices = (choice for field in fields for choice in self.choices(field))
+        return tuple(path for choice in choices for path in (choice.join if isinstance(choice, Join) else [choice]))
+
+    @field_validator("delimiter", "escape")
+    @classmethod
+    def _usable_in_a_line(cls, text: str | None, info: ValidationInfo) -> str | None:
+        if info.field_name == "escape" and text is not None and len(text) != 1:
+            raise ValueError("must be one character")
+        if text is not None and (not text or set(text) & set('"\r\n')):
+            raise ValueError("cannot be empty, or hold a quote or a line end")
+        return text
 
     @field_validator("timezone")
     @classmethod
@@ -116,11 +178,20 @@ class Source(Section):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if not self.paths("user_id") or not self.paths("item_id"):
-            raise ValueError("user_id and item_id each need a path")
+        if not all(self.paths(field) or field in self.constants for field in ("user_id", "item_id")):
+            raise ValueError("user_id and item_id each need a path or a constant")
         for field, constant in self.constants.items():
-            if isinstance(constant, str) != (field == "type"):
+            if constant == "" and field.endswith("_id"):
+                raise ValueError(f"constants.{field} cannot be empty")
+            if not field.endswith("_id") and isinstance(constant, str) != (field == "type"):
                 raise ValueError(f"constants.{field} must be {'text' if field == 'type' else 'a number'}")
+        for path in (*self.paths(*FIELDS), *self.only, *self.ignore):
+            if path.startswith(EACH_PREFIX) and not self.each:
+                raise ValueError(f"the path {path} needs the setting each, which names the list")
+        if any(path.startswith(EACH_PREFIX) for path in (self.each or "", *self.fill_down)):
+            raise ValueError(f"each and fill_down cannot take a path that begins with {EACH_PREFIX}")
+        if self.escape and self.escape in (self.delimiter or ",;\t|"):
+            raise ValueError("escape cannot be part of the delimiter")
         return self
 
 

@@ -1,5 +1,6 @@
 """Converts one field of a batch to text or booleans, from JSON values or a typed column."""
 
+import re
 from collections.abc import Callable
 from datetime import date
 from decimal import Decimal
@@ -9,8 +10,9 @@ from uuid import UUID
 
 import numpy as np
 import polars as pl
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
+from streamrec.errors import StreamrecError
 from streamrec.events.fields.verdicts import Mask, RowStatus, as_text
 
 # Decoded JSON gives a list of values of any types. A file gives a typed column.
@@ -18,6 +20,8 @@ Cells = list[Any] | pl.Series
 
 MAX_ID_BYTES = 256
 _EXACT_FLOATS = 2**53
+_NO_TEXT = pl.Series([None], dtype=pl.String)
+_FEW_CELLS = 1000  # below this, Python is quicker than starting a Polars query
 _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
 
 
@@ -46,7 +50,7 @@ def scalar_text(cell: object) -> str | None:
     raise ValueError("is neither text nor a number")
 
 
-def _id_text(cell: object) -> str | None:
+def cell_id(cell: object) -> str | None:
     if isinstance(cell, float):
         if cell != cell:  # NaN marks a missing value in a column of floats
             return None
@@ -55,8 +59,41 @@ def _id_text(cell: object) -> str | None:
     return scalar_text(cell)
 
 
+def id_text(value: object, name: str = "the id") -> str:
+    """One id as an import stores it: 31, 31.0 and "31" all give "31". Raises StreamrecError for what is no id."""
+    status = RowStatus(1)
+    value = value.item() if isinstance(value, np.generic) else value
+    # Polars cannot hold a lone surrogate, so one becomes NUL, which is refused as well.
+    value = re.sub("[\ud800-\udfff]", "\0", value) if isinstance(value, str) else value
+    text, empty = read_text([value], name, status)
+    status.reject(empty, f"{name} is missing")
+    if status.rejected:
+        raise StreamrecError(status.rejected[0].reason)
+    return str(text[0])
+
+
+def as_list(cells: Cells) -> list[Any]:
+    return cells if isinstance(cells, list) else cells.to_list()
+
+
+def has_any(text: pl.Series, values: list[str]) -> bool:
+    return not set(values).isdisjoint(text.to_list()) if len(text) < _FEW_CELLS else bool(text.is_in(values).any())
+
+
+def is_empty(cell: object) -> bool:
+    return cell is None or cell is UNSET or cell == ""
+
+
 def flag_text(cell: object) -> str | None:
     return str(cell).lower() if isinstance(cell, bool) else scalar_text(cell)
+
+
+def with_kinds(cells: list[Any]) -> tuple[list[Any], set[type]]:
+    """The cells with None in place of UNSET, and the types of the others."""
+    kinds = set(map(type, cells))
+    if UnsetType in kinds:
+        cells = [None if cell is UNSET else cell for cell in cells]
+    return cells, kinds - {NoneType, UnsetType}
 
 
 def typed(
@@ -64,7 +101,7 @@ def typed(
 ) -> pl.Series:
     """A column of text or integers. Cells of mixed or other types become text, or reject their rows."""
     if cells is None:
-        return pl.Series(dtype=pl.String).clear(len(status))
+        return _NO_TEXT.new_from_index(0, len(status))
     if isinstance(cells, pl.Series):
         if cells.dtype == pl.String or cells.dtype.is_integer():
             return cells
@@ -76,7 +113,7 @@ def typed(
                 return whole
             cells = widened(cells)
         cells = cells.to_list()
-    kinds = set(map(type, cells)) - {NoneType}
+    cells, kinds = with_kinds(cells)
     if kinds <= {str} or kinds == {int}:
         try:
             return pl.Series(cells, dtype=pl.Int64 if int in kinds else pl.String)
@@ -106,13 +143,21 @@ _MEASURES = (
 
 def read_text(cells: Cells | None, name: str, status: RowStatus, limit: int = MAX_ID_BYTES) -> tuple[pl.Series, Mask]:
     """The cells as text, and a mask of the null or empty ones. Rejects text with NUL or over `limit` bytes."""
-    text = typed(cells, name, status, _id_text).cast(pl.String)
+    text = typed(cells, name, status, cell_id)
+    text = text if text.dtype == pl.String else text.cast(pl.String)
     if text.null_count() == len(text):
         return text, np.ones(len(text), bool)
+    if len(text) < _FEW_CELLS and _plainly_valid(text.to_list(), limit):
+        return text, np.zeros(len(text), bool)
     size, nul = (column.to_numpy() for column in text.to_frame().select_seq(_MEASURES))
     status.reject(size > limit, f"{name} is longer than {limit} bytes")
     status.reject(nul, f"{name} holds NUL or a lone surrogate")
     return text, size == 0
+
+
+def _plainly_valid(texts: list[str], limit: int) -> bool:
+    """A quick test that most batches pass. A character is at most 4 bytes."""
+    return all(texts) and 4 * max(map(len, texts)) <= limit and "\0" not in "".join(texts)
 
 
 def read_flags(cells: Cells | None, name: str, status: RowStatus) -> pl.Series:

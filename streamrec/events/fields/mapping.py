@@ -1,14 +1,16 @@
 """Finds an event's fields in a user's own records, as a source describes them."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 from msgspec import UNSET
 
 from streamrec.events.batch import IGNORED
-from streamrec.events.fields.cells import Cells, flag_text, typed
+from streamrec.events.fields.cells import Cells, as_list, cell_id, flag_text, is_empty, typed
 from streamrec.events.fields.verdicts import Mask, RowStatus
-from streamrec.settings.sources import FIELDS, Source
+from streamrec.settings.sources import EACH_PREFIX, FIELDS, Join, Source
 
 # Numbers the identical rows of a file that `send` produces, so that each counts, as it does in an import.
 COPY_FIELD = "streamrec_copy"
@@ -21,36 +23,67 @@ class Table(NamedTuple):
     columns: dict[str, Cells]  # by path; a path that no row can have is left out
     status: RowStatus
     decimal: str | None = "."  # the decimal mark of its numbers, if known
+    other_names: Collection[str] = ()  # fields that its JSON records may have, and that no path reads
 
 
 def paths_read(source: Source) -> list[str]:
-    paths = [path for field in FIELDS for path in source.paths(field)]
-    return list(dict.fromkeys([*paths, *source.only, *source.ignore, COPY_FIELD]))
+    """The paths to read from each record, which leaves out those into the elements of `each`."""
+    paths = [*source.paths(*FIELDS), *source.only, *source.ignore, *filter(None, [source.each]), COPY_FIELD]
+    return [path for path in dict.fromkeys(paths) if not path.startswith(EACH_PREFIX)]
 
 
 def field_cells(table: Table, source: Source, field: str) -> Cells | None:
     """In each row, the first value that the field's paths find, or else its constant."""
-    columns = [table.columns[path] for path in source.paths(field) if path in table.columns]
+    given = (_joined(table, at) if isinstance(at, Join) else table.columns.get(at) for at in source.choices(field))
+    columns = [column for column in given if column is not None]
     for name, constant in source.constants.items():
         if name == field:
             columns.append(pl.repeat(constant, len(table.status), eager=True))
     if len(columns) < 2:
         return columns[0] if columns else None
-    found, *fallbacks = (column.to_list() if isinstance(column, pl.Series) else column for column in columns)
+    found, *fallbacks = map(as_list, columns)
     for fallback in fallbacks:
         # UNSET, a field that is not there at all, stays only where no path is there.
-        found = [
-            other if (cell is None or cell is UNSET or cell == "") and other is not UNSET else cell
-            for cell, other in zip(found, fallback, strict=True)
-        ]
+        pairs = zip(found, fallback, strict=True)
+        found = [other if other is not UNSET and is_empty(cell) else cell for cell, other in pairs]
     return found
 
 
-def drop_ignored(table: Table, source: Source) -> None:
-    for path, patterns in source.only.items():
-        table.status.drop(~_matches(table, path, patterns), IGNORED)
-    for path, patterns in source.ignore.items():
-        table.status.drop(_matches(table, path, patterns), IGNORED)
+def _joined(table: Table, join: Join) -> Cells | None:
+    if not all(path in table.columns for path in join.join):
+        return None
+    parts, status = [table.columns[path] for path in join.join], RowStatus(len(table.status))
+    texts = [typed(part, "", status, cell_id).cast(pl.String).replace("", None) for part in parts]
+    joined = pl.select(pl.concat_str(texts, separator=join.separator)).to_series()
+    if not joined.has_nulls():
+        return joined
+    cells = joined.to_list()
+    for row in joined.is_null().arg_true():
+        if not status.valid[row]:
+            cells[row] = {}  # rejects the row, unless an earlier path gives the id
+        elif any(isinstance(part, list) and part[row] is UNSET for part in parts):
+            cells[row] = UNSET
+    return cells
+
+
+def without_placeholders(table: Table, paths: Collection[str], missing: list[str], exempt: Mask) -> tuple[Table, Mask]:
+    """The table with null in place of each `missing` value at `paths`, and which rows had one."""
+    columns, had_one = dict(table.columns), np.zeros(len(exempt), bool)
+    for path in columns.keys() & paths:
+        text = typed(columns[path], path, RowStatus(len(exempt)), cell_id).cast(pl.String)
+        found = text.is_in(missing).fill_null(False).to_numpy() & ~exempt
+        if found.any():
+            columns[path] = [None if gone else cell for gone, cell in zip(found, as_list(columns[path]), strict=True)]
+            had_one |= found
+    return table._replace(columns=columns), had_one
+
+
+def drop_ignored(table: Table, source: Source, elements: bool = False) -> None:
+    """Applies `only` and `ignore`: their paths into the elements of `each`, or else all their others."""
+    for dropped_if, filters in [(False, source.only), (True, source.ignore)]:
+        for path, patterns in filters.items():
+            if path.startswith(EACH_PREFIX) == elements:
+                table.status.drop(_matches(table, path, patterns) == dropped_if, IGNORED)
 
 
 def _matches(table: Table, path: str, patterns: tuple[str, ...]) -> Mask:

@@ -2,13 +2,12 @@
 
 import re
 from contextlib import suppress
-from types import NoneType
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streamrec.events.fields.cells import Cells, typed, widened
+from streamrec.events.fields.cells import Cells, typed, widened, with_kinds
 from streamrec.events.fields.verdicts import RowStatus
 
 # What exports write in a cell that has no number or time.
@@ -38,17 +37,17 @@ def read_numbers(
     return np.add(found, 0.0, out=numbers, where=fits)  # adding turns -0.0 into 0.0
 
 
-def _as_floats(cells: Cells, name: str, status: RowStatus, decimal: str | None) -> pl.Series | None:
+def _as_floats(cells: Cells, name: str, status: RowStatus, decimal: str | None) -> pl.Series:
     if isinstance(cells, pl.Series):
         if cells.dtype.is_float():
             return widened(cells)
         if cells.dtype == pl.Duration:
             return cells.dt.total_microseconds() / 1000
-    elif (kinds := set(map(type, cells))) == {NoneType}:
-        return None
-    elif kinds <= {int, float, NoneType}:
-        with suppress(TypeError, OverflowError):
-            return pl.Series(cells, dtype=pl.Float64)
+    else:
+        cells, kinds = with_kinds(cells)
+        if kinds <= {int, float}:
+            with suppress(TypeError, OverflowError):
+                return pl.Series(cells, dtype=pl.Float64)
     column = typed(cells, name, status)
     if column.dtype.is_integer():
         return column.cast(pl.Float64)

@@ -47,7 +47,11 @@ def read_times(
         times = _from_datetimes(_clipped(column), source.timezone)
     given = times != NO_TIME
     status.reject(given & (times < 0), "timestamp {} is before 1970", column)
-    status.reject(given & (times < 31 * DAY), "timestamp {} is in January 1970: seconds read as milliseconds?", column)
+    status.reject(
+        given & (times < 31 * DAY),
+        "timestamp {} is in January 1970: seconds read as milliseconds? See time_unit",
+        column,
+    )
     status.reject(times > now + HOUR, "timestamp {} is more than an hour ahead of the clock", column)
     return times
 
@@ -130,6 +134,8 @@ def _from_epoch(column: pl.Series, source: Source) -> NDArray[np.int64]:
     if column.dtype.is_integer() and (unit == 1).any():  # a float cannot hold nanoseconds
         exact = column.cast(pl.Int64, strict=False).fill_null(_FAR * 90).to_numpy() // 1000
         times = np.where(unit == 1, exact, times)
+    if source.local_epoch:
+        times = _from_datetimes(pl.Series(times).cast(pl.Datetime("us")), source.timezone)
     if not source.time_unit and (compact := (size >= 1970_01_01) & (size <= 2099_12_31)).any():
         # As seconds, 20260301 would be in 1970.
         days = pl.Series(size[compact].astype(np.int64)).cast(pl.String).str.to_datetime("%Y%m%d", strict=False)

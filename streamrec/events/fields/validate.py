@@ -9,16 +9,16 @@ import polars as pl
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from streamrec.events.batch import NO_USER, NO_WEIGHT
+from streamrec.events.batch import NO_ITEM, NO_USER, NO_WEIGHT
 from streamrec.events.fields import identity
-from streamrec.events.fields.cells import read_flags, read_text
+from streamrec.events.fields.cells import Cells, has_any, read_flags, read_text
 from streamrec.events.fields.dates import DateOrder, usual_order
-from streamrec.events.fields.mapping import COPY_FIELD, Table, drop_ignored, field_cells
+from streamrec.events.fields.mapping import COPY_FIELD, Table, field_cells, without_placeholders
 from streamrec.events.fields.numbers import read_numbers
 from streamrec.events.fields.times import NANOSECONDS, NO_TIME, read_times
 from streamrec.events.fields.verdicts import Mask
 from streamrec.settings.events import EventSettings
-from streamrec.settings.sources import Source
+from streamrec.settings.sources import Join, Source
 
 DEFAULT_TYPE = "click"
 MAX_VALUE = 1e6
@@ -67,18 +67,22 @@ class EventRules:
         self._weighted = list(settings.counted_weights)
         self._renamed = {_normal_type(theirs): _normal_type(ours) for theirs, ours in source.types.items()}
         self._order_of = order_of
+        self._placeholders = list(settings.missing if source.missing is None else source.missing)
 
-    def apply(self, table: Table, now: int, place_of: Callable[[int], str]) -> ValidEvents:
-        """Validates each row. `now` is in epoch µs, and `place_of` names a row that has neither id nor time.
+    def apply(
+        self, table: Table, now: int, place_of: Callable[[int], str], is_sent: Callable[[int], bool] | None = None
+    ) -> ValidEvents:
+        """Validates each row of a table from `expand`. Rows to drop go first, as they need not be well-formed.
 
-        Rows to be dropped go first, as they need not be well-formed events.
+        `now` is in epoch µs. `place_of` names a row that has neither id nor time. `is_sent` tells the rows that came
+        through `send`, whose placeholders were already dealt with by their own source.
         """
         source, status = self._source, table.status
-        drop_ignored(table, source)
-        users, types = self._users(table), self._types(table)
-        items, no_item = read_text(field_cells(table, source, "item_id"), "item_id", status)
+        users, types = self._users(table, is_sent), self._types(table)
+        _, items, no_item, placeholder = self._ids(table, "item_id", is_sent)
         if (no_item & status.valid).any():
             status.drop(no_item & ~types.is_in(self._weighted).to_numpy(), NO_WEIGHT)
+            status.drop(no_item & placeholder, NO_ITEM)
             status.reject(no_item, self._missing("item_id"))
         time = read_times(field_cells(table, source, "timestamp"), source, self._order_of, now, status)
         event_ids, unnamed = read_text(field_cells(table, source, "event_id"), "event_id", status)
@@ -98,9 +102,23 @@ class EventRules:
         by_fields = unnamed & (time != NO_TIME)
         return ValidEvents(rows, kept, time, value, played[rows], duration[rows], names, by_fields, copy_numbers)
 
-    def _users(self, table: Table) -> pl.Series:
-        cells = field_cells(table, self._source, "user_id")
-        users, empty = read_text(cells, "user_id", table.status)
+    def _ids(
+        self, table: Table, field: str, is_sent: Callable[[int], bool] | None
+    ) -> tuple[Cells | None, pl.Series, Mask, Mask]:
+        """The cells of `user_id` or `item_id`, their text, which are empty, and which rows had a placeholder."""
+        source, placeholder = self._source, np.zeros(len(table.status), bool)
+        if not any(isinstance(choice, Join) for choice in source.choices(field)):
+            cells = field_cells(table, source, field)
+            text, empty = read_text(cells, field, table.status)
+            if not has_any(text, self._placeholders):
+                return cells, text, empty, placeholder
+        sent = np.fromiter(map(is_sent, range(len(placeholder))), bool) if is_sent else placeholder
+        table, placeholder = without_placeholders(table, source.paths(field), self._placeholders, sent)
+        cells = field_cells(table, source, field)
+        return cells, *read_text(cells, field, table.status), placeholder
+
+    def _users(self, table: Table, is_sent: Callable[[int], bool] | None) -> pl.Series:
+        cells, users, empty, _ = self._ids(table, "user_id", is_sent)
         for row in np.flatnonzero(empty).tolist():
             if cells is None or (isinstance(cells, list) and cells[row] is UNSET):
                 table.status.reject_row(row, self._missing("user_id"))

@@ -46,6 +46,15 @@ class RowStatus:
     def rejected(self) -> list[Rejection]:
         return [Rejection(row, reason) for row, reason in sorted(self._reasons.items())]
 
+    def take(self, rows: NDArray[np.intp]) -> "RowStatus":
+        """The status of these rows, which may repeat, with no drops counted yet."""
+        taken = RowStatus(len(rows))
+        taken.valid = self.valid[rows]
+        invalid = np.flatnonzero(~taken.valid)
+        pairs = zip(invalid.tolist(), rows[invalid].tolist(), strict=True)
+        taken._reasons = {new: self._reasons[old] for new, old in pairs if old in self._reasons}
+        return taken
+
     def keep(self, frame: pl.DataFrame) -> pl.DataFrame:
         return frame if self.valid.all() else frame.filter(pl.Series(self.valid))
 

@@ -1,1 +1,1 @@
-"""Reading files: CSV, JSON Lines and Parquet."""
+"""Reading files: CSV, JSON and Parquet, alone or as a folder of parts."""

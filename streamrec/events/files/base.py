@@ -1,13 +1,14 @@
-"""What the readers of CSV, JSON Lines and Parquet have in common."""
+"""What the readers of CSV, JSON and Parquet have in common."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import IO, AnyStr, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, AnyStr, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.events.fields.mapping import Table
+from streamrec.events.fields.paths import find_name
 
 CHUNK_ROWS = 200_000
 CHUNK_BYTES = 32 << 20
@@ -23,32 +24,31 @@ class RawChunk(NamedTuple):
     fraction: float
 
 
-class DataFile(Protocol):
+class DataFile(ABC):
     """The interface of a reader for one format."""
 
-    names: list[str]  # its columns
-    has_fixed_columns: bool
+    names: list[str]  # its columns, or the fields of its first records
+    has_fixed_columns = True
+    hint = ""  # settings that might read the file, if its columns are not those expected
 
-    def has(self, path: str) -> bool: ...
+    def has(self, path: str) -> bool:
+        return find_name(self.names, path) is not None
 
+    @abstractmethod
     def sample(self, name: str) -> list[object]:
         """The first cells of a column."""
 
-    def chunks(self, paths: Sequence[str]) -> Iterator[RawChunk]: ...
+    @abstractmethod
+    def chunks(self, paths: Sequence[str]) -> Iterator[RawChunk]:
+        """The cells at `paths`, as the file has them."""
+
+    def tidy(self, table: Table) -> Table:
+        """Undoes what the format does to cells, and rejects the rows where that is impossible."""
+        return table
 
 
-def normal_name(name: str) -> str:
-    """`User ID`, `userId` and `user_id` all name the same column."""
-    return re.sub(r"[\s_\-\ufeff]", "", name).casefold()
-
-
-def find_name(names: Iterable[str], wanted: str) -> str | None:
-    alike = [name for name in names if normal_name(name) == normal_name(wanted)]
-    return wanted if wanted in alike else next(iter(alike), None)
-
-
-def line_blocks(stream: IO[AnyStr], newline: AnyStr, longest: int) -> Iterator[list[AnyStr]]:
-    """Lines without line ends, CHUNK_ROWS at a time. A very long line is truncated, to more than `longest`."""
+def line_blocks(stream: IO[AnyStr], newline: AnyStr, longest: int, rows: int) -> Iterator[list[AnyStr]]:
+    """Lines without line ends, `rows` at a time. A very long line is truncated, to more than `longest`."""
     lines: list[AnyStr] = []
     size = 0
     rest = newline[:0]
@@ -57,9 +57,9 @@ def line_blocks(stream: IO[AnyStr], newline: AnyStr, longest: int) -> Iterator[l
         rest = fresh.pop()[: longest + 1]
         lines += fresh
         size += len(block)
-        while len(lines) >= CHUNK_ROWS or (lines and size >= CHUNK_BYTES):
-            yield lines[:CHUNK_ROWS]
-            lines, size = lines[CHUNK_ROWS:], 0
+        while len(lines) >= rows or (lines and size >= CHUNK_BYTES):
+            yield lines[:rows]
+            lines, size = lines[rows:], 0
     if rest:
         lines.append(rest)
     if lines:

@@ -1,81 +1,149 @@
 """Checks that a file has the columns that its source expects, before any row is counted."""
 
-import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from pathlib import Path
+from itertools import chain
+from typing import NoReturn
 
 import polars as pl
+from msgspec import UNSET
 
 from streamrec.errors import StreamrecError
-from streamrec.events.fields.cells import typed
+from streamrec.events.fields import lookalikes
+from streamrec.events.fields.cells import Cells, typed
 from streamrec.events.fields.dates import DateOrder, orders_shown, usual_order
-from streamrec.events.fields.mapping import field_cells, paths_read
+from streamrec.events.fields.elements import expand
+from streamrec.events.fields.mapping import Table, field_cells, paths_read
+from streamrec.events.fields.paths import find_name, normal_name
 from streamrec.events.fields.times import date_parts
-from streamrec.events.fields.verdicts import printable, quoted
-from streamrec.events.files.base import DataFile, normal_name
-from streamrec.settings.sources import FIELDS, Source
+from streamrec.events.fields.verdicts import as_text, printable, quoted
+from streamrec.events.files import base
+from streamrec.events.files.parts import Part, Parts
+from streamrec.settings.sources import EACH_PREFIX, FIELDS, Join, Source
 
 CORE_FIELDS = ("user_id", "item_id", "type", "timestamp")
 
-_TIME_NAME = re.compile(r"time|date|stamp|epoch|^(?:ts|t|when)$|(?:[_ ]ts|[_ ]at|edat|created)$", re.IGNORECASE)
-_WRITTEN_DATE = re.compile(r"\s*(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.](?:\d\d?|[A-Za-z]{3})[-/.]\d{4})(?:[T ,]|$)")
-_EPOCH = re.compile(r"(?:[89]\d{8}|[12]\d{9})(?:\d{3}){0,3}(?:\.\d+)?")
 
-
-def require(file: DataFile, path: Path, paths: Sequence[str], advice: str) -> None:
-    if any(map(file.has, paths)):
-        return
-    names = ", ".join(filter(None, file.names))
+def refuse_columns(part: Part, paths: Sequence[str], advice: str) -> NoReturn:
+    names = ", ".join(filter(None, part.names))
     if not names:
-        raise StreamrecError(f"{path} is empty, or has no readable row")
+        raise StreamrecError(
+            f"{part.path} is empty, or has no readable row{'' if part.has_fixed_columns else part.hint}"
+        )
     if "\0" in names or "\ufffd" in names:
-        raise StreamrecError(f"{path} is not Parquet or UTF-8 text; save it as UTF-8, or set encoding in a source")
-    raise StreamrecError(f"{path} has no column {' or '.join(paths)}, only {printable(names, 200)}; {advice}")
+        raise StreamrecError(f"{part.path} is not Parquet or UTF-8 text; save it as UTF-8, or set encoding in a source")
+    raise StreamrecError(f"{part.path} has no column {' or '.join(paths)}, only {printable(names, 200)}; {advice}")
 
 
-def check_event_columns(file: DataFile, path: Path, source: Source) -> None:
-    # A named column that is absent is a mistake, but a JSON field may be one that few lines have.
-    checked = FIELDS if file.has_fixed_columns else (*CORE_FIELDS, "value")
-    for field in checked:
-        if field in ("user_id", "item_id") or (getattr(source, field) and field not in source.constants):
-            require(file, path, source.paths(field), f"name the right one as {field} in a [sources.NAME] table")
-    if file.has_fixed_columns:
-        for filtered in (*source.only, *source.ignore):
-            require(file, path, [filtered], "correct the source's only or ignore")
-    if source.timestamp is None and not file.has("timestamp"):
-        used = set(map(normal_name, paths_read(source))) - {"timestamp"}
-        for name in file.names:
-            if normal_name(name) not in used and _holds_times(name, file.sample(name)):
-                raise StreamrecError(
-                    f"{path} has no timestamp column, but {quoted(name)} looks like one; "
-                    f"set timestamp = {quoted(name)} in a [sources.NAME] table, or timestamp = [] to go without times"
-                )
+class ColumnCheck:
+    """Raises StreamrecError for an input that lacks a column, or has one that would wrongly go unread."""
+
+    def __init__(self, parts: Parts, source: Source) -> None:
+        self._parts, self._source = parts, source
+        self._read = set(map(normal_name, (*paths_read(source), *source.paths(*FIELDS), *source.only, *source.ignore)))
+        self._found: set[str] = set()  # paths that have a value somewhere in the input
+        self._searched = False
+        defaults = [(lookalikes.TIME, source.timestamp), (lookalikes.TYPE, source.type)]
+        self._unnamed = [wanted for wanted, named in defaults if named is None and source.paths(wanted.field)]
+
+    def check_part(self, part: Part) -> None:
+        for choices, advice in self._requirements(part):
+            if not any(all(self._has(part, path) for path in paths) for paths in choices):
+                refuse_columns(part, [" and ".join(paths) for paths in choices], advice)
+        self._refuse_look_alikes(part, part.names, part.sample)
+
+    def check_chunk(self, part: Part, table: Table) -> None:
+        """Looks at what a file's first rows do not show: the fields of elements, and JSON keys that come later."""
+        if self._unnamed and (elements := table.columns.get(EACH_PREFIX)) is not None:
+            samples = _fields_of(elements[: base.SAMPLE_ROWS])
+            self._refuse_look_alikes(part, samples, samples.__getitem__)
+        late = [name for name in table.other_names if name not in part.names and lookalikes.is_type_name(name)]
+        self._refuse_look_alikes(part, late, lambda _: ["?"])
+
+    def _requirements(self, part: Part) -> Iterator[tuple[Sequence[Sequence[str]], str]]:
+        """For each field that must be there: its choices, each of which needs all its paths, and what to advise."""
+        source = self._source
+        # A named column that is absent is a mistake, but a JSON field may be one that few lines have.
+        for field in FIELDS if part.has_fixed_columns else (*CORE_FIELDS, "value"):
+            if field not in source.constants and (field in ("user_id", "item_id") or getattr(source, field)):
+                advice = f"set {field} in a [sources.NAME] table"
+                advice += ", or constants.user_id if all rows are one person's" if field == "user_id" else ""
+                choices = [at.join if isinstance(at, Join) else [at] for at in source.choices(field)]
+                yield choices, advice + part.hint
+        if part.has_fixed_columns:
+            named = {"only": source.only, "ignore": source.ignore, "fill_down": source.fill_down}
+            for setting, paths in (named | {"each": [source.each] if source.each else []}).items():
+                yield from (([[path]], f"correct the source's {setting}") for path in paths)
+
+    def _has(self, part: Part, path: str) -> bool:
+        in_element = path.startswith(EACH_PREFIX)
+        if part.has_fixed_columns and not in_element:
+            return part.has(path)
+        if not in_element and find_name(part.names, path):
+            return True
+        if path not in self._found and not self._searched:
+            self._search(path)
+        # Where no record has a list, nothing shows that a path into its elements is wrong.
+        return path in self._found or (in_element and EACH_PREFIX not in self._found)
+
+    def _search(self, wanted: str) -> None:
+        """Notes which paths have a value, reading on until `wanted` does."""
+        for raw in self._parts.chunks(paths_read(self._source)):
+            for table in chain([raw.table], (rows.table for rows in expand(raw.table, self._source))):
+                self._found.update(path for path, cells in table.columns.items() if _any_value(cells))
+            if wanted in self._found:
+                return
+        self._searched = True
+
+    def _refuse_look_alikes(self, part: Part, names: Iterable[str], sample: Callable[[str], list[object]]) -> None:
+        unread = [name for name in names if normal_name(name) not in self._read]
+        for wanted in self._unnamed if unread else []:
+            paths = self._source.paths(wanted.field)
+            if any(find_name(part.names, path) for path in paths):
+                continue
+            if (name := wanted.find(unread, sample)) and not any(map(part.has, paths)):
+                raise StreamrecError(f"{part.path} has {wanted.message(name)}")
 
 
-def _holds_times(name: str, sample: list[object]) -> bool:
-    cells = [str(cell) for cell in sample if cell is not None and cell != ""]
-    written = sum(bool(_WRITTEN_DATE.match(cell)) for cell in cells)
-    epochs = 0 if normal_name(name).endswith("id") else sum(bool(_EPOCH.fullmatch(cell)) for cell in cells)
-    # play_time and time_spent hold small numbers.
-    named = _TIME_NAME.search(name) and any(len(cell) >= 8 and re.search(r"\d\d", cell) for cell in cells[:10])
-    return bool(named) or 2 * (written + epochs) > len(cells)
+def _any_value(cells: Cells) -> bool:
+    return cells.count() > 0 if isinstance(cells, pl.Series) else any(c is not None and c is not UNSET for c in cells)
 
 
-def file_date_order(file: DataFile, path: Path, source: Source) -> DateOrder:
-    """Settles ambiguous dates by those in the file that are valid in only one order. Reads it once, if asked."""
+def _fields_of(elements: Cells) -> dict[str, list[object]]:
+    """The values of the elements' fields, by path."""
+    if isinstance(elements, pl.Series):
+        fields = elements.struct.unnest() if elements.dtype == pl.Struct else pl.DataFrame()
+        scalars = (
+            cells for cells in fields if not cells.dtype.is_nested() and cells.dtype not in (pl.Binary, pl.Duration)
+        )
+        return {EACH_PREFIX + cells.name: as_text(cells).to_list() for cells in scalars}
+    samples = defaultdict(list)
+    for element in elements:
+        for name, value in element.items() if isinstance(element, dict) else ():
+            samples[EACH_PREFIX + name].append(value)
+    return samples
+
+
+def file_date_order(parts: Parts, source: Source) -> DateOrder:
+    """Settles ambiguous dates by those in the input that are valid in only one order. Reads it once, if asked."""
 
     @cache
     def shown() -> set[str]:
-        tables = (raw.table for raw in file.chunks(source.paths("timestamp")))
-        columns = (typed(field_cells(table, source, "timestamp"), "timestamp", table.status) for table in tables)
-        return {order for text in columns for order in orders_shown(date_parts(text.cast(pl.String).unique())["date"])}
+        orders = set()
+        # Ignored rows tell the order as well as any.
+        unfiltered = source.model_copy(update={"only": {}, "ignore": {}})
+        for raw in parts.chunks([*source.paths("timestamp"), *filter(None, [source.each])]):
+            for table, _, _ in expand(raw.table, unfiltered):
+                text = typed(field_cells(table, source, "timestamp"), "timestamp", table.status).cast(pl.String)
+                orders |= orders_shown(date_parts(text.unique())["date"])
+        return orders
 
     def order_of(example: str) -> str:
         if len(shown()) <= 1 and (order := min(shown(), default=usual_order(example))):
             return order
         raise StreamrecError(
-            f"{path} has dates such as {quoted(example)} that read in more than one order, and "
+            f"{parts.path} has dates such as {quoted(example)} that read in more than one order, and "
             f"{'its other dates disagree' if shown() else 'no date that tells which'}; "
             'set date_order to "day-first", "month-first" or "year-first" in a [sources.NAME] table'
         )

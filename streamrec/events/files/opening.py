@@ -3,7 +3,9 @@
 import bz2
 import codecs
 import gzip
+import io
 import lzma
+import re
 import sys
 import zipfile
 import zlib
@@ -26,6 +28,9 @@ else:
 _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma, b"\x28\xb5\x2f\xfd": zstd}
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
 
+# Real logs shrink to a tenth or so, and far less than this.
+MAX_EXPANSION, ALWAYS_ALLOWED_BYTES = 500, 256 << 20
+
 
 class Content(NamedTuple):
     stream: IO[bytes]  # decompressed
@@ -34,6 +39,32 @@ class Content(NamedTuple):
 
     def fraction(self) -> float:
         return min(self.raw.tell() / max(self.size, 1), 1.0)
+
+
+def require_plausible_size(path: Path, unpacked: int, packed: int) -> None:
+    """Refuses a small file that unpacks to a huge one, before it can fill the memory or the disk."""
+    if unpacked > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * packed):
+        raise StreamrecError(
+            f"{path} unpacks to more than {ALWAYS_ALLOWED_BYTES >> 20} MB and {MAX_EXPANSION} times its size, "
+            "which is too large; look for a huge repeated value, or save it without compression"
+        )
+
+
+class _Unpacked(io.RawIOBase):
+    """A decompressed stream that counts its bytes, and stops at an implausible number."""
+
+    def __init__(self, stream: IO[bytes], path: Path, size: int) -> None:
+        self._stream, self._path, self._size, self._count = stream, path, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        block = self._stream.read(len(buffer))
+        buffer[: len(block)] = block
+        self._count += len(block)
+        require_plausible_size(self._path, self._count, self._size)
+        return len(block)
 
 
 @contextmanager
@@ -50,7 +81,7 @@ def read_errors(path: Path) -> Iterator[None]:
 def opened(path: Path) -> Iterator[Content]:
     with read_errors(path), ExitStack() as stack:
         if path.exists() and not path.is_file():
-            raise StreamrecError(f"cannot read {path}: it is a folder or a pipe, not a file")
+            raise StreamrecError(f"cannot read {path}: it is a pipe or a link to a folder; save it as a file")
         stream: IO[bytes]
         stream = raw = stack.enter_context(path.open("rb"))
         magic = raw.read(8)
@@ -60,7 +91,8 @@ def opened(path: Path) -> Iterator[Content]:
         for prefix, compression in _COMPRESSIONS.items():
             if magic.startswith(prefix):
                 stream = stack.enter_context(compression.open(raw))
-        yield Content(stream, raw, path.stat().st_size)
+        size = path.stat().st_size
+        yield Content(raw if stream is raw else io.BufferedReader(_Unpacked(stream, path, size), 1 << 16), raw, size)
 
 
 def _only_member(archive: zipfile.ZipFile, path: Path) -> IO[bytes]:
@@ -68,27 +100,32 @@ def _only_member(archive: zipfile.ZipFile, path: Path) -> IO[bytes]:
     if "[Content_Types].xml" in names or "mimetype" in names:
         raise StreamrecError(f"{path} is a workbook; save its sheet as CSV")
     if len(names) != 1:
-        raise StreamrecError(f"{path} holds {len(names)} files; unpack it, and name one")
+        raise StreamrecError(f"{path} holds {len(names)} files; unpack it, and name one or their folder")
+    require_plausible_size(path, archive.getinfo(names[0]).file_size, path.stat().st_size)
     try:
         return archive.open(names[0])
     except RuntimeError:
         raise StreamrecError(f"{path} is encrypted, or packed in an unusual way; unpack it first") from None
 
 
-def format_of(path: Path) -> str:
-    """One of `parquet`, `json` and `csv`, by content."""
+def format_of(path: Path, headerless: bool = False) -> str:
+    """One of `parquet`, `json array`, `json lines`, `csv` and `empty`, by content."""
     with opened(path) as content:
         head = content.stream.read(1 << 16)
     if head.startswith(b"PAR1"):
         return "parquet"
-    head = head.removeprefix(codecs.BOM_UTF8).lstrip()
-    if head.startswith(b"[") and head[1:].lstrip().startswith(b"{"):
-        raise StreamrecError(f"{path} is one JSON array; write one object on each line, as `jq -c '.[]'` does")
-    return "json" if head.startswith(b"{") or {".jsonl", ".ndjson"} & set(path.suffixes) else "csv"
+    text = head.removeprefix(codecs.BOM_UTF8).strip()
+    if len(head) < 1 << 16 and re.fullmatch(rb"(?:\[\s*\])?", text):
+        return "empty"
+    if re.match(rb"\[\s*[{\]]", text) or (text.startswith(b"[") and ".json" in path.suffixes):
+        return "json array"
+    # Without a header, a row may start with an id in braces.
+    is_object = re.match(rb'\{\s*"' if headerless else rb"\{", text)
+    return "json lines" if is_object or {".jsonl", ".ndjson"} & set(path.suffixes) else "csv"
 
 
-def fingerprint(path: Path) -> str:
-    """A hash of the content, whatever the file's name or compression."""
+def content_hash(path: Path) -> str:
+    """A hash of one file's content, whatever its name or compression."""
     digest = xxhash.xxh3_128()
     with opened(path) as content:
         while block := content.stream.read(1 << 20):

@@ -1,44 +1,51 @@
-"""Reads files of events or items in chunks, which are the same on every reading."""
+"""Reads a file or folder of events or items in chunks, which are the same on every reading."""
 
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import polars as pl
 
+from streamrec.errors import StreamrecError
 from streamrec.events.batch import FileChunk, RecordChunk, Rejection
-from streamrec.events.fields import identity
+from streamrec.events.fields import identity, lookalikes
+from streamrec.events.fields.elements import Expanded, expand
 from streamrec.events.fields.mapping import ITEM_FIELDS, paths_read
+from streamrec.events.fields.paths import find_name, normal_name
 from streamrec.events.fields.times import NO_TIME
 from streamrec.events.fields.validate import EventRules, ValidEvents, valid_items
-from streamrec.events.files.base import DataFile, RawChunk, find_name, normal_name
+from streamrec.events.fields.verdicts import printable
+from streamrec.events.files import base
+from streamrec.events.files.base import RawChunk
 from streamrec.events.files.copies import CopyCounter
 from streamrec.events.files.delimited import CsvFile
-from streamrec.events.files.jsonlines import JsonFile
-from streamrec.events.files.layout import CORE_FIELDS, check_event_columns, file_date_order, require
-from streamrec.events.files.opening import fingerprint, format_of
-from streamrec.events.files.parquet import ParquetFile
+from streamrec.events.files.layout import CORE_FIELDS, ColumnCheck, file_date_order, refuse_columns
+from streamrec.events.files.opening import content_hash
+from streamrec.events.files.parts import Part, Parts, fingerprint
 from streamrec.events.topics.messages import Event, Item
-from streamrec.settings.events import EventSettings
+from streamrec.settings.events import DEFAULT_MISSING, EventSettings
 from streamrec.settings.sources import Source
 
 __all__ = ["FileChunk", "as_records", "fingerprint", "holds_items", "items_as_records", "read_events", "read_items"]
 
 MAX_REJECTED_TEXT = 2000
+CSV_MISSING = ("NA", "N/A")
 
 
 def read_events(path: Path, source: Source, settings: EventSettings) -> Iterator[FileChunk]:
     """Chunks of EVENT_COLUMNS. Raises StreamrecError if the file is unreadable or does not fit the source."""
-    return (chunk for chunk, _ in _read(path, source, settings))
+    chunks = (chunk for chunk, _ in _checked(path, source, settings))
+    return _merged(chunks) if path.is_dir() else chunks
 
 
 def as_records(path: Path, source: Source, settings: EventSettings) -> Iterator[RecordChunk]:
     """The file's events as Kafka records, which decode to the identities that `read_events` gives them."""
-    for chunk, events in _read(path, source, settings):
+    for chunk, events in _checked(path, source, settings):
         users, items, types = (column.to_list() for column in events.texts)
         times = chunk.rows["time"].cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ").to_list()
         played, duration = (pl.Series(ms, nan_to_null=True).cast(pl.Int64) for ms in (events.played, events.duration))
@@ -48,10 +55,15 @@ def as_records(path: Path, source: Source, settings: EventSettings) -> Iterator[
 
 
 def read_items(path: Path, settings: EventSettings) -> Iterator[FileChunk]:
-    with _open_file(path, Source(), settings, ["item_id"]) as file:
-        require(file, path, ["item_id"], "an items file has item_id, title and available")
-        for raw in file.chunks(ITEM_FIELDS):
-            yield _chunk(raw, valid_items(raw.table))
+    """Chunks of ITEM_COLUMNS. Raises StreamrecError if the file is unreadable or has the wrong columns."""
+    for part in Parts(path, Source(), settings.max_bytes, ["item_id"]):
+        if not part.has("item_id"):
+            refuse_columns(part, ["item_id"], "an items file has item_id, title and available")
+        if (name := _availability_column(part)) and not part.has("available"):
+            raise StreamrecError(f"{part.path} has {lookalikes.AVAILABLE.message(name)}")
+        for raw in part.chunks(ITEM_FIELDS):
+            for rows in expand(raw.table, Source()):
+                yield _chunk(part, raw, rows, valid_items(rows.table))
 
 
 def items_as_records(path: Path, settings: EventSettings) -> Iterator[RecordChunk]:
@@ -61,25 +73,53 @@ def items_as_records(path: Path, settings: EventSettings) -> Iterator[RecordChun
 
 
 def holds_items(path: Path) -> bool:
-    """Whether the file has an item_id column, with title or available, and no column of users."""
-    with _open_file(path, Source(), EventSettings.model_validate({}), ["user_id", "item_id"]) as file:
-        item_id, title, available = (find_name(file.names, field) for field in ITEM_FIELDS)
-        users = {normal_name(name).removesuffix("id") for name in file.names} & {"user", "customer", "visitor"}
-    return bool(item_id and (title or available) and not users)
+    """Whether the file has an item_id column, with a title or availability, and no column of users."""
+    for part in Parts(path, Source(), EventSettings.model_validate({}).max_bytes, ["user_id", "item_id"]):
+        users = {normal_name(name).removesuffix("id") for name in part.names} & {"user", "customer", "visitor"}
+        item_id, title, available = (find_name(part.names, field) for field in ITEM_FIELDS)
+        return bool(item_id and not users and (title or available or _availability_column(part)))
+    return False
+
+
+def _availability_column(part: Part) -> str | None:
+    return lookalikes.AVAILABLE.find(filter(lookalikes.is_availability_name, part.names), part.sample)
+
+
+def _checked(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple[FileChunk, ValidEvents]]:
+    """Refuses an input in which every value is 0, before any row is given. Reads ahead only if the first ones are."""
+    settled = "value" in source.constants and not source.paths("value")
+    for chunk, events in _read(path, source, settings):
+        if not settled and len(events.value):
+            if not events.value.any() and not any(ahead.value.any() for _, ahead in _read(path, source, settings)):
+                raise StreamrecError(
+                    f"every value in {path} is 0, so no event would have any strength; "
+                    "set value to another column in a [sources.NAME] table, or value = [] to count each row as 1"
+                )
+            settled = True
+        yield chunk, events
 
 
 def _read(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple[FileChunk, ValidEvents]]:
-    content_hash = cache(partial(fingerprint, path))
+    hash_of = cache(content_hash)
 
-    def place_of(raw: RawChunk, row: int) -> str:
-        return f"{content_hash()}:{raw.lines[row]}"
+    def place_of(part: Part, raw: RawChunk, rows: Expanded, row: int) -> str:
+        return f"{hash_of(part.path)}{part.partition}:{raw.lines[rows.record[row]]}{rows.place_suffix(row)}"
 
-    with _open_file(path, source, settings, [p for field in CORE_FIELDS for p in source.paths(field)]) as file:
-        check_event_columns(file, path, source)
-        rules = EventRules(source, settings, file_date_order(file, path, source))
-        counter, last_time = CopyCounter(), None
-        for raw in file.chunks(paths_read(source)):
-            events = rules.apply(raw.table, time.time_ns() // 1000, partial(place_of, raw))
+    needed = [*source.paths(*CORE_FIELDS), *filter(None, [source.each])]
+    parts = Parts(path, source, settings.max_bytes, needed)
+    check, order_of, counter, last_time = (
+        ColumnCheck(parts, source),
+        file_date_order(parts, source),
+        CopyCounter(),
+        None,
+    )
+    for part in parts:
+        check.check_part(part)
+        rules = EventRules(source, _for_csv(settings) if isinstance(part.file, CsvFile) else settings, order_of)
+        pieces = ((raw, rows) for raw in part.chunks(paths_read(source)) for rows in expand(raw.table, source))
+        for raw, rows in pieces:
+            check.check_chunk(part, rows.table)
+            events = rules.apply(rows.table, time.time_ns() // 1000, partial(place_of, part, raw, rows))
             identities = events.identities()
             # A row that brings its own copy number is already set apart.
             numbered = events.by_fields & (events.copies == 0)
@@ -87,8 +127,13 @@ def _read(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple
             copies[numbered] = counter.count(identities[numbered], events.time[numbered])
             times = _fill_times(events.time, last_time)
             last_time = times[-1] if len(times) else last_time
-            rows = events.frame(times, identity.of_copies(identities, copies))
-            yield _chunk(raw, rows), events._replace(copies=events.copies + copies)
+            valid = events.frame(times, identity.of_copies(identities, copies))
+            yield _chunk(part, raw, rows, valid), events._replace(copies=events.copies + copies)
+
+
+def _for_csv(settings: EventSettings) -> EventSettings:
+    is_default = settings.missing == DEFAULT_MISSING
+    return settings.model_copy(update={"missing": DEFAULT_MISSING + CSV_MISSING}) if is_default else settings
 
 
 def _fill_times(own: np.ndarray, last_time: int | None) -> pl.Series:
@@ -97,20 +142,31 @@ def _fill_times(own: np.ndarray, last_time: int | None) -> pl.Series:
     return times.forward_fill().backward_fill()[1:]
 
 
-@contextmanager
-def _open_file(path: Path, source: Source, settings: EventSettings, needed: list[str]) -> Iterator[DataFile]:
-    with ExitStack() as cleanup:
-        match format_of(path):
-            case "parquet":
-                yield ParquetFile(path, cleanup)
-            case "json":
-                yield JsonFile(path, settings.max_bytes, source.paths("user_id"))
-            case _:
-                yield CsvFile(path, source, settings.max_bytes, needed)
+def _chunk(part: Part, raw: RawChunk, rows: Expanded, valid: pl.DataFrame) -> FileChunk:
+    rejected = rows.table.status.rejected
+    records = [int(rows.record[row]) for row, _ in rejected]
+    distinct = sorted(set(records))
+    texts = dict(zip(distinct, raw.texts_of(distinct) if distinct else [], strict=True))
+    label = printable(part.label, 120)
+    by_line = [
+        Rejection(int(raw.lines[record]), label + rows.explain(*rejection))
+        for record, rejection in zip(records, rejected, strict=True)
+    ]
+    texts = {record: text[:MAX_REJECTED_TEXT] for record, text in texts.items()}
+    return FileChunk(valid, by_line, rows.table.status.dropped, raw.fraction, [texts[record] for record in records])
 
 
-def _chunk(raw: RawChunk, rows: pl.DataFrame) -> FileChunk:
-    rejected = raw.table.status.rejected
-    texts = [text[:MAX_REJECTED_TEXT] for text in raw.texts_of([row for row, _ in rejected])] if rejected else []
-    by_line = [Rejection(int(raw.lines[row]), reason) for row, reason in rejected]
-    return FileChunk(rows, by_line, raw.table.status.dropped, raw.fraction, texts)
+def _merged(chunks: Iterable[FileChunk]) -> Iterator[FileChunk]:
+    """Joins the chunks of small parts, as each chunk costs an import some fixed work."""
+    held: list[FileChunk] = []
+    size = 0
+    for chunk in chain(chunks, [None]):
+        if chunk is not None:
+            held.append(chunk)
+            size += len(chunk.rows) + len(chunk.rejected)
+        if held and (chunk is None or size >= base.CHUNK_ROWS):
+            rows = pl.concat([one.rows for one in held], rechunk=True)
+            rejected = [rejection for one in held for rejection in one.rejected]
+            texts = [text for one in held for text in one.rejected_text]
+            yield FileChunk(rows, rejected, sum((one.dropped for one in held), Counter()), held[-1].fraction, texts)
+            held, size = [], 0

@@ -1,21 +1,33 @@
 """Turns a topic's records into columns. No record, however bad, raises or affects another."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
+from itertools import groupby
 from typing import Any, Protocol
 
+import msgspec
 import numpy as np
 import polars as pl
 from msgspec import UNSET
+from numpy.typing import NDArray
 
-from streamrec.events.batch import IGNORED, Decoded
+from streamrec.events.batch import IGNORED, Decoded, Rejection
+from streamrec.events.fields import identity, lookalikes
+from streamrec.events.fields.cells import as_list, is_empty
 from streamrec.events.fields.documents import DocumentParser
-from streamrec.events.fields.mapping import ITEM_FIELDS, paths_read
+from streamrec.events.fields.elements import Expanded, expand
+from streamrec.events.fields.mapping import ITEM_FIELDS, Table, paths_read
 from streamrec.events.fields.times import HOUR, NO_TIME
-from streamrec.events.fields.validate import EventRules, valid_items
-from streamrec.events.fields.verdicts import RowStatus
+from streamrec.events.fields.validate import EventRules, ValidEvents, valid_items
+from streamrec.events.fields.verdicts import MAX_REASON, RowStatus, printable
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import HEADER_PREFIX, KEY_PATH, Source
+
+# Marks the records that `send` produces. One that has no time keeps none, as in an import.
+SENT_HEADER = "streamrec-sent"
+_SAMPLED_RECORDS = 16
 
 
 class Record(Protocol):
@@ -37,37 +49,98 @@ _cached_parser = cache(DocumentParser)
 
 class EventDecoder:
     def __init__(self, source: Source, settings: EventSettings, deserialize: Deserializer | None = None) -> None:
+        self._source = source
         self._paths = paths_read(source)
         self._parser = DocumentParser(self._paths, settings.max_bytes, required=source.paths("user_id"))
         self._rules = EventRules(source, settings)
         self._deserialize = deserialize
-        self._ignore_tombstones = source.ignore_tombstones
 
     def decode(self, records: Sequence[Record], topic_id: str, now: int) -> Decoded:
-        """Decode records of one topic. `now` is the clock in µs."""
+        """Decode records of one topic. `now` is the clock in µs. A record is rejected at most once."""
         status = RowStatus(len(records))
-        values = _values(records, status, self._ignore_tombstones)
+        values = _values(records, status, self._source.ignore_tombstones)
         if deserialize := self._deserialize:
             table = self._parser.convert(values, lambda row: deserialize(records[row]), status)
         else:
             table = self._parser.parse(values, status)
+        table.columns.update(_envelope_columns(records, self._paths))
+        decoded, *more = (self._events(rows, records, topic_id, now) for rows in expand(table, self._source))
+        for piece in more:
+            decoded.rows = decoded.rows.vstack(piece.rows)
+            decoded.rejected += piece.rejected
+            decoded.dropped += piece.dropped
+        if self._source.type is None and (paths := self._source.paths("type")):
+            decoded.unread_fields = _unread(lookalikes.TYPE, paths, table, records, deserialize or _json_value)
+        return decoded
+
+    def _events(self, rows: Expanded, records: Sequence[Record], topic_id: str, now: int) -> Decoded:
+        each = self._source.each
+        origins = [records[row] for row in rows.record.tolist()] if each else records
 
         def place_of(row: int) -> str:
-            return f"{topic_id}:{records[row].partition()}:{records[row].offset()}"
+            place = f"{topic_id}:{origins[row].partition()}:{origins[row].offset()}"
+            return place + rows.place_suffix(row) if each else place
 
-        table.columns.update(_envelope_columns(records, self._paths))
-        events = self._rules.apply(table, now, place_of)
-        time = events.time.copy()
-        timeless = np.flatnonzero(time == NO_TIME)
-        time[timeless] = [_record_time(records[row], now) for row in events.rows[timeless].tolist()]
-        return Decoded(events.frame(pl.Series(time), events.identities()), status.rejected, status.dropped)
+        events = self._rules.apply(rows.table, now, place_of, lambda row: _is_sent(origins[row]))
+        identities = events.identities()
+        if each:
+            identities = _number_repeats(events, identities, rows.record[events.rows])
+        times = events.time.copy()
+        timeless = np.flatnonzero(times == NO_TIME)
+        times[timeless] = stand_ins = [_record_time(origins[row], now) for row in events.rows[timeless].tolist()]
+        time = pl.Series(times).replace(NO_TIME, None) if NO_TIME in stand_ins else pl.Series(times)
+        return Decoded(events.frame(time, identities), _rejected_records(rows), rows.table.status.dropped)
 
 
 def decode_items(records: Sequence[Record], settings: EventSettings) -> Decoded:
     """Items in record order. A tombstone is rejected: `"available": false` withdraws an item."""
     status = RowStatus(len(records))
-    rows = valid_items(_cached_parser(ITEM_FIELDS, settings.max_bytes).parse(_values(records, status, False), status))
-    return Decoded(rows, status.rejected, status.dropped)
+    table = _cached_parser(ITEM_FIELDS, settings.max_bytes).parse(_values(records, status, False), status)
+    rows = valid_items(table)
+    unread = _unread(lookalikes.AVAILABLE, ["available"], table, records, _json_value)
+    return Decoded(rows, status.rejected, status.dropped, unread_fields=unread)
+
+
+def _number_repeats(events: ValidEvents, identities: NDArray[np.int64], origins: NDArray[np.intp]) -> NDArray[np.int64]:
+    """Identical elements of one list all count, as the identical rows of a file do."""
+    keys = pl.DataFrame({"record": origins, "identity": identities})
+    copies = keys.select(pl.int_range(pl.len()).over("record", "identity")).to_series().to_numpy()
+    return identity.of_copies(identities, copies * (events.by_fields & (events.copies == 0)))
+
+
+def _rejected_records(rows: Expanded) -> list[Rejection]:
+    """One rejection for each record, however many of its elements are bad, as a dead letter holds all of it."""
+    rejected = []
+    for record, group in groupby(rows.table.status.rejected, lambda rejection: int(rows.record[rejection.index])):
+        first, *others = group
+        reason = rows.explain(*first) + (f" (and {len(others):,} more bad elements)" if others else "")
+        rejected.append(Rejection(record, printable(reason, MAX_REASON)))
+    return rejected
+
+
+def _unread(
+    wanted: lookalikes.LookAlike, paths: Sequence[str], table: Table, records: Sequence[Record], read: Deserializer
+) -> Counter[str]:
+    """Estimates, from a sample, how many valid records lack all of `paths` and have a field that looks like them."""
+    counts = Counter[str]()
+    if not table.other_names:
+        return counts
+    valid = np.flatnonzero(table.status.valid)
+    columns = [as_list(table.columns[path]) for path in paths if path in table.columns]
+    step = max(1, len(valid) // _SAMPLED_RECORDS)
+    for place, row in zip(range(0, len(valid), step), valid[::step].tolist(), strict=True):
+        if all(is_empty(cells[row]) for cells in columns):
+            with suppress(ValueError, RecursionError):
+                fields = msgspec.convert(read(records[row]), dict[str, Any])
+                samples = {name: [fields[name]] for name in table.other_names if name in fields}
+                if name := wanted.find(samples, samples.__getitem__):
+                    counts[f"records have {wanted.message(name)}"] += min(step, len(valid) - place)
+    return counts
+
+
+def _json_value(record: Record) -> object:
+    value = record.value()
+    return msgspec.json.decode(value[5:] if value.startswith(b"\0") else value)
 
 
 def _values(records: Sequence[Record], status: RowStatus, ignore_tombstones: bool) -> list[bytes]:
@@ -81,8 +154,14 @@ def _values(records: Sequence[Record], status: RowStatus, ignore_tombstones: boo
     return [value or b"{}" for value in values]
 
 
+def _is_sent(record: Record) -> bool:
+    return SENT_HEADER in _headers_of(record)
+
+
 def _record_time(record: Record, now: int) -> int:
     """Kafka's time for the record, unless it has none or its producer's clock is plainly wrong."""
+    if _is_sent(record):
+        return NO_TIME
     kind, milliseconds = record.timestamp()
     return milliseconds * 1000 if kind and 0 < milliseconds * 1000 <= now + HOUR else now
 

@@ -28,7 +28,7 @@ class Event(Struct, omit_defaults=True, gc=False):
     timestamp: Annotated[
         str | float | None, Meta(description="ISO 8601, or epoch seconds, ms, µs or ns. Default: the record's time.")
     ] = None
-    event_id: Annotated[Text | float | None, Meta(description="Counts once for each user.")] = None
+    event_id: Annotated[Text | float | None, Meta(description="Counts once for each user and item.")] = None
     value: Annotated[float, Meta(ge=0, le=MAX_VALUE, description="Multiplies the type's weight.")] | None = 1.0
     played_ms: Milliseconds | None = None
     duration_ms: Milliseconds | None = None

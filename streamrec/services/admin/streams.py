@@ -8,7 +8,7 @@ from pathlib import Path
 from streamrec.broker.publisher import Publisher
 from streamrec.broker.reader import TopicReader
 from streamrec.events.files import reader
-from streamrec.events.topics.decoder import Record
+from streamrec.events.topics.decoder import SENT_HEADER, Record
 from streamrec.progress import Progress
 from streamrec.services.admin.tally import Tally
 from streamrec.services.runtime.deployment import Deployment
@@ -35,7 +35,7 @@ def send_file(
             if rate:
                 time.sleep(max(0, started + tally.outcomes[SENT] / rate - time.monotonic()))
             records = chunk.records[start : start + step]
-            publisher.deliver(topic, ((key, value, None) for key, value in records))
+            publisher.deliver(topic, ((key, value, [(SENT_HEADER, b"")]) for key, value in records))
             tally.outcomes[SENT] += len(records)
             progress("sending", behind + (chunk.fraction - behind) * (start + len(records)) / len(chunk.records))
         behind = chunk.fraction

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import IGNORED, NO_USER, NO_WEIGHT, FileChunk, Rejection
+from streamrec.events.batch import EMPTY_LIST, IGNORED, NO_ITEM, NO_USER, NO_WEIGHT, FileChunk, Rejection
 
 Chunk = TypeVar("Chunk", bound=FileChunk)
 
@@ -41,14 +41,18 @@ class Tally:
         """When most rows are lost, other than on purpose, the file is probably being read the wrong way."""
         total = self.outcomes.total() - self.outcomes[IGNORED]
         if self.outcomes[IGNORED] and not total:
-            raise StreamrecError(f"every row was {IGNORED}")
-        lost = Counter({cause: self.outcomes[cause] for cause in (REJECTED, NO_USER, NO_WEIGHT)})
+            raise StreamrecError(f"every row was {IGNORED}; correct its only or ignore")
+        if self.outcomes[EMPTY_LIST] and not (total := total - self.outcomes[EMPTY_LIST]):
+            raise StreamrecError("the list that the source's each names is empty in every row")
+        lost = Counter({cause: self.outcomes[cause] for cause in (REJECTED, NO_USER, NO_ITEM, NO_WEIGHT)})
         if 2 * lost.total() > total:
             cause = lost.most_common(1)[0][0]
             if cause == REJECTED:
                 cause = "line {}: {}".format(*self.first_rejections[0])
             elif cause == NO_WEIGHT:
-                cause += "; give each type a weight in events.weights, or rename it in a source"
+                cause += "; give each type a weight in events.weights, or rename it with types in a source"
+            else:
+                cause += f"; see {'user_id' if cause == NO_USER else 'item_id'}, missing and fill_down in a source"
             raise StreamrecError(f"{lost.total():,} of {total:,} rows were rejected or skipped ({cause})")
 
     def _write_rejects(self, chunk: FileChunk) -> None:

@@ -130,3 +130,42 @@ def test_broken_rows_keep_their_true_lines_and_lose_no_others(load, monkeypatch,
 def test_tsv_cell_may_start_with_a_quote(load):
     rows, _ = load('user_id\titem_id\nu\t"Heroes" (live)\n')
     assert rows["item_id"].to_list() == ['"Heroes" (live)']
+
+
+@pytest.mark.parametrize("delimiter", ["::", " ", "¦", "\x01", " | ", "\t"])
+@pytest.mark.parametrize("header", [True, False])
+def test_stated_delimiter_and_columns(load, delimiter, header):
+    rows = [["u1", f'"a{delimiter}b"', str(NOON)], ["u2", '"12"" pan"', str(NOON)], ["u3", "t", str(NOON), "more"]]
+    names = ["user_id", "item_id", "timestamp"]
+    content = "".join(delimiter.join(row) + "\r\n" for row in [names] * header + rows)
+    found, rejected = load(content, delimiter=delimiter, **({} if header else {"columns": names}))
+    assert found.select("item_id", "time").rows() == [(f"a{delimiter}b", NOON), ('12" pan', NOON)]
+    assert list(rejected) == [3 + header]
+
+
+def test_run_of_spaces_is_one_delimiter_but_two_marks_hold_an_empty_cell(load):
+    assert load("  user_id   item_id \n    7  t   \n", delimiter=" ")[0]["user_id"].to_list() == ["7"]
+    rows, _ = load("7::::t::\n", delimiter="::", columns=["user_id", "value", "item_id", "type"])
+    assert rows.select("item_id", "value").rows() == [("t", 1)]
+
+
+@pytest.mark.parametrize("first", ["", "User ID;Item ID\n"])
+def test_columns_need_no_delimiter_and_skip_their_own_header(load, first):
+    assert load(first + "{a1};t\n", columns=["user_id", "item_id"])[0]["user_id"].to_list() == ["{a1}"]
+
+
+@pytest.mark.parametrize("delimiter", [",", "::"])
+def test_escape_acts_only_where_it_must(load, delimiter):
+    cells = [r'"12\" pan, \"big\""', r'"ends\\"', r"C:\dir", r'"C:\dir \"x\""']
+    content = "user_id,item_id\n".replace(",", delimiter) + "".join(f"u{delimiter}{cell}\n" for cell in cells)
+    rows, rejected = load(content + rf'\N{delimiter}"a\"b"', escape="\\", delimiter=delimiter)
+    assert (rows["item_id"].to_list(), rejected) == (['12" pan, "big"', "ends\\", r"C:\dir", r'C:\dir "x"'], {})
+
+
+def test_escaped_quote_names_its_setting(load):
+    assert "set escape" in load('user_id,item_id\nu,"12\\" pan"\n')[1][2]
+
+
+def test_fill_down_does_not_reach_past_a_broken_row(load):
+    rows, rejected = load("user_id,item_id\na,t\nb,t,extra\n,lost\nc,t\n,u\n", fill_down="user_id")
+    assert (rows["user_id"].to_list(), list(rejected)) == (["a", "c", "c"], [3, 4])

@@ -6,7 +6,7 @@ import json
 import lzma
 import zipfile
 from collections import Counter
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -24,9 +24,9 @@ from streamrec.events.files.reader import (
     read_events,
     read_items,
 )
-from streamrec.events.topics.decoder import decode_items
+from streamrec.events.topics.decoder import SENT_HEADER, decode_items
 from streamrec.settings.sources import Source
-from tests.events.records import NOON, SETTINGS, as_messages, decode, event, read
+from tests.events.records import NOON, SETTINGS, as_messages, decode, event, read, record
 
 WRITERS = {"csv": pl.DataFrame.write_csv, "jsonl": pl.DataFrame.write_ndjson, "parquet": pl.DataFrame.write_parquet}
 AT = datetime(2025, 3, 14, 12)
@@ -116,7 +116,7 @@ def test_file_without_times_is_identified_by_place_also_when_sent(write):
     rows, _ = read(path)
     [chunk] = as_records(path, Source(), SETTINGS)
     assert rows["time"].null_count() == rows["identity"].n_unique() == 3
-    assert decode(*(value for _, value in chunk.records)).rows["identity"].equals(rows["identity"])
+    assert decode(*(record(value, headers=[(SENT_HEADER, b"")]) for _, value in chunk.records)).rows.equals(rows)
     other, _ = read(write({"user_id": ["u"] * 4, "item_id": ["t"] * 4}))
     assert not set(other["identity"]) & set(rows["identity"])
 
@@ -176,7 +176,9 @@ def test_compressed_file_is_the_same_file_and_a_cut_one_is_explained(write, comp
         (None, "No such file"),
         (b"", "is empty"),
         (b"PAR1 and no more", "cannot read"),
-        (b'[\n{"user_id": 1}]', "one JSON array"),
+        (b'[\n{"user_id": 1, "item_id": 2},', "cut off"),
+        (b'{\n "user_id": 1\n}', "one object on each line"),
+        (b"1::2::3\n", "columns if the file has no header, or delimiter"),
         (b"u1,t9\nu2,t8\n", "no column user_id"),
         ("user_id,item_id\n".encode("utf-16"), "UTF-8"),
         (b"user_id,item_id,user_id\n1,2,3\n", "two columns named user_id"),
@@ -248,7 +250,7 @@ ODD_COLUMNS = {
     "struct": pl.Series([{"a": b"\xff"}]),
     "binary": pl.Series([b"\xff"]),
     "clock": pl.Series([AT.time()]),
-    "duration": pl.Series([AT - AT]),
+    "duration": pl.Series([timedelta(seconds=1)]),
     "decimal": pl.Series([Decimal("70.00")]),
     "huge": pl.Series([2**64 - 1], dtype=pl.UInt64),
     "infinite": pl.Series([float("inf")]),
