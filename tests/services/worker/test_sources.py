@@ -8,10 +8,14 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
+from streamrec.progress import no_progress
+from streamrec.services.admin.streams import send_file
+from streamrec.services.admin.tally import Tally
+from streamrec.settings.sources import Source
 from tests.events.topics.registry_server import LocalRegistry
 from tests.logs import click
 
-SEGMENT = Path(__file__).parents[2] / "examples/sources/segment.toml"
+SEGMENT = Path(__file__).parents[3] / "examples/sources/segment.toml"
 
 
 def test_one_user_on_a_segment_topic_and_on_streamrecs_own(system):
@@ -26,6 +30,35 @@ def test_one_user_on_a_segment_topic_and_on_streamrecs_own(system):
     system.eventually(lambda: system.sql("SELECT sum(next_offset) FROM offsets") == [(4,)])
     system.await_lists({"u": 2})
     assert system.dead_letters() == []
+
+
+def test_sending_a_file_without_times_again_does_not_bring_an_erased_user_back(system, tmp_path):
+    def send():
+        send_file(system.deployment, path, Source(), None, Tally(None), no_progress)
+
+    (path := tmp_path / "events.csv").write_text("user_id,item_id,event_id\ngone,a,\ngone,b,e1\nstays,a,\n")
+    system.worker()
+    send()
+    system.await_lists({"gone": 2, "stays": 1})
+    system.cli("erase", "gone")
+    send()
+    system.eventually(lambda: system.sql("SELECT sum(next_offset) FROM offsets") == [(6,)])
+    assert system.sql("SELECT id FROM users") == [("stays",)]
+    system.send([{"user_id": "gone", "item_id": "c"}])  # a new event, dated by its record
+    system.await_lists({"gone": 1, "stays": 1})
+
+
+def test_each_product_of_an_order_counts_once(system):
+    topic, example = f"{system.settings.namespace}.segment", SEGMENT.with_stem("segment-orders").read_text()
+    system.create_topic(topic)
+    system.configure(sources={"segment": tomllib.loads(example)["sources"]["segment"] | {"topic": topic}})
+    order = {"type": "track", "event": "Order Completed", "userId": "u", "messageId": "m1"}
+    order |= {"properties": {"products": [{"sku": "a"}, {"sku": "b"}, {"sku": "c", "quantity": -1}]}}
+    system.worker()
+    system.send([order, order], topic, keyed=False)
+    system.eventually(lambda: system.sql("SELECT sum(next_offset) FROM offsets") == [(2,)])
+    system.await_lists({"u": 2})
+    assert len(system.dead_letters()) == 2
 
 
 def test_a_registry_outage_is_retried_and_never_dead_lettered(system, tmp_path):
