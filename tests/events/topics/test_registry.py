@@ -122,6 +122,16 @@ def test_avro_schema_may_refer_to_another(server, client):
     assert through(server.url, AVRO, value).rows.equals(decode(SAME_IN_JSON).rows)
 
 
+def test_avro_schema_may_be_a_union_of_others(server, client):
+    references = [SchemaReference("Track", "track", 1), SchemaReference("Listen", "listen", 1)]
+    client.register_schema("track", Schema(json.dumps(TRACK), "AVRO"))
+    client.register_schema("listen", Schema(avro_schema(track="Track"), "AVRO", references[:1]))
+    union = client.register_schema("union", Schema(json.dumps(["Track", "Listen"]), "AVRO", references))
+    second_branch = b"\2"
+    value = struct.pack(">bI", 0, union) + second_branch + avro(client, LISTEN)[5:]
+    assert through(server.url, AVRO, value).rows.equals(decode(SAME_IN_JSON).rows)
+
+
 def test_protobuf_gives_the_same_event_as_json(server, client, listen_class):
     serializer = ProtobufSerializer(listen_class, client, {"subject.name.strategy.type": "TOPIC"})
     values = [serialize(serializer, listen_class(**LISTEN | {"user_id": user}), "proto") for user in ("7", "")]
