@@ -26,7 +26,7 @@ def likes(users: np.ndarray, items: np.ndarray) -> Histories:
     return Histories.of(Events.untyped(users.astype(np.int32), items.astype(np.int32), strength, time), users.max() + 1)
 
 
-def vectors_of(log: str) -> Histories:
+def histories_of(log: str) -> Histories:
     """Users and items are numbered without gaps, so that a key is also a peer's column."""
     rows = pl.read_parquet(data_file(log), columns=["user_id", "item_id"], n_rows=30_000 if QUICK else None)
     return likes(*rows.select(pl.all().rank("dense") - 1).to_numpy().T)

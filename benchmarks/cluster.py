@@ -9,7 +9,7 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 from benchmarks import finish
-from benchmarks.als_peers import vectors_of
+from benchmarks.als_peers import histories_of
 from benchmarks.loss import loss
 from streamrec.history.histories import Histories
 from streamrec.signals.als.ials import AlsParams, train
@@ -23,7 +23,7 @@ def read_shard(parts: list[str], shard: int, shards: int) -> Histories:
 
 
 def main() -> None:
-    histories, sent = vectors_of(LOG), []
+    histories, sent = histories_of(LOG), []
     alone = train(histories, HYPER)
     with (
         TemporaryDirectory() as folder,

@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks import finish
-from benchmarks.als_peers import LOGS, QUICK, WIDTHS, best_time, confidences, implicit_model, vectors_of
+from benchmarks.als_peers import LOGS, QUICK, WIDTHS, best_time, confidences, histories_of, implicit_model
 from streamrec.arrays.jit import allowed_cores
 from streamrec.signals.als.factors import recall_of
 from streamrec.signals.als.ials import AlsParams, train
@@ -20,7 +20,7 @@ K = 20
 
 def compare(log: str, als_params: AlsParams) -> tuple[float, float]:
     """How many times as fast as implicit, and the share of its items that streamrec also lists."""
-    histories = vectors_of(log)
+    histories = histories_of(log)
     factors = train(histories, als_params)
     chosen = np.random.default_rng(0).permutation(len(histories))[:USERS]
     batch, matrix = histories.take(chosen), confidences(histories, als_params)[chosen]

@@ -13,7 +13,7 @@ from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 from benchmarks import finish
-from benchmarks.als_peers import LOGS, QUICK, WIDTHS, best_time, confidences, implicit_model, vectors_of
+from benchmarks.als_peers import LOGS, QUICK, WIDTHS, best_time, confidences, histories_of, implicit_model
 from benchmarks.loss import loss
 from streamrec.arrays.jit import allowed_cores
 from streamrec.signals.als.factors import Factors
@@ -48,7 +48,7 @@ def fit_irspack(matrix: csr_matrix, als_params: AlsParams) -> np.ndarray:
 
 def compare(log: str, als_params: AlsParams) -> dict[str, float]:
     """How many times as fast as each peer; 0 if the peer's loss is never reached."""
-    histories = vectors_of(log)
+    histories = histories_of(log)
     matrix, losses, ratios = confidences(histories, als_params), {}, {}
     train(histories, replace(als_params, sweeps=1))  # compiles
     full_seconds, _ = best_time(lambda: train(histories, als_params))

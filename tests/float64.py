@@ -4,21 +4,39 @@ from functools import lru_cache
 
 import numpy as np
 
+from streamrec.history.entry import NEVER
 from tests import planted
+
+
+def opinions(entries):
+    """1 for a like, -1 for a dislike and 0 for neither, as docs/glossary.md defines them."""
+    last_word = (entries["last_disliked"] > NEVER) & (entries["last_disliked"] >= entries["last_liked"])
+    return np.where(last_word, -1, np.sign(entries["strength"]))
+
+
+def strengths(trend):
+    """The three trend signals of every item."""
+    fast, slow, ever = 2 ** trend.log_counts.astype(np.float64)
+    popular = np.maximum(ever - 1, 0) + 0.001 * (ever > 0.5)
+    slow = np.maximum(slow - 1, 0) + min(0.05, 24 / popular.max()) * popular
+    fast = np.maximum(fast - 1, 0) + min(0.05, 24 / slow.max()) * slow
+    return np.array([each / each.max() for each in (fast, slow, popular)])
 
 
 def solve(model, entries):
     """The x that minimises Σ c(p − x·y)² + λ‖x‖² over all items, with each had item's extra confidence aged."""
     factors, als_params, (half_life, floor) = model.factors, model.factors.als_params, model.params.recency
-    liked_at = entries["last_seen"][entries["strength"] > 0]
-    entries = entries[np.isin(entries["item"], factors.keys) & (entries["strength"] != 0)]
-    later = (liked_at > entries["last_seen"][:, None]).sum(axis=1)
+    opinion, strength = opinions(entries), entries["strength"]
+    counts = np.isin(entries["item"], factors.keys) & (opinion != 0)
+    since = np.where(opinion > 0, entries["last_liked"], entries["last_disliked"])
+    later = (since[opinion > 0] > since[counts, None]).sum(axis=1)
+    entries, strength = entries[counts], np.where(opinion * strength > 0, strength, 1000 * opinion)[counts]
     weight = floor + (1 - floor) * 0.5 ** (later / half_life) * (later < 12 * half_life)
-    confidence = 1 + als_params.alpha * np.log1p(np.abs(entries["strength"]) / 1000)
+    confidence = 1 + als_params.alpha * np.log1p(np.abs(strength) / 1000)
     every, gram = widened(model)
     had = every[[np.flatnonzero(factors.keys == key)[0] for key in entries["item"]]]
     lhs = gram + als_params.regularization * np.eye(len(gram)) + had.T * (weight * (confidence - 1)) @ had
-    return np.linalg.solve(lhs, weight * confidence * (entries["strength"] > 0) @ had)
+    return np.linalg.solve(lhs, weight * confidence * (strength > 0) @ had)
 
 
 @lru_cache(1)
@@ -43,19 +61,20 @@ def blended_scores(model, trend, entries, suggested):
     fold_in, followers, new = np.zeros(size), np.zeros(size), np.ones(size)
     fold_in[model.factors.keys] = plain_scores(model, entries)[model.factors.keys].clip(0)
     new[model.factors.keys] = 0
-    by_trend = np.argsort(-trend.log_counts[0], kind="stable")
+    counts = strengths(trend)
+    by_trend = np.argsort(-counts[0], kind="stable")
     candidates = [*by_trend[~np.isin(by_trend, entries["item"])][:40], *suggested]
 
-    table, liked = planted.followers(trend), np.sort(entries[entries["strength"] > 0], order=["last_seen", "item"])
+    table, liked = planted.followers(trend), np.sort(entries[opinions(entries) > 0], order=["last_liked", "item"])
     for step, (item, most) in enumerate(
         zip(liked["item"][::-1], [50, 30, 20, 15, 10, 10, 5, 5, 5, 5], strict=False), 1
     ):
         pairs = np.arange(*table.starts[item : item + 2])[:most]
+        pairs = pairs[2 ** trend.log_counts[2, table.items[pairs]] > 1.5]
         followers[table.items[pairs]] += 0.5 * step**-1.5 * table.shares[pairs] * table.support[item]
         candidates += list(table.items[pairs])
 
     candidates = np.setdiff1d(candidates, entries["item"])
-    counts = 2 ** (trend.log_counts.astype(np.float64) - trend.log_counts.max(axis=1, keepdims=True))
     signals = np.vstack([fold_in / (fold_in[candidates].max() or 1), followers, counts, new])[:, candidates]
     away = entries["last_seen"].max() <= trend.as_of - 30 * 60e6
     weights, softness = np.array(model.params.away if away else model.params.present)

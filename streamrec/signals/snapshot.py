@@ -13,7 +13,7 @@ from streamrec.arrays.packing import pack, unpack
 Arrays = Mapping[str, NDArray]
 
 _LEADERS = 1_000
-_SLOWER_USERS = 24.0
+_SLOWER_SHARE, _SLOWER_USERS = 0.05, 24.0
 _TIE_BREAK = np.float32(1e-3)  # the evidence of an item that one user likes
 
 
@@ -35,15 +35,16 @@ class Trend:
     def strength(self) -> NDArray[np.float32]:
         """(3, item keys), from 0 to 1: the evidence for each item at each half-life, over the greatest.
 
-        One user is no evidence, so 1 is taken off each count. The next slower strength is added, worth some users, so
-        that it decides wherever the faster count has too little to go on.
+        One user is no evidence, so 1 is taken off each count. A share of the next slower evidence is added, worth
+        at most a few dozen users, so that it decides wherever the faster count has too little to go on.
         """
         counts = np.exp2(np.maximum(self.log_counts, -30))  # denormal numbers are slow
         strength, slower = np.empty_like(counts), (counts[-1] > 0.5) * _TIE_BREAK
         for row in reversed(range(len(counts))):
             evidence = np.maximum(counts[row] - 1, 0) + slower
-            strength[row] = evidence / evidence.max(initial=_TIE_BREAK)
-            slower = _SLOWER_USERS * strength[row]
+            greatest = evidence.max(initial=_TIE_BREAK)
+            strength[row] = evidence / greatest
+            slower = min(_SLOWER_SHARE * greatest, _SLOWER_USERS) * strength[row]
         return strength
 
     @cached_property

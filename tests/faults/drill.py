@@ -223,7 +223,8 @@ class Drill:
         wrong = set(self.counts)
         histories = self.system.histories()
         for user, count in sql("SELECT id, event_count FROM users"):
-            stored = {names[item]: [strength, at] for item, strength, at in histories[user].tolist()}
+            entries = histories[user][["item", "strength", "last_seen"]].tolist()
+            stored = {names[item]: [strength, at] for item, strength, at in entries}
             (wrong.discard if (count, stored) == (self.counts[user], self.vectors.get(user)) else wrong.add)(user)
         return {
             "lost": (self.counts - logged).total(),

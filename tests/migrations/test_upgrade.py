@@ -93,7 +93,7 @@ def test_nothing_is_lost_and_the_deployment_carries_on(released):
 
     # The events that were queued for the trend are in it.
     def trend_is_whole():
-        likes = sum(int((entries["strength"] > 0).sum()) for entries in system.histories().values())
+        likes = sum(int((entries["opinion"] > 0).sum()) for entries in system.histories().values())
         return (
             round(float((2 ** SnapshotLoader(system.deployment.database).current.trend.log_counts[2]).sum())) == likes
         )

@@ -26,6 +26,10 @@ def only(signal):
     return blend._replace(weights=tuple(float(name == signal) for name in column_names()))
 
 
+def explained(history, model, trend, settings):
+    return explain(rank(history, model, trend, settings, ALL), history, model, trend, settings, ALL)
+
+
 @pytest.fixture(scope="module")
 def genres():
     return planted.model_of(*planted.tastes()), planted.trend_of(*planted.tastes())
@@ -107,7 +111,7 @@ def test_lists_are_full_ordered_finite_and_allowed(mixed, has, settings):
     known = {*(model.factors.keys if model else ()), *(trend.order if trend else ())} - {*np.flatnonzero(unavailable)}
     for user, length in enumerate(lists.lengths):
         had = histories.row(user)
-        allowed = known - set(had["item"][had["strength"] < 0] if settings.allow_repeats else had["item"])
+        allowed = known - set(had["item"][had["opinion"] < 0] if settings.allow_repeats else had["item"])
         items, scores = lists.items[user, :length], lists.scores[user, :length]
         assert len(set(items)) == length == min(settings.list_length, len(allowed))
         assert set(items) <= allowed and (lists.items[user, length:] == -1).all()
@@ -143,7 +147,7 @@ def test_a_user_who_has_left_is_ranked_by_the_other_blend(genres):
     model, trend = genres
     model = replace(model, params=RankingParams(present=only("followers"), away=only("fold_in")))
     for start, signal in (trend.as_of, "followers"), (trend.as_of - HOUR, "fold_in"):
-        assert list(explain(history([5], start=start), model, trend, DEFAULT, ALL)[0].signals) == [signal]
+        assert list(explained(history([5], start=start), model, trend, DEFAULT)[0].signals) == [signal]
 
 
 def test_a_model_survives_bytes_and_refuses_factors_that_are_not_finite(mixed):
@@ -162,7 +166,7 @@ def test_explanations_add_up_to_the_scores_of_the_list(mixed, settings):
     histories, model, trend = mixed
     lists = rank(histories, model, trend, settings, ALL)
     for user in [0, 1, *range(6, len(histories), 21)]:
-        explanations = explain(histories.take([user]), model, trend, settings, ALL)
+        explanations = explained(histories.take([user]), model, trend, settings)
         assert [why.item for why in explanations] == lists.items[user, : lists.lengths[user]].tolist()
         for why, score in zip(explanations, lists.scores[user], strict=False):
             assert sum(why.signals.values()) == pytest.approx(score, abs=1e-4)
@@ -172,5 +176,5 @@ def test_explanations_add_up_to_the_scores_of_the_list(mixed, settings):
 
 
 def test_the_explanation_names_the_past_item_of_the_same_genre(genres):
-    explanations = explain(history([3, 65]), *genres, DEFAULT, ALL)
+    explanations = explained(history([3, 65]), *genres, DEFAULT)
     assert {(why.item // GENRE, why.because[0].item) for why in explanations} <= {(0, 3), (2, 65)}

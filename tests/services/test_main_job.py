@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from streamrec.demo.simulator import Simulation
-from streamrec.history.entry import ENTRY
+from streamrec.history.entry import NEVER
 from streamrec.services.runtime.snapshot import SnapshotLoader
 from streamrec.settings.events import DEFAULT_WEIGHTS
 from tests import float64
@@ -27,11 +27,15 @@ def histories(log, keys):
     """Each user's entries, from the events alone."""
     skipped = (pl.col("type") == "listen") & (pl.col("played_ms") < 30_000)
     strength = (1000 * pl.col("type").replace_strict(DEFAULT_WEIGHTS) * ~skipped).cast(int)
+    time = pl.col("timestamp").dt.epoch("us")
     entries = log.group_by("user_id", item=pl.col("item_id").replace_strict(keys)).agg(
-        strength=strength.sum(), last_seen=pl.col("timestamp").dt.epoch("us").max()
+        strength=strength.sum(),
+        last_seen=time.max(),
+        last_liked=time.filter(strength > 0).max().fill_null(NEVER),
+        last_disliked=time.filter(strength < 0).max().fill_null(NEVER),
     )
     by_user = entries.sort("item").partition_by("user_id", as_dict=True, include_key=False)
-    return {user: np.array(rows.rows(), ENTRY) for (user,), rows in by_user.items()}
+    return {user: rows.to_numpy(structured=True) for (user,), rows in by_user.items()}
 
 
 def expected_scores(serving, entries, plain):

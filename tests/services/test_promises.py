@@ -43,7 +43,7 @@ def test_a_vector_depends_only_on_the_set_of_events(system):
         for start, stop in itertools.pairwise([0, *cuts, len(shuffled)]):
             if start < stop:
                 system.load(shuffled[start:stop])
-        [(count, _)] = system.sql("SELECT DISTINCT event_count, vector FROM users WHERE id IN (%s, %s)", tidy, messy)
+        [(count, _)] = system.sql("SELECT DISTINCT event_count, history FROM users WHERE id IN (%s, %s)", tidy, messy)
         expected = {}
         for event in events:
             skip = event["type"] == "listen" and event["played_ms"] < 30_000
@@ -52,7 +52,8 @@ def test_a_vector_depends_only_on_the_set_of_events(system):
             expected[event["item_id"]] = strength + gain, max(seen, event["timestamp"] * 10**6)
         ids = dict(system.sql("SELECT key, id FROM items"))
         assert count == len(events)
-        assert {ids[key]: (strength, seen) for key, strength, seen in system.histories()[tidy].tolist()} == expected
+        stored = system.histories()[tidy][["item", "strength", "last_seen"]].tolist()
+        assert {ids[key]: (strength, seen) for key, strength, seen in stored} == expected
 
     holds()
 

@@ -29,18 +29,18 @@ def crowd(items, time, each=40):
 
 
 @pytest.mark.parametrize("batches", [1, 9])
-def test_counts_are_the_users_who_like_each_item_decayed_since_they_last_had_it(batches):
+def test_counts_are_the_users_who_like_each_item_decayed_since_they_last_liked_it(batches):
     log, users = planted.noise(users=60, items=30, strengths=(LIKE, LIKE, LIKE, SKIP, DISLIKE))
     log = joined(log, events(np.arange(40), 30, START + 10 * DAY, 100 * LIKE))
     counts, histories = TrendCounts(HalfLives(86_400.0, 864_000.0)), Histories.empty(users)
     for rows in np.array_split(np.random.default_rng(0).permutation(len(log.user)), batches):
         counts.add(observe(histories, log.take(rows)))
         histories = histories.merge(log.take(rows))
-    trend, liked = counts.snapshot(), histories.entries[histories.entries["strength"] > 0]
+    trend, liked = counts.snapshot(), histories.entries[histories.entries["opinion"] > 0]
 
     assert trend.as_of == START + 10 * DAY
     for log_counts, half_life in zip(trend.log_counts, (DAY, 10 * DAY, math.inf), strict=True):
-        expected = np.bincount(liked["item"], 0.5 ** ((trend.as_of - liked["last_seen"]) / half_life))
+        expected = np.bincount(liked["item"], 0.5 ** ((trend.as_of - liked["last_liked"]) / half_life))
         np.testing.assert_allclose(np.exp2(log_counts), expected, rtol=1e-4, atol=1e-6)
 
 

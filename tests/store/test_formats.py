@@ -10,7 +10,7 @@ NEWER = {
     "model": "UPDATE model_chunks SET data = set_byte(data, 0, %s);"
     "UPDATE models SET checksum = (SELECT encode(sha256(data), 'hex') FROM model_chunks)",
     "trend": "UPDATE trend SET data = set_byte(data, 0, %s)",
-    "history": "UPDATE users SET vector = set_byte(vector, 0, %s)",
+    "history": "UPDATE users SET history = set_byte(history, 0, %s)",
 }
 
 
@@ -28,7 +28,7 @@ def test_a_newer_observation_is_refused_and_stays_queued(system):
     system.load(clicks(10))
     system.sql("UPDATE observations SET data = set_byte(data, 0, %s)", FORMAT + 1)
     with pytest.raises(NewerFormatError, match="observation"), system.deployment.database.transaction() as tx:
-        trend.dequeue(tx, 10)
+        trend.peek(tx, 10)
     assert system.sql("SELECT count(*) FROM observations") == [(1,)]
 
 

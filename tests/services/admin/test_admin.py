@@ -98,7 +98,7 @@ def test_verify_names_the_users_that_differ_and_rebuild_mends_them(system):
     system.await_lists(counts(events), version)
     system.stop_threads()
     system.sql("DELETE FROM events USING users WHERE key = user_key AND id = 'u1' AND identity > 0")
-    system.sql("UPDATE users SET vector = set_byte(vector, 13, 255 - get_byte(vector, 13)) WHERE id = 'u2'")
+    system.sql("UPDATE users SET history = set_byte(history, 5, get_byte(history, 5) # 1) WHERE id = 'u2'")
     system.sql("UPDATE users SET factor = (SELECT factor FROM users WHERE id = 'u0') WHERE id = 'u3'")
     system.send([b"{}"], system.topics.recommendations, key="u4")
     found = {(each["user_id"], each["check"]) for each in system.cli_json("verify", expect=1)["differences"]}

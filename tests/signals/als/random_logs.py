@@ -7,7 +7,7 @@ from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.params import AlsParams
 
 
-def vectors_of(users, items, strengths=1000, rows=None):
+def histories_of(users, items, strengths=1000, rows=None):
     users, items, strengths = (np.array(each) for each in np.broadcast_arrays(users, items, strengths))
     events = Events.untyped(
         users.astype(np.int32), items.astype(np.int32), strengths.astype(np.int64), np.arange(len(users))
@@ -21,7 +21,7 @@ def random_log(users=400, items=150, events=6000, seed=0):
     user = rng.integers(users, size=events)
     taste = np.where(rng.random(events) < 0.9, user, rng.integers(5, size=events)) % 5
     item = (rng.random(events) ** 2 * (items // 5)).astype(int) * 5 + taste
-    return vectors_of(user, 3 * item, rng.choice([1000, 5000, 0, -5000], events, p=[0.8, 0.1, 0.05, 0.05]), users)
+    return histories_of(user, 3 * item, rng.choice([1000, 5000, 0, -5000], events, p=[0.8, 0.1, 0.05, 0.05]), users)
 
 
 def random_factors(items, als_params=AlsParams(16), seed=0):  # noqa: B008

@@ -4,7 +4,7 @@ import pytest
 from streamrec.errors import StreamrecError
 from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.params import AlsParams
-from tests.signals.als.random_logs import random_factors, random_log, vectors_of
+from tests.signals.als.random_logs import histories_of, random_factors, random_log
 
 
 def test_arrays_give_back_the_same_model():
@@ -37,7 +37,7 @@ def test_similar_ranks_other_available_items_by_cosine():
 
 
 def test_contributions_add_up_to_the_score():
-    factors, user = random_factors(50), vectors_of(0, [0, 3, 4, 6, 9], [1000, 0, 1000, -1000, 9000])
+    factors, user = random_factors(50), histories_of(0, [0, 3, 4, 6, 9], [1000, 0, 1000, -1000, 9000])
     weights = np.array([0.5, 1, 1, 1, 1], np.float32)
     parts = factors.contributions(user.row(0), np.array([30, 33, 34]), weights)
     scores = factors.items[10:12] @ factors.fold_in(user, weights)[0]

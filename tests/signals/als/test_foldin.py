@@ -9,7 +9,7 @@ from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.ials import train
 from streamrec.signals.als.params import AlsParams
 from streamrec.signals.als.reference import fold_in_reference
-from tests.signals.als.random_logs import random_factors, random_log, vectors_of
+from tests.signals.als.random_logs import histories_of, random_factors, random_log
 
 
 def assert_exact(factors, histories, weights=None):
@@ -22,12 +22,12 @@ def assert_exact(factors, histories, weights=None):
 
 def random_histories(rng, items, lengths, strengths):
     keys = np.concatenate([3 * rng.choice(items, length, replace=False) for length in lengths])
-    return vectors_of(np.repeat(np.arange(len(lengths)), lengths), keys, rng.choice(strengths, len(keys)))
+    return histories_of(np.repeat(np.arange(len(lengths)), lengths), keys, rng.choice(strengths, len(keys)))
 
 
 def test_the_reference_solves_the_normal_equations():
     factors = random_factors(30, AlsParams(5, alpha=3, regularization=0.2, frequency_scaling=0.5))
-    histories = vectors_of(0, [0, 3, 6, 7, 9, 999], [2000, -1000, 0, 1000, 500, 1000])  # 7 and 999 are unknown
+    histories = histories_of(0, [0, 3, 6, 7, 9, 999], [2000, -1000, 0, 1000, 500, 1000])  # 7 and 999 are unknown
     y, w = factors.items.astype(np.float64), np.zeros(30)
     c, p = np.ones(30), np.zeros(30)
     c[[0, 1, 3]], p[[0, 3]], w[[0, 1, 3]] = 1 + 3 * np.log1p([2, 1, 0.5]), 1, [1, 0.5, 0.25]
@@ -38,7 +38,7 @@ def test_the_reference_solves_the_normal_equations():
 
 def test_the_reference_holds_where_normal_equations_would_round_away():
     factors = random_factors(6, AlsParams(2, alpha=1, regularization=1, confidence="linear"))
-    histories = vectors_of(0, [0, 3], [1000, 10**18])
+    histories = histories_of(0, [0, 3], [1000, 10**18])
     y = np.array([[Fraction(float(value)) for value in row] for row in factors.items])
     c = np.array([2, 1 + 10**15, 1, 1, 1, 1], object)
     (m00, m01), (_, m11) = (y.T * c) @ y + np.eye(2, dtype=object)
@@ -87,7 +87,7 @@ def test_ordinary_histories_never_need_the_slow_solver(monkeypatch):
 
 def test_a_user_whom_the_model_cannot_place_is_zero():
     # No history; a skip; a dislike; items the model lacks; a like of no weight; and an ordinary like.
-    histories = vectors_of([1, 2, 3, 3, 4, 5], [0, 0, 1, 10**9, 0, 0], [0, -1000, 1000, 1000, 1000, 1000])
+    histories = histories_of([1, 2, 3, 3, 4, 5], [0, 0, 1, 10**9, 0, 0], [0, -1000, 1000, 1000, 1000, 1000])
     users = random_factors(20).fold_in(histories, np.array([1, 1, 1, 1, 0, 1], np.float32))
     assert users.any(axis=1).tolist() == [False] * 5 + [True]
     assert random_factors(20).fold_in(Histories.empty(0)).shape == (0, 16)
@@ -104,4 +104,4 @@ def test_a_factor_does_not_depend_on_the_batch():
 
 def test_weights_must_fit_the_entries():
     with pytest.raises(ValueError, match="do not fit"):
-        random_factors(20).fold_in(vectors_of(0, [0, 3]), np.ones(1, np.float32))
+        random_factors(20).fold_in(histories_of(0, [0, 3]), np.ones(1, np.float32))

@@ -10,7 +10,7 @@ from streamrec.errors import StreamrecError
 from streamrec.history.histories import Histories
 from streamrec.signals.als.ials import initial_items, train
 from streamrec.signals.als.params import AlsParams
-from tests.signals.als.random_logs import random_log, vectors_of
+from tests.signals.als.random_logs import histories_of, random_log
 
 
 def dense(histories, keys, als_params):
@@ -62,7 +62,7 @@ def test_the_shortcuts_reach_the_loss_of_exact_sweeps(als_params):
 
 
 def test_a_new_user_is_offered_their_own_taste():
-    factors, newcomer = train(random_log(), AlsParams(5)), vectors_of(0, [3 * 2, 3 * 7, 3 * 12])
+    factors, newcomer = train(random_log(), AlsParams(5)), histories_of(0, [3 * 2, 3 * 7, 3 * 12])
     keys, _ = factors.top(factors.fold_in(newcomer), 10, newcomer)
     assert set(keys[0] // 3 % 5) == {2}
 
@@ -80,9 +80,9 @@ def test_the_seed_decides_the_model_and_the_number_of_cores_does_not(monkeypatch
 
 def test_skips_and_idle_users_change_nothing():
     als_params = AlsParams(4, frequency_scaling=1, regularization=0.01)
-    plain = train(vectors_of([0, 0, 1, 2], [1, 5, 5, 8]), als_params)
+    plain = train(histories_of([0, 0, 1, 2], [1, 5, 5, 8]), als_params)
     noisy = train(
-        vectors_of([1, 1, 1, 2, 4, 6], [1, 5, 8, 99, 5, 8], [1000, 1000, 0, 0, 1000, 1000], rows=9), als_params
+        histories_of([1, 1, 1, 2, 4, 6], [1, 5, 8, 99, 5, 8], [1000, 1000, 0, 0, 1000, 1000], rows=9), als_params
     )
     assert noisy.keys.tolist() == [1, 5, 8]
     assert np.array_equal(plain.items, noisy.items)
@@ -103,7 +103,7 @@ def test_a_warm_start_keeps_what_was_learnt_and_takes_in_new_items():
 def test_degenerate_logs_give_a_model_no_worse_than_none(size, strength, regularization):
     users, items = np.random.default_rng(0).integers(size, size=(2, 3 * size))
     histories, als_params = (
-        vectors_of(users, items, strength // 4 or 1),
+        histories_of(users, items, strength // 4 or 1),
         AlsParams(64, 40, regularization, confidence="linear"),
     )
     factors = train(histories, als_params)
@@ -111,7 +111,7 @@ def test_degenerate_logs_give_a_model_no_worse_than_none(size, strength, regular
     assert loss(factors, histories) <= (c * p).sum() * (1 + 1e-6)
 
 
-@pytest.mark.parametrize("histories", [Histories.empty(0), Histories.empty(3), vectors_of([0, 1], 4, 0)])
+@pytest.mark.parametrize("histories", [Histories.empty(0), Histories.empty(3), histories_of([0, 1], 4, 0)])
 def test_a_log_with_nothing_to_learn_from_is_refused(histories):
     with pytest.raises(StreamrecError, match="nothing to train on"):
         train(histories, AlsParams())
@@ -125,5 +125,5 @@ def test_progress_is_reported_after_each_sweep():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_more_factors_than_items_and_almost_no_penalty_fit_perfectly(seed):
-    histories = vectors_of(*np.random.default_rng(seed).integers(10, size=(2, 30)))
+    histories = histories_of(*np.random.default_rng(seed).integers(10, size=(2, 30)))
     assert loss(train(histories, AlsParams(64, alpha=0.1, regularization=1e-9)), histories) < 0.01

@@ -9,7 +9,7 @@ from streamrec.history.histories import Histories
 from streamrec.signals.als import factors as factors_module
 from streamrec.signals.als.factors import Factors, recall_of, with_index
 from streamrec.signals.als.params import AlsParams
-from tests.signals.als.random_logs import random_factors, random_log, vectors_of
+from tests.signals.als.random_logs import histories_of, random_factors, random_log
 
 EXACT = random_factors(3000)
 
@@ -56,7 +56,7 @@ def test_recall_holds_for_users_it_was_not_tuned_on(indexed, batch, scale):
 
 def test_the_scan_takes_over_what_the_graph_cannot_answer(indexed, batch):
     users, histories = batch
-    heavy, mostly_withdrawn = vectors_of(0, EXACT.keys[:2500]), np.arange(9000) > 90
+    heavy, mostly_withdrawn = histories_of(0, EXACT.keys[:2500]), np.arange(9000) > 90
     for question in (users[:1], 20, heavy), (users, 20, histories, mostly_withdrawn), (users, 21, histories):
         assert np.array_equal(indexed.top(*question)[0], EXACT.top(*question)[0])
 
@@ -107,7 +107,7 @@ def test_the_faster_serves_if_its_recall_is_enough(monkeypatch, retrieval, index
 
 
 @pytest.mark.parametrize("items", [1, 3])
-@pytest.mark.parametrize("sample", [Histories.empty(0), vectors_of(0, [0])])
+@pytest.mark.parametrize("sample", [Histories.empty(0), histories_of(0, [0])])
 def test_a_catalogue_smaller_than_a_list(items, sample):
     factors = with_index(random_factors(items, AlsParams(64)), sample, 20, "index")
     keys, _ = Factors.from_arrays(factors.arrays()).top(np.ones((1, 64), np.float32), 20)

@@ -5,7 +5,7 @@ from streamrec.history.histories import Histories
 from streamrec.signals.als import scan
 from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.params import AlsParams
-from tests.signals.als.random_logs import random_factors, random_log, vectors_of
+from tests.signals.als.random_logs import histories_of, random_factors, random_log
 
 
 def assert_best(factors, users, k, exclude, unavailable):
@@ -26,7 +26,7 @@ def assert_best(factors, users, k, exclude, unavailable):
 def test_finds_the_best_that_qualify(items, width, k):
     rng = np.random.default_rng(items + k)
     users = (rng.normal(size=(11, width)) * 10.0 ** rng.integers(-25, 10, (11, 1))).astype(np.float32)
-    exclude = vectors_of(rng.integers(11, size=2 * items), rng.integers(4 * items, size=2 * items), rows=11)
+    exclude = histories_of(rng.integers(11, size=2 * items), rng.integers(4 * items, size=2 * items), rows=11)
     assert_best(random_factors(items, AlsParams(width)), users, k, exclude, rng.random(2 * items) < 0.3)
 
 
@@ -42,13 +42,13 @@ def test_ties_go_to_the_earlier_row():
 
 def test_a_user_who_has_had_everything_gets_nothing():
     factors = random_factors(100)
-    glutton = vectors_of(0, factors.keys)
+    glutton = histories_of(0, factors.keys)
     keys, scores = factors.top(factors.fold_in(glutton), 20, glutton)
     assert (keys == -1).all() and np.isfinite(scores).all()
 
 
 def test_only_three_items_qualify():
-    factors, user = random_factors(100), vectors_of(0, 3 * np.arange(50, 98))
+    factors, user = random_factors(100), histories_of(0, 3 * np.arange(50, 98))
     keys, _ = factors.top(factors.fold_in(user), 20, user, np.arange(150) != 30)
     assert sorted(keys[0, :3]) == [30, 294, 297] and (keys[0, 3:] == -1).all()
 

@@ -14,7 +14,7 @@ from streamrec.signals.als import ials
 from streamrec.signals.als.params import AlsParams
 from streamrec.training import cluster
 from streamrec.training.cluster import fit, shards, workers
-from tests.signals.als.random_logs import random_log, vectors_of
+from tests.signals.als.random_logs import histories_of, random_log
 
 PARAMS = AlsParams(12, sweeps=6)
 LOG = partial(random_log, users=1500, items=400, events=30_000)
@@ -75,7 +75,7 @@ def test_after_the_first_sweep_only_factors_move(dask):
 
 
 def test_more_workers_than_users_or_items(dask):
-    make_log = partial(vectors_of, [0, 0], [4, 9])
+    make_log = partial(histories_of, [0, 0], [4, 9])
     assert_matches_one_machine(cluster.train(dask.scheduler.address, shard_of(make_log), PARAMS), make_log())
 
 
