@@ -172,11 +172,16 @@ class System:
         retrainer.run_next()
         return self.sql("SELECT version FROM retrains WHERE id = %s", job.id)[0][0]
 
-    def histories(self):
-        """Each user's stored entries."""
+    def stored_histories(self):
+        """All users' ids, and their histories."""
         with self.deployment.database.long_transaction() as tx:
             rows = users.page(tx, 0, 10**9, ["id", "history"])
-        return {user: rows.history.row(row) for row, user in enumerate(rows.id)}
+        return rows.id, rows.history
+
+    def histories(self):
+        """Each user's stored entries."""
+        ids, histories = self.stored_histories()
+        return {user: histories.row(row) for row, user in enumerate(ids)}
 
     def differences(self):
         return verify(self.deployment, no_progress).differences

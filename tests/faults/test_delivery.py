@@ -171,7 +171,7 @@ def test_an_erasure_cannot_slip_between_append_and_lock(system, monkeypatch):
         system.eventually(lambda: waiting_for_locks(system) or erasing.done())
         resume.set()
         importing.result()
-        assert erasing.result() == 2
+        assert erasing.result().events == 2
     assert system.sql("SELECT count(*) FROM events") == [(0,)]
 
 

@@ -76,6 +76,7 @@ def test_after_a_restore_the_system_catches_up_and_readers_accept_its_lists(syst
         system.send(before[100:])
         system.await_lists(counts(before), version)
         dump = subprocess.run([postgres.bin / "pg_dump", "--clean", system.url], capture_output=True, check=True).stdout
+        forgotten = system.cli_json("retrain", "--wait", "--force")["version"]
         system.send(after)
         system.load([click("imported since", "i1")])
         system.await_lists(counts(before, after) | {"imported since": 1})
@@ -91,6 +92,9 @@ def test_after_a_restore_the_system_catches_up_and_readers_accept_its_lists(syst
         system.await_lists(expected, version)
         system.eventually(lambda: dict(system.sql("SELECT id, event_count FROM users")) == expected)
         system.eventually(lambda: system.differences() == [])
+        version = system.cli_json("retrain", "--wait", "--force")["version"]
+        assert version > forgotten
+        system.await_lists(expected, version)
         system.stop_threads()
 
     system.await_lists(expected, version)

@@ -95,7 +95,7 @@ def test_before_a_first_model_lists_are_trending(genres):
 
 
 def test_a_user_who_had_the_whole_top_of_a_long_trend_gets_the_rest():
-    trend = planted.trend_of(events(0, np.arange(3000), START + MINUTE * np.arange(3000)), 1)
+    trend = planted.trend_of(events(np.arange(30)[:, None], np.arange(3000), START + MINUTE * np.arange(3000)), 30)
     assert rank(history(np.arange(30, 3000)), None, trend, DEFAULT, ALL).items[0].tolist() == [*range(29, 9, -1)]
 
 
@@ -139,7 +139,7 @@ def test_the_factor_is_the_exact_fold_in_even_where_the_blend_ignores_it(mixed, 
 
 
 def test_recency_counts_later_likes_and_a_basket_shares_its_weight():
-    vector = Histories.of(events(0, range(5), [1, 2, 2, 3, 4], [LIKE, LIKE, LIKE, LIKE, SKIP]), 1)
+    vector = Histories.of(events(0, range(5), [1, 2, 2, 3, 4], [LIKE, LIKE, LIKE, LIKE, DISLIKE]), 1)
     assert Recency(1.0, 0.0).weights(vector).tolist() == [1 / 8, 1 / 2, 1 / 2, 1, 1]
 
 

@@ -101,7 +101,7 @@ def test_items_of_one_basket_do_not_follow_each_other():
 def test_a_stray_time_does_not_take_over_the_trend(stray):
     trend = trend_of(joined(crowd([0, 1, 2], START), events(0, 3, stray)), 40, QUICK)
     assert trend.order.tolist() == [0, 1, 2, 3]
-    assert trend.strength[0, :3] == pytest.approx([1, 39 / 40, 38 / 40])
+    assert trend.strength[0, :3] == pytest.approx([1, 38 / 39, 37 / 39], abs=1e-4)
     assert np.isfinite(planted.followers(trend).shares).all() and np.isfinite(planted.followers(trend).support).all()
 
 
@@ -109,7 +109,7 @@ def test_many_events_ahead_of_the_clock_count_as_now():
     ahead = events(0, 10 + np.arange(200), START + HOUR)
     trend = trend_of(joined(crowd([0, 1], START), ahead), 40, QUICK, clock=lambda: START)
     assert trend.as_of == START
-    assert trend.strength[0, [0, 10]] == pytest.approx([1, 1 / 40])
+    assert trend.strength[0, [0, 10]] == pytest.approx([1, 0], abs=1e-4)
 
 
 def test_a_follower_ahead_of_the_clock_counts_as_now():
@@ -125,11 +125,12 @@ def test_items_keep_their_order_across_a_gap_of_years():
     assert np.isfinite(trend.strength).all()
 
 
-def test_a_few_likes_after_a_long_gap_lead_the_trend_but_one_does_not():
-    def leader(likes):
-        return trend_of(joined(crowd([0], START), crowd([1], START + 30 * DAY, each=likes)), 40).order[0]
+def test_a_crowd_after_a_long_gap_leads_the_trend_but_a_few_do_not():
+    def leader(users):
+        later = events(40 + np.arange(users), 1, START + 30 * DAY + MINUTE * np.arange(users))
+        return trend_of(joined(crowd([0], START), later), 80).order[0]
 
-    assert (leader(1), leader(5)) == (0, 1)
+    assert (leader(1), leader(5), leader(30)) == (0, 0, 1)
 
 
 def test_a_crowded_row_keeps_its_strong_followers_and_admits_a_new_one():

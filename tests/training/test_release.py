@@ -69,7 +69,8 @@ def test_fixed_values_are_kept():
 
 
 def test_settings_clearly_worse_than_trending_are_refused():
-    refused = build(planted.headlines(), weights=dict.fromkeys(column_names(), 0) | {"followers": 1e-3, "slow": -1})
+    oldest_first = dict.fromkeys(column_names(), 0) | {"followers": 1e-3, "fast": -1}
+    refused = build(planted.headlines(), weights=oldest_first, trend_half_life_seconds=3600)
     assert "clearly worse than trending" in refused.refusal
 
 
@@ -136,3 +137,11 @@ def test_climbing_reaches_a_peak_and_leaves_a_fixed_value():
         lambda p: 100 - abs(p[0] - 5) - abs(p[1] - 1) - p[2], (2.5, 3, 9), (range(9), range(9), []), 30
     )
     assert peak == (5, 1, 9)
+
+
+def test_the_holdout_of_a_long_log_is_only_as_old_as_a_live_model_gets():
+    log, users = planted.noise(users=2000, items=2000, count=120_000)
+    years = log._replace(time=START + (log.time - START) * 100)
+    for model_days, held_out_days in (50, 50), (1, 34):  # the second reaches back for enough visits
+        trial = holdout.Holdout(years, users, RankingSettings(), 0, model_days * 86_400)
+        assert (years.time.max() - trial.cut) / planted.DAY == pytest.approx(held_out_days, abs=2)

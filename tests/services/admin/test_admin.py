@@ -1,12 +1,15 @@
 """Erasing, rebuilding, withdrawing items and auditing."""
 
+import hashlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from streamrec.broker.publisher import Publisher
 from streamrec.progress import no_progress
 from streamrec.services.admin import rebuild as rebuilding
+from streamrec.services.admin.erase import erase
 from streamrec.services.queries.status import read_status
 from tests.logs import START, click, clicks, counts, item_ids
 
@@ -38,8 +41,16 @@ def test_an_erasure_survives_a_replay_and_a_repeated_import(system):
     assert system.sql("SELECT id, (SELECT count(*) FROM events) FROM users") == [("stays", 2)]
     assert (system.lists()["gone"], read_status(system.deployment).events) == (None, 2)
 
-    system.send([click("gone", "i5", timestamp=soon + 1)])
-    system.await_lists({"gone": 1, "stays": 2})
+    system.send([click("gone", "i5"), click("gone", "i6", timestamp=soon)])
+    system.await_lists({"gone": 2, "stays": 2})
+
+
+def test_an_erased_id_cannot_be_guessed_from_its_hash_alone(make_system):
+    hashes = []
+    for system in make_system(), make_system():
+        erase(system.deployment, Publisher(system.settings), "gone")
+        hashes += [stored for (stored,) in system.sql("SELECT user_hash FROM erasures")]
+    assert len({*hashes, hashlib.sha256(b"gone").digest()}) == 3
 
 
 def test_weights_change_only_by_rebuild_which_resumes_and_never_mixes(system, monkeypatch):

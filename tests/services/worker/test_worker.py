@@ -141,6 +141,21 @@ def test_a_bot_is_logged_but_gets_trending_lists_and_stays_out_of_training(make_
     assert system.differences() == []
 
 
+def test_a_bots_dislikes_hold_whether_they_came_before_or_after_it_became_one(make_system):
+    system = make_system(events={"max_items_per_user": 50})
+    history = clicks(400)
+    system.load(history)
+    system.train()
+    system.worker()
+    system.send([click("keen", "page")])
+    early, late, *_ = item_ids(system.await_lists(counts(history) | {"keen": 1})["keen"])
+    system.send([click("keen", early, type="dislike"), *(click("keen", f"page{n}") for n in range(60))])
+    system.await_lists(counts(history) | {"keen": 62})
+    system.send([click("keen", late, type="dislike")])
+    assert len(set(item_ids(system.await_lists(counts(history) | {"keen": 63})["keen"])) - {early, late}) == 20
+    assert (system.sql("SELECT id FROM users WHERE bot"), system.differences()) == ([("keen",)], [])
+
+
 def test_aborted_transactions_do_not_count_and_their_markers_are_no_lag(system):
     system.worker()
     producer = system.producer(**{"transactional.id": system.settings.namespace})

@@ -7,6 +7,7 @@ import pytest
 from benchmarks.loss import loss
 from streamrec.arrays import jit
 from streamrec.errors import StreamrecError
+from streamrec.history.entry import model_strengths
 from streamrec.history.histories import Histories
 from streamrec.signals.als.ials import initial_items, train
 from streamrec.signals.als.params import AlsParams
@@ -16,9 +17,8 @@ from tests.signals.als.random_logs import histories_of, random_log
 def dense(histories, keys, als_params):
     """c and p of the users who rated anything."""
     strength = np.zeros((len(histories), histories.entries["item"].max() + 1))
-    strength[np.repeat(np.arange(len(histories)), histories.lengths), histories.entries["item"]] = histories.entries[
-        "strength"
-    ]
+    rows, entries = np.repeat(np.arange(len(histories)), histories.lengths), histories.entries
+    strength[rows, entries["item"]] = model_strengths(entries)
     strength = strength[strength.any(axis=1)][:, keys] / 1000
     return 1 + als_params.alpha * (np.log1p if als_params.confidence == "log" else np.abs)(
         np.abs(strength)
