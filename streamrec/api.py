@@ -1,19 +1,23 @@
 """Training and ranking in a notebook, with no servers, through the code that the services run."""
 
-import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import warnings
+from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
+from uuid import UUID
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from streamrec.errors import NotFoundError, StreamrecError
+from streamrec.events.batch import Rejection
+from streamrec.events.fields.cells import id_text
+from streamrec.events.files.frames import Data, as_file
 from streamrec.events.files.reader import read_items
+from streamrec.events.files.tally import VALID, Tally
 from streamrec.history.entry import STRENGTH_UNIT
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
@@ -25,18 +29,21 @@ from streamrec.settings import Settings, load_settings
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.registry import TrendCounts
 from streamrec.signals.snapshot import Trend
-from streamrec.training.log import Log, load_log
+from streamrec.training.log import Log, read_log
 from streamrec.training.release import build_candidate
 
-__all__ = ["NotFoundError", "Recommender", "Settings", "StreamrecError", "load_settings"]
+__all__ = ["LostRowsWarning", "NotFoundError", "Recommender", "Settings", "StreamrecError", "load_settings"]
 
-Data = str | Path | pl.DataFrame
-Id = str | int
+Id = str | int | float | UUID
 
 _PICKS = pl.Schema({"item_id": pl.String(), "title": pl.String(), "score": pl.Float32()})
 _SIGNALS = pl.List(pl.Struct({"signal": pl.String(), "contribution": pl.Float64()}))
 _BECAUSE = pl.List(pl.Struct({"item_id": pl.String(), "contribution": pl.Float64()}))
 _MOST_ITEMS = 500
+
+
+class LostRowsWarning(UserWarning):
+    """Some rows of an input, though not most, were invalid or had no user, no item or a type without a weight."""
 
 
 class Recommender:
@@ -45,12 +52,19 @@ class Recommender:
     report: dict[str, Any]
     """The last training's settings, scores and timings, as `streamrec models` shows them."""
 
+    outcomes: Counter[str]
+    """What became of the rows of the last input, as `streamrec import --dry-run` counts them."""
+
+    rejected: list[Rejection]
+    """The line, or a frame's row from 1, and the cause of the first few invalid rows of the last input."""
+
     _model: Model
     _counts: TrendCounts
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._events = Events.empty()
+        self._identities = np.empty(0, np.int64)  # of `_events`
         self._histories = Histories.empty(0)
         self._bots = np.zeros(0, bool)
         self._user_rows: dict[str, int] = {}
@@ -72,7 +86,7 @@ class Recommender:
         """Tune and fit on a file or frame. `source` names a table of `settings`; `force` waives the release check."""
         recommender = cls(settings or Settings.model_validate({}))
         if items is not None:
-            recommender.update_items(items)
+            recommender._set_items(recommender._read_items(items))
         recommender._append(recommender._read(events, source))
         recommender._fit(None, force, progress)
         return recommender
@@ -90,19 +104,10 @@ class Recommender:
 
     def update_items(self, items: Data) -> None:
         """Set titles and availability from the columns `item_id`, `title` and `available`."""
-        with _as_file(items) as path:
-            chunks = list(read_items(path, self.settings.events))
-            if rejection := next((rejection for chunk in chunks for rejection in chunk.rejected), None):
-                raise StreamrecError(f"line {rejection.index} of {path} is not a valid item: {rejection.reason}")
-        for item_id, title, available in (row for chunk in chunks for row in chunk.rows.iter_rows()):
-            if title is not None:
-                self._titles[item_id] = title
-            if available is not None:
-                (self._withdrawn.discard if available else self._withdrawn.add)(item_id)
-        self._forget("_unavailable")
+        self._set_items(self._read_items(items))
 
     def recommend(
-        self, user: Id | None = None, *, history: Sequence[Id] | None = None, count: int | None = None
+        self, user: Id | None = None, *, history: Iterable[Id] | None = None, count: int | None = None
     ) -> pl.DataFrame:
         """The list for a user, or for someone who clicked `history`, oldest first. A stranger gets trending items."""
         lists = rank(*self._inputs(user, history, count), self._catalog)
@@ -110,7 +115,7 @@ class Recommender:
         return picks.with_columns(source=pl.repeat("personal" if lists.personal[0] else "trending", len(picks)))
 
     def explain(
-        self, user: Id | None = None, *, history: Sequence[Id] | None = None, count: int | None = None
+        self, user: Id | None = None, *, history: Iterable[Id] | None = None, count: int | None = None
     ) -> pl.DataFrame:
         """The same list, with each signal's part of each score, and the past items behind it, the greatest first."""
         inputs = self._inputs(user, history, count)
@@ -132,8 +137,33 @@ class Recommender:
         return self._picks(*factors.similar(key, self._ranking(count).list_length, self._unavailable))
 
     def _read(self, events: Data, source: str | None) -> Log:
-        with _as_file(events) as path:
-            return load_log(path, self.settings.source(source), self.settings.events)
+        with as_file(events) as path:
+            log = read_log(path, self.settings.source(source), self.settings.events, tally := Tally(None))
+        self._account_for(tally)
+        return log
+
+    def _read_items(self, items: Data) -> list[pl.DataFrame]:
+        tally = Tally(None)
+        with as_file(items) as path:
+            frames = [chunk.rows for chunk in tally.follow(read_items(path, self.settings.events))]
+        tally.outcomes[VALID] = sum(map(len, frames))
+        self._account_for(tally)
+        return frames
+
+    def _account_for(self, tally: Tally) -> None:
+        """Raises StreamrecError if most rows were lost, and warns the public method's caller if any were."""
+        self.outcomes, self.rejected = +tally.outcomes, tally.first_rejections
+        tally.require_mostly_usable()
+        if losses := tally.losses():
+            warnings.warn(losses, LostRowsWarning, stacklevel=4)
+
+    def _set_items(self, frames: list[pl.DataFrame]) -> None:
+        for item_id, title, available in (row for frame in frames for row in frame.iter_rows()):
+            if title is not None:
+                self._titles[item_id] = title
+            if available is not None:
+                (self._withdrawn.discard if available else self._withdrawn.add)(item_id)
+        self._forget("_unavailable")
 
     def _append(self, log: Log) -> tuple[Histories, Events]:
         """Merge a log in. Returns the histories from before, and the events that were new."""
@@ -143,7 +173,8 @@ class Recommender:
             times = latest + 1 + np.arange(len(times))
         users, items = _number(log.user_ids, self._user_rows), _number(log.item_ids, self._item_keys)
         given = Events(users[user], items[item], strength, times, kind)
-        new = _not_among(given, self._events)
+        is_new = _not_among(given, log.identity, self._events, self._identities)
+        new, self._identities = given.take(is_new), np.concatenate([self._identities, log.identity[is_new]])
         self._events = Events(*(np.concatenate([held, new[column]]) for column, held in enumerate(self._events)))
 
         newcomers = 0, len(self._user_rows) - len(self._histories)
@@ -165,16 +196,16 @@ class Recommender:
         self._forget("_trend")
 
     def _inputs(
-        self, user: Id | None, history: Sequence[Id] | None, count: int | None
+        self, user: Id | None, history: Iterable[Id] | None, count: int | None
     ) -> tuple[Histories, Model, Trend, RankingSettings, NDArray[np.bool_]]:
         return self._history(user, history), self._model, self._trend, self._ranking(count), self._unavailable
 
     def _catalog(self, most: int) -> NDArray[np.int32]:
         return np.flatnonzero(~self._unavailable)[::-1][:most].astype(np.int32)
 
-    def _history(self, user: Id | None, history: Sequence[Id] | None) -> Histories:
+    def _history(self, user: Id | None, history: Iterable[Id] | None) -> Histories:
         if history is None:
-            row = None if user is None else self._user_rows.get(str(user))
+            row = self._user_rows.get(id_text(user, "the user id") or "")
             return Histories.empty(1) if row is None else self._histories.take(np.array([row]))
         if user is not None or isinstance(history, str):
             raise StreamrecError("give either a user, or a history that is a list of item ids")
@@ -183,9 +214,9 @@ class Recommender:
         return Histories.of(Events.untyped(np.zeros_like(keys), keys, np.full(len(keys), STRENGTH_UNIT), times), 1)
 
     def _key(self, item: Id) -> int:
-        if str(item) not in self._item_keys:
+        if (key := self._item_keys.get(id_text(item, "the item id") or "")) is None:
             raise NotFoundError(f"no event names the item {item}")
-        return self._item_keys[str(item)]
+        return key
 
     def _ranking(self, count: int | None) -> RankingSettings:
         if count is None:
@@ -216,34 +247,18 @@ class Recommender:
             vars(self).pop(name, None)
 
 
-@contextmanager
-def _as_file(data: Data) -> Iterator[Path]:
-    """A frame goes through a file, so that it is checked and mapped exactly as an import would do it."""
-    if isinstance(data, str | Path):
-        yield Path(data)
-        return
-    if not isinstance(data, pl.DataFrame):
-        kind = type(data)
-        raise StreamrecError(f"expected a path or a Polars DataFrame, not {kind.__module__}.{kind.__name__}")
-    with tempfile.TemporaryDirectory(prefix="streamrec-") as folder:
-        path = Path(folder, "frame.parquet")
-        data.write_parquet(path)
-        try:
-            yield path
-        except StreamrecError as error:
-            raise StreamrecError(str(error).replace(str(path), "the frame").replace(path.name, "the frame")) from None
-
-
 def _number(ids: list[str], numbers: dict[str, int]) -> NDArray[np.int32]:
     """Each id's number. A new id takes the next."""
     return np.array([numbers.setdefault(name, len(numbers)) for name in ids], np.int32)
 
 
-def _not_among(given: Events, held: Events) -> Events:
-    """Identical events are numbered, so that two in one file both count, and the same file again adds nothing."""
-    if not len(held.user):
-        return given
-    theirs = held.take(np.isin(held.user, given.user))
-    copy = pl.int_range(pl.len()).over(Events._fields).alias("copy")
-    ours, known = (pl.DataFrame(events._asdict()).with_columns(copy) for events in (given, theirs))
-    return given.take(ours.with_row_index().join(known, known.columns, "anti")["index"].sort().to_numpy())
+def _not_among(
+    given: Events, identities: NDArray[np.int64], held: Events, known: NDArray[np.int64]
+) -> NDArray[np.bool_]:
+    """Which of the given events differ from every held one in user, item or identity, as the log's key tells."""
+    shared = np.isin(held.user, given.user)
+    ours = pl.DataFrame({"user": given.user, "item": given.item, "identity": identities})
+    theirs = pl.DataFrame({"user": held.user[shared], "item": held.item[shared], "identity": known[shared]})
+    is_new = np.zeros(len(ours), bool)
+    is_new[ours.with_row_index().join(theirs, theirs.columns, "anti")["index"].to_numpy()] = True
+    return is_new

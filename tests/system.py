@@ -15,9 +15,9 @@ import psycopg
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from streamrec.events.files.tally import Tally
 from streamrec.progress import no_progress
 from streamrec.services.admin.importer import import_file
-from streamrec.services.admin.tally import Tally
 from streamrec.services.admin.verify import verify
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.scheduler import trainer

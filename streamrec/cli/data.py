@@ -9,8 +9,8 @@ from streamrec.cli import terminal
 from streamrec.cli.terminal import ConfigOption, JsonOption, SourceOption, connect, print_table, printable
 
 if TYPE_CHECKING:
+    from streamrec.events.files.tally import Tally
     from streamrec.events.topics.decoder import Record
-    from streamrec.services.admin.tally import Tally
 
 FileArgument = Annotated[Path, typer.Argument(help="Events or items: CSV, TSV, JSON or Parquet, or a folder of parts.")]
 RejectsOption = Annotated[
@@ -27,8 +27,8 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Backfill a file of events or items into Postgres. Repeating it counts nothing twice."""
+    from streamrec.events.files.tally import Tally
     from streamrec.services.admin import importer
-    from streamrec.services.admin.tally import Tally
 
     tally, samples = Tally(rejects or (None if dry_run else _default_rejects(file))), []
     with connect(config) as deployment, terminal.progress_bar() as progress:
@@ -49,8 +49,8 @@ def send(
     as_json: JsonOption = False,
 ) -> None:
     """Produce a file of events or items to Kafka."""
+    from streamrec.events.files.tally import Tally
     from streamrec.services.admin.streams import send_file
-    from streamrec.services.admin.tally import Tally
 
     tally = Tally(rejects or _default_rejects(file))
     with connect(config) as deployment, terminal.progress_bar() as progress:

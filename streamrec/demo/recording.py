@@ -8,11 +8,11 @@ import polars as pl
 
 from streamrec.demo.scenario import EVENTS_PER_SECOND, Scenario, interleave
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import EVENT_COLUMNS, NO_WEIGHT
+from streamrec.events.batch import EVENT_COLUMNS, EVENT_KEY
 from streamrec.events.files import reader
+from streamrec.events.files.tally import REJECTED, VALID, Tally
 from streamrec.events.topics.messages import Event, Item
 from streamrec.progress import Progress
-from streamrec.services.admin.tally import REJECTED, Tally
 from streamrec.settings import Settings
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
@@ -20,7 +20,6 @@ from streamrec.settings.sources import Source
 MOST_EVENTS = 150_000  # so that two retrains fit into the demo
 _STREAMED_SHARE = 0.2
 _FOLLOWED_EVENTS = 12
-_COUNTED = "counted"
 
 
 def recorded(
@@ -38,7 +37,7 @@ def recorded(
     user = _user_to_follow(history, stream)
     own, others = stream.filter(user_id=user), stream.filter(pl.col("user_id") != user)
 
-    counted, rejected = tally.outcomes[_COUNTED], tally.outcomes[REJECTED]
+    counted, rejected = tally.outcomes[VALID], tally.outcomes[REJECTED]
     size = f"the newest {len(rows):,} of its {counted:,}" if counted > MOST_EVENTS else f"{len(rows):,}"
     label = f"{path.name}: {size} events" + (f", {rejected:,} rejected" if rejected else "")
     timed = interleave(_messages(others), len(others), _messages(own), len(own))
@@ -49,7 +48,7 @@ def _read_items(path: Path, settings: EventSettings) -> list[Item]:
     tally, items = Tally(None), []
     for chunk in tally.follow(reader.read_items(path, settings)):
         items += [Item(*row) for row in chunk.rows.iter_rows()]
-    tally.outcomes[_COUNTED] = len(items)
+    tally.outcomes[VALID] = len(items)
     tally.require_mostly_usable()
     return items
 
@@ -58,10 +57,8 @@ def _newest_rows(path: Path, source: Source, settings: EventSettings, tally: Tal
     """The newest `MOST_EVENTS` events, by time and then by row. Memory does not grow with the file."""
     newest = pl.DataFrame(schema=EVENT_COLUMNS)
     for chunk in tally.follow(reader.read_events(path, source, settings)):
-        counted = chunk.rows.filter(pl.col("type").is_in(list(settings.counted_weights)))
-        tally.outcomes.update({_COUNTED: len(counted), NO_WEIGHT: len(chunk.rows) - len(counted)})
-        key = ["user_id", "identity", "item_id"]
-        distinct = pl.concat([newest, counted]).unique(key, keep="first", maintain_order=True)
+        counted = tally.weighted(chunk.rows, settings.counted_weights)
+        distinct = pl.concat([newest, counted]).unique(EVENT_KEY, keep="first", maintain_order=True)
         newest = distinct.sort("time", maintain_order=True).tail(MOST_EVENTS)
         progress(f"Reading {path.name}", chunk.fraction)
     tally.require_mostly_usable()

@@ -13,10 +13,10 @@ from streamrec.demo.installation import Installation
 from streamrec.demo.list_reader import ListReader
 from streamrec.demo.scenario import Scenario
 from streamrec.errors import OutageError, StreamrecError
+from streamrec.events.files.tally import Tally
 from streamrec.events.topics.messages import Event, Item
 from streamrec.services.admin import versions
 from streamrec.services.admin.importer import import_file
-from streamrec.services.admin.tally import Tally
 from streamrec.settings import Settings
 from streamrec.settings.sources import Source
 from streamrec.store import retrains

@@ -17,6 +17,7 @@ EVENT_COLUMNS = pl.Schema(
         "skipped": pl.Boolean(),
     }
 )
+EVENT_KEY = ["user_id", "identity", "item_id"]  # rows that agree in these are one event
 # A null leaves the stored title or availability as it is.
 ITEM_COLUMNS = pl.Schema({"item_id": pl.String(), "title": pl.String(), "available": pl.Boolean()})
 

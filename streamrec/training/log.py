@@ -9,8 +9,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import EVENT_COLUMNS, NO_WEIGHT, Rejection
+from streamrec.events.batch import EVENT_COLUMNS, EVENT_KEY, NO_WEIGHT
 from streamrec.events.files.reader import read_events
+from streamrec.events.files.tally import REJECTED, VALID, Tally
 from streamrec.history.histories import Events, strengths
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
@@ -22,6 +23,7 @@ class Log:
 
     events: Events
     value: NDArray[np.float64]
+    identity: NDArray[np.int64]
     user_ids: list[str]
     item_ids: list[str]
     rejected: int = 0
@@ -31,28 +33,24 @@ class Log:
 
 def load_log(path: Path, source: Source, settings: EventSettings) -> Log:
     """Read a whole file. Raises StreamrecError if most rows are invalid, or none counts."""
-    frames = [pl.DataFrame(schema=EVENT_COLUMNS)]
-    rejected: list[Rejection] = []
-    dropped: Counter[str] = Counter()
-    for chunk in read_events(path, source, settings):
-        frames.append(chunk.rows)
-        rejected += chunk.rejected
-        dropped += chunk.dropped
-    rows = pl.concat(frames)
-    if len(rejected) > len(rows):
-        raise StreamrecError(
-            f"most rows of {path} are not valid events; line {rejected[0].index}: {rejected[0].reason}"
-        )
-
-    weights = settings.counted_weights
-    weighted = rows.filter(pl.col("type").is_in(list(weights)))
-    dropped += Counter({NO_WEIGHT: len(rows) - len(weighted)})
-    if weighted.is_empty():
-        causes = ", ".join(f"{count:,} dropped ({cause})" for cause, count in dropped.items())
+    log = read_log(path, source, settings, tally := Tally(None))
+    if log.rejected > tally.outcomes[VALID] + tally.outcomes[NO_WEIGHT]:
+        line, reason = tally.first_rejections[0]
+        raise StreamrecError(f"most rows of {path} are not valid events; line {line}: {reason}")
+    if not log.user_ids:
+        causes = ", ".join(f"{count:,} dropped ({cause})" for cause, count in log.dropped.items())
         raise StreamrecError(f"{path} has no events that count" + (f": {causes}" if causes else ""))
+    return log
+
+
+def read_log(path: Path, source: Source, settings: EventSettings, tally: Tally) -> Log:
+    """The events of a file that count, however few. A new `tally` is told what became of every row."""
+    weights = settings.counted_weights
+    frames = [tally.weighted(chunk.rows, weights) for chunk in tally.follow(read_events(path, source, settings))]
+    weighted = pl.concat([pl.DataFrame(schema=EVENT_COLUMNS), *frames])
     timed = weighted["time"].count() > 0
     rows = (
-        weighted.unique(["user_id", "identity", "item_id"], keep="first", maintain_order=True)
+        weighted.unique(EVENT_KEY, keep="first", maintain_order=True)
         .with_columns(time=pl.col("time").backward_fill() if timed else pl.int_range(pl.len()) * 1_000_000)
         .sort("time", maintain_order=True)
     )
@@ -62,7 +60,8 @@ def load_log(path: Path, source: Source, settings: EventSettings) -> Log:
     value = rows["value"].to_numpy(writable=True)
     strength = strengths(weight, value, rows["skipped"].to_numpy())
     events = Events(user, item, strength, rows["time"].to_numpy(writable=True), kind)
-    return Log(events, value, user_ids, item_ids, len(rejected), dropped, timed)
+    dropped = Counter({cause: count for cause, count in tally.outcomes.items() if cause not in (VALID, REJECTED)})
+    return Log(events, value, rows["identity"].to_numpy(), user_ids, item_ids, tally.outcomes[REJECTED], dropped, timed)
 
 
 def _numbered(ids: pl.Series) -> tuple[NDArray[np.int32], list[str]]:

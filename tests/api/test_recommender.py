@@ -1,12 +1,15 @@
 import re
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 
 from streamrec import api
-from streamrec.api import NotFoundError, Recommender, Settings, StreamrecError
+from streamrec.api import LostRowsWarning, NotFoundError, Recommender, Settings, StreamrecError
 from tests import logs
 
 SMALL = {"model": {"factors": 8, "sweeps": 5}}
@@ -110,6 +113,82 @@ def test_a_tiny_untimed_log_with_numbers_for_ids():
     assert recommender.recommend(1).is_empty() and recommender.explain(1).is_empty()
 
 
+def test_an_id_is_the_same_as_text_integer_or_float():
+    recommender = train({"user_id": [31.0, 31.0, 2.0], "item_id": [7, 8, 7]})
+    for two, seven in [(2.0, 7.0), ("2", "7"), (np.float64(2), np.int32(7))]:
+        assert recommender.recommend(two)["item_id"].to_list() == ["8"]
+        assert recommender.recommend(history=np.array([seven]))["item_id"].to_list() == ["8"]
+    assert recommender.recommend(31.0).is_empty()
+
+
+@pytest.mark.parametrize(
+    ("spoilt", "cause"),
+    [
+        ({"type": "view"}, 'type without a weight: "view"'),
+        ({"user_id": None}, "no user"),
+        ({"item_id": "undefined"}, "no item"),
+        ({"value": -1}, "value .* is not between"),
+    ],
+)
+def test_losing_most_rows_is_an_error_and_losing_some_is_reported(spoilt, cause):
+    def rows(good, bad):
+        click = {"user_id": "ana", "item_id": "i1", "type": "click", "value": 1}
+        return pl.DataFrame([click] * good + [click | spoilt] * bad, infer_schema_length=None)
+
+    with pytest.raises(StreamrecError, match=f"648 of 720 rows .*{cause}"):
+        train(rows(72, 648))
+    recommender = train({"user_id": [1, 1, 2], "item_id": [7, 8, 7]})
+    with pytest.raises(StreamrecError, match="2 of 3 rows"):
+        recommender.add(rows(1, 2))
+    with pytest.raises(NotFoundError, match="no event names"):
+        recommender.similar("i1")
+    with pytest.warns(LostRowsWarning, match=f"1 of 3 rows .*{cause}") as caught:
+        assert recommender.add(rows(2, 1)) == 2
+    assert caught[0].filename == __file__
+    assert (recommender.outcomes["valid"], recommender.outcomes.total()) == (2, 3)
+
+
+def test_a_bad_item_costs_only_itself():
+    recommender = train({"user_id": [1, 1, 2], "item_id": [7, 8, 7]})
+    with pytest.warns(LostRowsWarning):
+        recommender.update_items(pl.DataFrame({"item_id": [8, None], "title": "Eight"}))
+    assert recommender.rejected == [(2, "item_id is missing")]
+    assert recommender.recommend(2)["title"].to_list() == ["Eight"]
+
+
+def test_an_event_id_counts_once_for_each_user_and_item_across_calls(tmp_path):
+    recommender = train({"user_id": [1, 1, 2], "item_id": [7, 8, 7]})
+    order = pl.DataFrame({"user_id": "ana", "item_id": ["a", "b", "b"], "event_id": "o1", "timestamp": LATER})
+    assert recommender.add(order) == 2
+    assert recommender.add(order.with_columns(timestamp=LATER + 5)) == recommender.add(order.drop("timestamp")) == 0
+    assert recommender.add(order.with_columns(event_id=pl.lit("o2"))) == 2
+    assert recommender.add(order.clear()) == 0
+    (bare := order.select("user_id", "item_id")).write_csv(path := tmp_path / "bare.csv")
+    assert [recommender.add(rows) for rows in (bare, bare, path, path)] == [3, 3, 3, 0]
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pd.DataFrame,
+        lambda rows: pd.DataFrame(rows).set_index(["user_id", "item_id"]),
+        lambda rows: pd.DataFrame(rows).astype({"user_id": "category"}).iloc[::-1],
+        pa.Table.from_pylist,
+        lambda rows: pa.Table.from_pylist(rows).to_reader(100),
+    ],
+)
+def test_any_arrow_frame_holds_the_same_events(trained, convert):
+    assert trained.add(convert(CLICKS)) == 0
+    assert trained.outcomes == {"valid": len(CLICKS)}
+
+
+def test_a_pandas_column_may_mix_text_numbers_and_gaps():
+    orders = pd.DataFrame({"user_id": [1, 1, 2, None, 2], "item_id": [7, "8A", 7.0, 7, "7"]})
+    with pytest.warns(LostRowsWarning, match="1 of 5 rows .*no user"):
+        recommender = Recommender.train(orders, settings=Settings.model_validate(SMALL))
+    assert recommender.recommend(orders["user_id"][2])["item_id"].to_list() == ["8A"]
+
+
 def test_a_refused_model_changes_nothing_unless_forced(monkeypatch):
     recommender, build = train(), api.build_candidate
     recommender.add(pl.DataFrame([logs.click("ana", "i1")]))
@@ -133,7 +212,10 @@ def test_a_refused_model_changes_nothing_unless_forced(monkeypatch):
         (lambda r: r.add(pl.DataFrame({"user_id": ["a"]})), "the frame.*item_id"),
         (lambda r: r.add("absent.csv"), "absent.csv"),
         (lambda r: r.add(pl.DataFrame(CLICKS), source="shop"), r"no \[sources.shop\]"),
-        (lambda r: r.update_items(pl.DataFrame({"item_id": ["i1"], "available": ["perhaps"]})), "not a valid item"),
+        (lambda r: r.update_items(pl.DataFrame({"item_id": ["i1"], "available": ["perhaps"]})), "neither true nor"),
+        (lambda r: r.recommend(["u1"]), "user id is neither text nor a number"),
+        (lambda r: r.add(pd.DataFrame({"user_id": [object()], "item_id": "i1"})), "cannot read the pandas.*user_id"),
+        (lambda r: r.add(pl.Series(["u1"])), "cannot read the polars"),
         (lambda r: train([logs.click("a", "b", type="dislike")]), "too little data"),
     ],
 )

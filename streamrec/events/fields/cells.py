@@ -1,6 +1,5 @@
 """Converts one field of a batch to text or booleans, from JSON values or a typed column."""
 
-import re
 from collections.abc import Callable
 from datetime import date
 from decimal import Decimal
@@ -59,17 +58,12 @@ def cell_id(cell: object) -> str | None:
     return scalar_text(cell)
 
 
-def id_text(value: object, name: str = "the id") -> str:
-    """One id as an import stores it: 31, 31.0 and "31" all give "31". Raises StreamrecError for what is no id."""
-    status = RowStatus(1)
-    value = value.item() if isinstance(value, np.generic) else value
-    # Polars cannot hold a lone surrogate, so one becomes NUL, which is refused as well.
-    value = re.sub("[\ud800-\udfff]", "\0", value) if isinstance(value, str) else value
-    text, empty = read_text([value], name, status)
-    status.reject(empty, f"{name} is missing")
-    if status.rejected:
-        raise StreamrecError(status.rejected[0].reason)
-    return str(text[0])
+def id_text(value: object, name: str) -> str | None:
+    """A Python value as the id that an import stores: 31, 31.0 and "31" all give "31". None and NaN give None."""
+    try:
+        return cell_id(value.item() if isinstance(value, np.generic) else value)
+    except ValueError as error:
+        raise StreamrecError(f"{name} {error}") from None
 
 
 def as_list(cells: Cells) -> list[Any]:

@@ -12,10 +12,10 @@ from pathlib import Path
 import polars as pl
 
 from streamrec.arrays.jit import allowed_cores
-from streamrec.events.batch import NO_WEIGHT, FileChunk
+from streamrec.events.batch import FileChunk
 from streamrec.events.files import reader
+from streamrec.events.files.tally import IMPORTED_EARLIER, VALID, Tally
 from streamrec.progress import Progress
-from streamrec.services.admin.tally import IMPORTED_EARLIER, Tally
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.spill import Spill
 from streamrec.services.writing.event_writer import EventWriter, PreparedEvents
@@ -28,7 +28,7 @@ from streamrec.store import activity, imports
 from streamrec.store.database import Database, retrying
 from streamrec.store.state import State
 
-ITEMS_UPDATED, VALID = "items", "valid"
+ITEMS_UPDATED = "items"
 _MOST_CONNECTIONS = 4
 _PART_ROWS, _MOST_PARTS, _BATCH_ROWS = 120_000, 256, 200_000
 
@@ -57,10 +57,11 @@ def dry_run(settings: Settings, path: Path, source: Source, tally: Tally, progre
     chunks = reader.read_items(path, settings.events) if items else reader.read_events(path, source, settings.events)
     for chunk in tally.follow(chunks):
         rows = chunk.rows
-        if not items:
-            rows = rows.filter(pl.col("type").is_in(list(settings.events.counted_weights))).drop("identity")
+        if items:
+            tally.outcomes[VALID] += len(rows)
+        else:
+            rows = tally.weighted(rows, settings.events.counted_weights).drop("identity")
             rows = rows.with_columns(pl.col("time").cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ"))
-        tally.outcomes.update({VALID: len(rows), NO_WEIGHT: len(chunk.rows) - len(rows)})
         samples = samples if len(samples) else rows.head(5)
         progress("reading", chunk.fraction)
     return samples

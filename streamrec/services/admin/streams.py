@@ -8,9 +8,9 @@ from pathlib import Path
 from streamrec.broker.publisher import Publisher
 from streamrec.broker.reader import TopicReader
 from streamrec.events.files import reader
+from streamrec.events.files.tally import Tally
 from streamrec.events.topics.decoder import SENT_HEADER, Record
 from streamrec.progress import Progress
-from streamrec.services.admin.tally import Tally
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.settings.sources import Source
 

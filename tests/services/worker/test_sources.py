@@ -8,9 +8,9 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
+from streamrec.events.files.tally import Tally
 from streamrec.progress import no_progress
 from streamrec.services.admin.streams import send_file
-from streamrec.services.admin.tally import Tally
 from streamrec.settings.sources import Source
 from tests.events.topics.registry_server import LocalRegistry
 from tests.logs import click
