@@ -221,9 +221,9 @@ class Recommender:
     def _ranking(self, count: int | None) -> RankingSettings:
         if count is None:
             return self.settings.ranking
-        if not 1 <= count <= _MOST_ITEMS:
+        if count not in range(1, _MOST_ITEMS + 1):
             raise StreamrecError(f"count must be from 1 to {_MOST_ITEMS}")
-        return self.settings.ranking.model_copy(update={"list_length": count})
+        return self.settings.ranking.model_copy(update={"list_length": int(count)})
 
     def _picks(self, keys: Iterable[int], scores: Iterable[float]) -> pl.DataFrame:
         ids = [self._item_ids[key] for key in keys]

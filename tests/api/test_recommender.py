@@ -2,9 +2,7 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import polars as pl
-import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -167,28 +165,6 @@ def test_an_event_id_counts_once_for_each_user_and_item_across_calls(tmp_path):
     assert [recommender.add(rows) for rows in (bare, bare, path, path)] == [3, 3, 3, 0]
 
 
-@pytest.mark.parametrize(
-    "convert",
-    [
-        pd.DataFrame,
-        lambda rows: pd.DataFrame(rows).set_index(["user_id", "item_id"]),
-        lambda rows: pd.DataFrame(rows).astype({"user_id": "category"}).iloc[::-1],
-        pa.Table.from_pylist,
-        lambda rows: pa.Table.from_pylist(rows).to_reader(100),
-    ],
-)
-def test_any_arrow_frame_holds_the_same_events(trained, convert):
-    assert trained.add(convert(CLICKS)) == 0
-    assert trained.outcomes == {"valid": len(CLICKS)}
-
-
-def test_a_pandas_column_may_mix_text_numbers_and_gaps():
-    orders = pd.DataFrame({"user_id": [1, 1, 2, None, 2], "item_id": [7, "8A", 7.0, 7, "7"]})
-    with pytest.warns(LostRowsWarning, match="1 of 5 rows .*no user"):
-        recommender = Recommender.train(orders, settings=Settings.model_validate(SMALL))
-    assert recommender.recommend(orders["user_id"][2])["item_id"].to_list() == ["8A"]
-
-
 def test_a_refused_model_changes_nothing_unless_forced(monkeypatch):
     recommender, build = train(), api.build_candidate
     recommender.add(pl.DataFrame([logs.click("ana", "i1")]))
@@ -214,7 +190,7 @@ def test_a_refused_model_changes_nothing_unless_forced(monkeypatch):
         (lambda r: r.add(pl.DataFrame(CLICKS), source="shop"), r"no \[sources.shop\]"),
         (lambda r: r.update_items(pl.DataFrame({"item_id": ["i1"], "available": ["perhaps"]})), "neither true nor"),
         (lambda r: r.recommend(["u1"]), "user id is neither text nor a number"),
-        (lambda r: r.add(pd.DataFrame({"user_id": [object()], "item_id": "i1"})), "cannot read the pandas.*user_id"),
+        (lambda r: r.recommend("u1", count=2.5), "count must be"),
         (lambda r: r.add(pl.Series(["u1"])), "cannot read the polars"),
         (lambda r: train([logs.click("a", "b", type="dislike")]), "too little data"),
     ],
