@@ -7,11 +7,11 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import psycopg
 import sqlalchemy as sa
-from psycopg.conninfo import conninfo_to_dict
 
 from streamrec.errors import OutageError, StreamrecError
 from streamrec.settings import Settings
 from streamrec.store import revisions
+from streamrec.store.connections import BACKEND, Connection, connection_options
 
 Transaction = sa.Connection
 Arguments = ParamSpec("Arguments")
@@ -19,13 +19,6 @@ Result = TypeVar("Result")
 
 CLOCK = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
-_CONNECTION_DEFAULTS: dict[str, Any] = {
-    "connect_timeout": 5,
-    "keepalives_idle": 10,
-    "keepalives_interval": 5,
-    "keepalives_count": 3,
-    "client_encoding": "utf8",
-}
 _END_OVERDUE = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE datname = current_database() AND usename = current_user AND application_name = %s
@@ -56,18 +49,18 @@ def retrying(work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 
 class Database:
     def __init__(self, settings: Settings) -> None:
-        options = _CONNECTION_DEFAULTS | _connection_options(settings)
+        options = connection_options(settings)
         self.schema = settings.namespace
         self._label = f"streamrec {settings.namespace}"[:63]
         self._overdue_seconds = 2 * settings.worker.delivery_timeout_seconds
         self._engine = sa.create_engine(
             "postgresql+psycopg://",
-            creator=lambda: psycopg.connect(prepare_threshold=None, **options),
+            creator=lambda: Connection.open(options),
             isolation_level="READ COMMITTED",
-            pool_pre_ping=True,
             pool_use_lifo=True,
             hide_parameters=True,
         )
+        sa.event.listen(self._engine, "checkout", _require_reusable)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -110,8 +103,16 @@ class Database:
         calls = ", ".join(f"set_config('{name}', '{value}', true)" for name, value in options.items())
         try:
             with self._engine.begin() as tx:
-                cursor(tx, binary=False).execute(f"{preamble} SELECT {calls}")
-                yield tx
+                connection = cast(Connection, tx.connection.driver_connection)
+                try:
+                    begun = connection.execute(f"{preamble} SELECT {BACKEND}, {calls}")
+                    begun.nextset()  # past the preamble's result, if there is one
+                    connection.backend = begun.fetchall()[0][:2]
+                    yield tx
+                except psycopg.Error:
+                    if connection.closed:  # a rollback would fail, and its error would hide this one
+                        tx.invalidate()
+                    raise
         except sa.exc.DBAPIError as error:
             raise _translate(cast(psycopg.Error, error.orig)) from error
         except sa.exc.TimeoutError as error:
@@ -125,15 +126,14 @@ def cursor(tx: Transaction, binary: bool = True) -> psycopg.Cursor[Any]:
     return cast(psycopg.Connection[Any], tx.connection.driver_connection).cursor(binary=binary)
 
 
-def _connection_options(settings: Settings) -> dict[str, Any]:
-    if settings.database_url is None:
-        raise StreamrecError("set STREAMREC_DATABASE_URL to a postgresql:// URL; `streamrec local` prints one")
-    with suppress(psycopg.Error):
-        options = conninfo_to_dict(settings.database_url.get_secret_value())
-        # An unescaped password spills into the host or port, which errors would then quote.
-        if "@" not in str(options.get("host")) and set(str(options.get("port", ""))) <= set("0123456789,"):
-            return options
-    raise StreamrecError("the database URL is not a valid postgresql:// URL; percent-encode any symbols in it")
+def identity(tx: Transaction) -> str:
+    """Names the database, the same at whichever address or replica it is reached."""
+    return tx.scalar(sa.text("SELECT system_identifier || ' ' || current_database() FROM pg_control_system()"))
+
+
+def _require_reusable(connection: Connection, *_: object) -> None:
+    if not connection.is_reusable():
+        raise sa.exc.InvalidatePoolError  # the pool replaces all its connections, and hands out a new one
 
 
 def _translate(error: psycopg.Error) -> Exception:
