@@ -1,4 +1,5 @@
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 
 from docs import generate_settings
@@ -32,4 +33,5 @@ def test_the_example_file_loads():
     settings = load_settings(EXAMPLE)
     assert settings.database_url and settings.kafka_brokers
     assert {"add_to_cart", "click"} <= settings.events.counted_weights.keys()
-    assert "hour='3'" in repr(trigger_for(settings.scheduler))
+    noon = datetime(2026, 3, 6, 12, tzinfo=UTC)
+    assert trigger_for(settings.scheduler).get_next_fire_time(noon, noon) == datetime(2026, 3, 7, 3, 30, tzinfo=UTC)
