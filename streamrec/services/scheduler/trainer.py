@@ -14,16 +14,14 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from streamrec.errors import StreamrecError
-from streamrec.history.histories import Events, Histories
+from streamrec.history.histories import Events
 from streamrec.progress import Progress
 from streamrec.ranking.model import Model
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import load_model
-from streamrec.services.writing.histories import shard
+from streamrec.services.scheduler.cluster_fit import fit_on_cluster
 from streamrec.settings import Settings
 from streamrec.signals.als import ials
-from streamrec.signals.als.factors import Factors
-from streamrec.signals.als.params import AlsParams
 from streamrec.signals.snapshot import HalfLives
 from streamrec.store import activity, log, models, state
 from streamrec.store.database import Transaction
@@ -80,7 +78,7 @@ def train(deployment: Deployment, progress: Progress) -> Trained:
         every = math.ceil(logged / _SAMPLE_EVENTS) if settings.model.cluster_address else 1
         events, users = _read_log(tx, now, logged, every, progress)
     read_seconds = time.monotonic() - started
-    fit = partial(_fit_on_cluster, settings) if settings.model.cluster_address else ials.train
+    fit = partial(fit_on_cluster, deployment) if settings.model.cluster_address else ials.train
     lifetime = settings.scheduler.retrain_interval_seconds
     candidate = build_candidate(events, users, previous, settings.model, settings.ranking, progress, fit, lifetime)
     progress("storing the model", 0)
@@ -97,18 +95,6 @@ def _previous_model(tx: Transaction, version: int | None) -> Model | None:
         return load_model(tx, version) if version else None
     except models.DamagedModelError:
         return None  # a retrain is the way out of that
-
-
-def _fit_on_cluster(settings: Settings, sample: Histories, als_params: AlsParams, progress: Progress) -> Factors:
-    from streamrec.training import cluster
-
-    return cluster.train(settings.model.cluster_address or "", partial(_read_shard, settings), als_params, progress)
-
-
-def _read_shard(settings: Settings, index: int, shards: int) -> Histories:
-    """Runs on a Dask worker."""
-    with Deployment(settings) as deployment, deployment.database.long_transaction(snapshot=True) as tx:
-        return shard(tx, index, shards)
 
 
 def _read_log(tx: Transaction, now: state.State, logged: int, every: int, progress: Progress) -> tuple[Events, int]:

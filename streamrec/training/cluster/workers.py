@@ -6,7 +6,6 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from distributed import Client, Future, KilledWorker
-from distributed.exceptions import WorkerStartTimeoutError
 
 from streamrec.errors import OutageError
 from streamrec.training.cluster.shards import WorkerLost
@@ -20,7 +19,7 @@ class DaskWorkers:
     def __init__(self, client: Client) -> None:
         try:
             client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
-        except WorkerStartTimeoutError:
+        except TimeoutError:
             raise OutageError(f"the Dask cluster has had no workers for {WORKER_WAIT_SECONDS} s") from None
         self._client, self._addresses = client, sorted(client.nthreads())
         if not self._addresses:

@@ -196,9 +196,10 @@ def test_a_new_item_reaches_an_idle_users_list_with_no_retrain(system):
     assert system.lists()["u0"]["model_version"] == version
 
 
-def test_a_dask_cluster_trains_from_shards_that_it_reads_from_postgres(system):
+def test_a_dask_cluster_trains_from_shards_that_it_reads_from_postgres(system, monkeypatch):
     from distributed import LocalCluster
 
+    monkeypatch.setenv("STREAMREC_DATABASE_URL", system.url)  # for the workers
     system.load(clicks(2000, users=100))
     system.train()
     alone = SnapshotLoader(system.deployment.database).current.model.factors
