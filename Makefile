@@ -1,13 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
+LOWEST_TESTS := tests/services/test_main_job.py
 
-.PHONY: demo test drill lint bench
+.PHONY: demo test lowest drill lint bench
 
 demo: .venv/has-base ## Watch lists change on a simulated stream; ARGS="--events FILE" uses your log
 	$(BIN)/streamrec demo $(ARGS)
 
 test: .venv/has-dev ## Run the tests on real Kafka and Postgres; DATA=folder adds those on public data
 	BENCH_DATA=$(DATA) $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+# The test tools come at their newest, beside the oldest versions that pyproject.toml allows.
+lowest: .venv/has-dev ## Run the main job, and a test of each library, on the lower bounds of the dependencies
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --extra registry --extra dask \
+		pyproject.toml --output-file $(LOWEST)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/pins.txt --editable '.[test]'
+	BENCH_DATA= $(LOWEST)/bin/pytest $(LOWEST_TESTS) $(ARGS)
 
 drill: .venv/has-dev ## The long fault drill; ARGS="--faults 100 --events 1000000 --seed 2" changes it
 	$(BIN)/python -m tests.faults.drill $(ARGS)

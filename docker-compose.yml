@@ -12,6 +12,7 @@ x-streamrec: &streamrec
   init: true
   read_only: true
   volumes: [/tmp]
+  working_dir: /tmp # the only writable folder, for rejected rows and reports
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 

@@ -4,8 +4,8 @@ RUN apt-get update && apt-get install --yes --no-install-recommends g++ && rm -r
 RUN python -m venv /opt/streamrec
 COPY . /source
 ARG EXTRAS=registry
-# hnswlib would otherwise be compiled for this machine's processor, and crash on an older one.
-RUN HNSWLIB_NO_NATIVE=1 /opt/streamrec/bin/pip install --no-cache-dir "/source[${EXTRAS}]"
+# For older processors: hnswlib would otherwise be compiled for this machine's, and Polars's usual kernels need AVX2.
+RUN HNSWLIB_NO_NATIVE=1 /opt/streamrec/bin/pip install --no-cache-dir "/source[${EXTRAS}]" "polars[rtcompat]"
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 libstdc++6 tzdata \
@@ -13,7 +13,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 lib
     && useradd --uid 10001 --create-home streamrec
 COPY --from=build /opt/streamrec /opt/streamrec
 # numba compiles for the processor that it runs on, so its cache is filled at run time, in the one writable folder.
-ENV PATH=/opt/streamrec/bin:$PATH NUMBA_CACHE_DIR=/tmp/numba PYTHONUNBUFFERED=1
+ENV PATH=/opt/streamrec/bin:$PATH NUMBA_CACHE_DIR=/tmp/numba MPLCONFIGDIR=/tmp/matplotlib PYTHONUNBUFFERED=1
 USER 10001
 WORKDIR /home/streamrec
 ENTRYPOINT ["streamrec"]

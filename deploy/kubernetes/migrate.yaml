@@ -16,6 +16,7 @@ spec:
         - name: migrate
           image: streamrec
           args: [migrate]
+          workingDir: /tmp # the only writable folder
           env:
             - {name: STREAMREC_CONFIG, value: /etc/streamrec/settings.toml}
           envFrom:

@@ -19,6 +19,7 @@ spec:
         - name: scheduler
           image: streamrec
           args: [scheduler]
+          workingDir: /tmp # the only writable folder
           env:
             - {name: STREAMREC_CONFIG, value: /etc/streamrec/settings.toml}
           envFrom:

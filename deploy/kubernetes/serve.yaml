@@ -18,6 +18,7 @@ spec:
         - name: serve
           image: streamrec
           args: [serve]
+          workingDir: /tmp # the only writable folder
           env:
             - {name: STREAMREC_CONFIG, value: /etc/streamrec/settings.toml}
             - name: STREAMREC_HTTP__TOKEN

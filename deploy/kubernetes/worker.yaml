@@ -19,6 +19,7 @@ spec:
         - name: worker
           image: streamrec
           args: [worker]
+          workingDir: /tmp # the only writable folder
           env:
             - {name: STREAMREC_CONFIG, value: /etc/streamrec/settings.toml}
           envFrom:

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+
+from streamrec.cgroups import cpu_quota
 
 # Lets sums be vectorised, without fastmath's assumption that NaN never occurs.
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
@@ -22,21 +23,21 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a serial loop that releases the GIL, and cache its machine code on disk."""
     options: dict[str, Any] = {"nogil": True, "fastmath": _REORDER, "error_model": "numpy"}
     try:
-        compiled = numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # no cache folder is writable
+        # numba checks only the kernel's own file, but compiles in the callees, constants and dtypes of others.
+        # It names cache files after the function, so those of other source are never even opened.
+        function.__qualname__ += f"_{_source_digest(Path(function.__code__.co_filename))}"
+        return numba.njit(cache=True, **options)(function)
+    except (OSError, RuntimeError):  # there is no source file, or no cache folder is writable
         return numba.njit(**options)(function)
-    # numba looks only at the kernel's own file, but compiles in the callees, constants and dtypes of others.
-    compiled._cache._cache_file._source_stamp = _source_digest(Path(function.__code__.co_filename))
-    return compiled
 
 
 @cache
-def _source_digest(module: Path) -> bytes:
+def _source_digest(module: Path) -> str:
     """A hash of a module's source, and that of every module of this package that it imports, however indirectly."""
     files = [module]
     for file in files:
         files += [path for path in _imported_by(file) if path not in files]
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
 
 
 @cache
@@ -44,20 +45,15 @@ def _imported_by(module: Path) -> list[Path]:
     paths: list[Path] = []
     for source, names in _IMPORT.findall(module.read_text("utf-8")):
         base = _PACKAGE.joinpath(*source.split("."))
-        paths += [base.with_suffix(".py"), *(base / f"{name}.py" for name in re.findall(r"\w+", names))]
+        for target in base, *(base / name for name in re.findall(r"\w+", names)):
+            paths += [target.with_suffix(".py"), target / "__init__.py"]
     return list(filter(Path.is_file, paths))
 
 
 @cache
 def allowed_cores() -> int:
     """Cores by affinity, capped by a container's quota."""
-    cores = numba.config.NUMBA_NUM_THREADS
-    limit = Path("/sys/fs/cgroup/cpu.max")
-    if os.access(limit, os.R_OK):
-        quota, period = limit.read_text().split()
-        if quota != "max":
-            return min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    return math.ceil(min(numba.config.NUMBA_NUM_THREADS, cpu_quota()))
 
 
 @cache

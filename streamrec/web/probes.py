@@ -7,9 +7,9 @@ from http.server import ThreadingHTTPServer
 
 from prometheus_client import MetricsHandler
 
-from streamrec.errors import StreamrecError
 from streamrec.services.runtime.health import Health
 from streamrec.settings.services import HttpSettings
+from streamrec.web.listening import listen
 
 
 @contextmanager
@@ -31,10 +31,10 @@ def probes(settings: HttpSettings, services: Sequence[Health]) -> Iterator[None]
             self.end_headers()
             self.wfile.write(f"{text}\n".encode())
 
-    try:
-        server = ThreadingHTTPServer((settings.host, settings.probe_port), Handler)
-    except OSError as error:
-        raise StreamrecError(f"cannot listen on {settings.host}:{settings.probe_port}: {error.strerror}") from None
+    listener = listen(settings.host, settings.probe_port, "http.probe_port")
+    server = ThreadingHTTPServer(listener.getsockname(), Handler, bind_and_activate=False)
+    server.socket.close()
+    server.socket = listener
     with server:
         threading.Thread(target=server.serve_forever, name="probes", daemon=True).start()
         try:

@@ -15,6 +15,7 @@ from streamrec.settings.services import HttpSettings
 from streamrec.web.app import create_app
 from streamrec.web.backend import Backend
 from streamrec.web.guard import is_loopback, token_of
+from streamrec.web.listening import listen
 
 _WATCH_SECONDS = 0.5
 _SILENCE_SECONDS = 5
@@ -98,15 +99,9 @@ class WebServer:
 
 def _listen(settings: HttpSettings) -> socket.socket:
     place, token = f"{settings.host}:{settings.port}", token_of(settings)
-    try:
-        found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
-        family, _, _, _, address = min(found, key=lambda each: each[0])  # IPv4, where a name has both
-        if token is None and not is_loopback(str(address[0])):
+
+    def require_token(address: str) -> None:
+        if token is None and not is_loopback(address):
             raise StreamrecError(f"to listen on {place}, which is not loopback, set STREAMREC_HTTP__TOKEN")
-        listener = socket.create_server(address, family=family)
-    except (OSError, UnicodeError) as error:
-        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        raise StreamrecError(f"cannot listen on {place}: {cause}; see http.host and http.port") from None
-    # Connections inherit this. Without it, each body waits some 40 ms for its headers to be acknowledged.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+
+    return listen(settings.host, settings.port, "http.port", require_token)

@@ -93,4 +93,18 @@ def test_a_pod_is_probed_where_it_listens(role, settings_from):
     variables = {variable["name"]: variable.get("value", "from a secret") for variable in container["env"]}
     http = settings_from(variables | {"STREAMREC_CONFIG": str(KUBERNETES / "settings.toml")}).http
     assert container["ports"] == [{"name": "http", "containerPort": http.port if role == "serve" else http.probe_port}]
-    assert (http.host, http.token is not None) == ("0.0.0.0", role == "serve")
+    assert (http.host, http.token is not None) == ("::", role == "serve")
+
+
+@pytest.mark.parametrize("role", ["migrate", *SERVICES])
+def test_commands_run_in_a_folder_that_can_take_rejected_rows(role):
+    assert COMPOSE[role]["working_dir"] in COMPOSE[role]["volumes"]
+    [container] = pod_of(role)["containers"]
+    writable = [mount["mountPath"] for mount in container["volumeMounts"] if not mount.get("readOnly")]
+    assert container["workingDir"] in writable
+
+
+def test_the_image_installs_nothing_that_needs_avx():
+    [install] = [line for line in (ROOT / "deploy/Dockerfile").read_text().splitlines() if "pip install" in line]
+    assert "HNSWLIB_NO_NATIVE=1" in install
+    assert "polars[rtcompat]" in install

@@ -10,6 +10,7 @@ from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.logs import logger
 from streamrec.services.scheduler import trainer
+from streamrec.services.scheduler.memory_guard import guard_memory
 from streamrec.services.scheduler.trainer import NotTrained, Trained
 from streamrec.services.scheduler.trend_keeper import TrendKeeper
 from streamrec.store import models, retrains, state
@@ -46,6 +47,7 @@ class Retrainer:
         from_trainer, to_scheduler = context.Pipe(duplex=False)
         process = context.Process(target=trainer.main, args=(self._deployment.settings, to_scheduler))
         process.start()
+        guard_memory(process)
         to_scheduler.close()
         stage, reported_at = ("starting", 0.0), 0.0
         try:
