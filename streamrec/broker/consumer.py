@@ -128,7 +128,7 @@ def _marks_end(message: Message) -> bool:
     if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION):
         raise LostPlaceError(next_position(message)[0], error.str())
     if error.fatal() or error.code() == KafkaError._FATAL:
-        raise StreamrecError(f"Kafka: {error.str()}")
+        raise StreamrecError(f"Kafka: {clients.cause_of(error)}")
     if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION):
         return False  # the check of topic ids reports it
     raise clients.outage(error)

@@ -47,7 +47,7 @@ class Publisher:
 
     def _await_acknowledgements(self, producer: Producer, topic: str) -> None:
         if producer.flush(self._timeout) or self._failures:
-            cause = self._failures[0].str() if self._failures else "timed out"
+            cause = clients.cause_of(self._failures[0]) if self._failures else "timed out"
             raise OutageError(f"Kafka did not take records for {topic}: {cause}")
 
     def _connected(self) -> Producer:

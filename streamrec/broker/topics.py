@@ -8,7 +8,7 @@ from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCol
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 from streamrec.broker import clients
-from streamrec.broker.clients import REQUEST_SECONDS, translated
+from streamrec.broker.clients import REQUEST_SECONDS, cause_of, translated
 from streamrec.errors import OutageError, StreamrecError
 from streamrec.positions import Partition
 from streamrec.settings import Settings
@@ -16,6 +16,12 @@ from streamrec.settings import Settings
 _DAY_MS = 86_400_000
 # An erased user's lists leave within a day. The tombstone stays a week, to repeat the erasure after a restore.
 _LISTS = {"cleanup.policy": "compact", "max.compaction.lag.ms": f"{_DAY_MS}", "delete.retention.ms": f"{7 * _DAY_MS}"}
+MIN_IN_SYNC = "min.insync.replicas"
+NO_TOPIC_IDS = (
+    "the broker reports no topic id, which is unsupported: a recreated topic would go unnoticed; use Kafka 2.8 or later"
+)
+_MOST_REPLICAS = 3
+_NO_TOPIC_ID = "A" * 22  # the zero UUID, in Kafka's base64
 _HINTS = {
     KafkaError._AUTHENTICATION: "check the sasl.* settings in kafka.properties",
     KafkaError._SSL: "check the ssl.* settings in kafka.properties",
@@ -26,7 +32,18 @@ class Topic(NamedTuple):
     name: str
     id: str
     partitions: list[Partition]
-    rights: frozenset[str]
+    rights: frozenset[str]  # empty unless asked for, and where the cluster does not report them
+    replicas: int  # of the partition that has the fewest
+
+    @property
+    def has_id(self) -> bool:
+        """False before Kafka 2.8, and on some services that imitate Kafka."""
+        return self.id != _NO_TOPIC_ID
+
+
+def in_sync_replicas(replicas: int) -> int:
+    """The `min.insync.replicas` that loses no acknowledged record with one broker, yet lets one be restarted."""
+    return 2 if replicas >= 3 else 1
 
 
 class Cluster:
@@ -51,29 +68,58 @@ class Cluster:
                 self._admin.poll(0)
             for fault in self._faults:
                 if fault.code() in _HINTS:
-                    raise StreamrecError(f"Kafka refused the connection: {fault.str()}; {_HINTS[fault.code()]}")
-        cause = next((f.str() for f in self._faults if f.code() != KafkaError._ALL_BROKERS_DOWN), "no answer")
+                    raise StreamrecError(f"Kafka refused the connection: {cause_of(fault)}; {_HINTS[fault.code()]}")
+        cause = next((cause_of(f) for f in self._faults if f.code() != KafkaError._ALL_BROKERS_DOWN), "no answer")
         raise OutageError(f"Kafka is unreachable at {self._settings.kafka_brokers}: {cause}")
 
     def create_topics(self) -> list[str]:
         """Create whichever of streamrec's four topics are missing, and return their names."""
         topics, partitions = self._settings.topics, self._settings.kafka.partitions
         sources = self.describe(self._settings.event_topics).values()
-        wanted = [
+        wanted: dict[str, tuple[int, dict[str, str]]] = {
             # Equal partition counts keep one user's events, from all topics, on one worker.
-            NewTopic(topics.events, next((len(topic.partitions) for topic in sources), partitions)),
-            NewTopic(topics.items, 1),
-            NewTopic(topics.recommendations, partitions, config=_LISTS),
-            NewTopic(topics.dead_letters, 1),
-        ]
+            topics.events: (next((len(topic.partitions) for topic in sources), partitions), {}),
+            topics.items: (1, {}),
+            topics.recommendations: (partitions, _LISTS),
+            topics.dead_letters: (1, {}),
+        }
         existing = self.describe(topics)
-        missing = [topic for topic in wanted if topic.topic not in existing]
-        futures = self._admin.create_topics(missing, request_timeout=3 * REQUEST_SECONDS) if missing else {}
-        for name, future in futures.items():
-            if (failure := future.exception()) and failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                cause = failure.args[0].str()
-                raise StreamrecError(f"cannot create the topic {name}: {cause}; create it and use --no-topics")
-        return list(futures)
+        missing = [name for name in wanted if name not in existing]
+        for name in missing:
+            self._create(name, *wanted[name])
+        return missing
+
+    def _create(self, name: str, partitions: int, config: dict[str, str]) -> None:
+        replicas = self.wanted_replicas()
+        durable = NewTopic(name, partitions, replicas, config=config | {MIN_IN_SYNC: f"{in_sync_replicas(replicas)}"})
+        # A managed service may decide replication itself, and refuse any other.
+        for topic in durable, NewTopic(name, partitions, config=config):
+            failure = self._admin.create_topics([topic], request_timeout=3 * REQUEST_SECONDS)[name].exception()
+            if not failure or failure.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
+                return
+            if failure.args[0].code() not in (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG):
+                break
+        assert failure
+        cause = cause_of(failure.args[0])
+        raise StreamrecError(f"cannot create the topic {name}: {cause}; create it and use --no-topics")
+
+    def wanted_replicas(self) -> int:
+        """One on each broker that is up, and at most three."""
+        with translated():
+            brokers = self._admin.list_topics(self._settings.topics.events, timeout=REQUEST_SECONDS).brokers
+        return min(len(brokers), _MOST_REPLICAS)
+
+    def missing_sources(self) -> list[str]:
+        """The topics of sources that do not exist."""
+        names = [name for name in self._settings.event_topics if name not in self._settings.topics]
+        return sorted(set(names) - self.describe(names).keys()) if names else []
+
+    def why_missing(self, name: str) -> str:
+        """What to say of a topic that does not exist, after its name."""
+        if name in self._settings.topics:
+            return "does not exist; create it, or run `streamrec migrate`"
+        source = next((key for key, source in self._settings.sources.items() if source.topic == name), "NAME")
+        return f"does not exist, and streamrec creates no topic for a source; create it, or fix sources.{source}.topic"
 
     def describe(self, names: Iterable[str], rights: bool = False) -> dict[str, Topic]:
         """Return each topic's id and partitions, and with `rights` the operations allowed. Omits missing topics."""
@@ -87,18 +133,19 @@ class Cluster:
             if failure := future.exception():
                 if failure.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                     continue
-                raise OutageError(f"Kafka cannot describe the topic {name}: {failure.args[0].str()}")
+                raise OutageError(f"Kafka cannot describe the topic {name}: {cause_of(failure.args[0])}")
             topic = future.result()
             partitions = [Partition(name, number) for number in sorted(p.id for p in topic.partitions)]
             allowed = frozenset(operation.name for operation in topic.authorized_operations or ())
-            found[name] = Topic(name, str(topic.topic_id), partitions, allowed)
+            replicas = min((len(p.replicas) for p in topic.partitions), default=0)
+            found[name] = Topic(name, str(topic.topic_id), partitions, allowed, replicas)
         return found
 
     def require(self, *names: str) -> dict[str, Topic]:
         """Like `describe`, but raises `OutageError` if a topic is missing."""
         found = self.describe(names)
         if missing := [name for name in names if name not in found]:
-            raise OutageError(f"the topic {missing[0]} does not exist; create it, or run `streamrec migrate`")
+            raise OutageError(f"the topic {missing[0]} {self.why_missing(missing[0])}")
         return found
 
     def first_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
@@ -116,13 +163,14 @@ class Cluster:
             )
             return {Partition(p.topic, p.partition): future.result().offset for p, future in futures.items()}
 
-    def cleanup_policy(self, name: str) -> str:
+    def config(self, name: str) -> dict[str, str]:
+        """The topic's settings, those inherited from the broker included."""
         with translated():
             futures = self._admin.describe_configs([ConfigResource("topic", name)], request_timeout=REQUEST_SECONDS)
-            return next(iter(futures.values())).result()["cleanup.policy"].value
+            return {key: entry.value for key, entry in next(iter(futures.values())).result().items()}
 
-    def group_rights(self) -> frozenset[str]:
-        """The operations that this client may perform on the workers' consumer group."""
+    def group_rights(self) -> frozenset[str] | None:
+        """The operations that this client may perform on the workers' group. None if the cluster does not say."""
         group = self._settings.group
         with translated():
             for _ in range(20):  # a new cluster elects its group coordinators when first asked for one
@@ -135,4 +183,6 @@ class Cluster:
                 time.sleep(0.25)
             if failure and failure.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
                 return frozenset()
-            return frozenset(operation.name for operation in futures[group].result().authorized_operations or ())
+            return (
+                frozenset(operation.name for operation in futures[group].result().authorized_operations or ()) or None
+            )

@@ -16,8 +16,10 @@ def migrate(
     """Create or upgrade the database schema, and create the topics."""
     with connect(config) as deployment:
         created = deployment.migrate(topics)
+        missing = deployment.cluster.missing_sources() if topics else []
     sentence = "The schema is current." + (f" Created {', '.join(created)}." if created else "")
-    print_result(as_json, {"created_topics": created}, sentence)
+    sentence += "".join(f" The topic {name} {deployment.cluster.why_missing(name)}." for name in missing)
+    print_result(as_json, {"created_topics": created, "missing_source_topics": missing}, sentence)
 
 
 def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:

@@ -1,11 +1,12 @@
 """All settings: a TOML file, overridden by `STREAMREC_` variables."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from pydantic import Field, SecretStr, ValidationError, model_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from streamrec.errors import StreamrecError
@@ -28,7 +29,7 @@ class Topics(NamedTuple):
 
 class Settings(Section):
     database_url: SecretStr | None = None
-    """A `postgresql://` URL."""
+    """A `postgresql://` URL. Of several hosts, the one that can write is used."""
 
     kafka_brokers: str | None = None
     """`host:port,…`"""
@@ -74,6 +75,13 @@ class Settings(Section):
         sources = [source.topic for source in self.sources.values() if source.topic]
         return [*(sources or [self.topics.events]), self.topics.recommendations, self.topics.dead_letters]
 
+    @field_validator("kafka_brokers")
+    @classmethod
+    def _no_credentials(cls, brokers: str | None) -> str | None:
+        if brokers and "@" in brokers:  # errors quote the address
+            raise ValueError("a user and password belong in kafka.properties, as sasl.username and sasl.password")
+        return brokers
+
     @model_validator(mode="after")
     def _one_use_for_each_topic(self) -> Self:
         sources = [source.topic for source in self.sources.values() if source.topic]
@@ -112,10 +120,12 @@ def _from_environment() -> dict[str, Any]:
         pass
 
     # Kubernetes adds NAME_PORT and NAME_SERVICE_HOST for each Service; links are off in the shipped manifests.
-    for variable in os.environ:
+    for variable, value in os.environ.items():
         name = variable.removeprefix(PREFIX).split("__")[0].lower()
         if variable.startswith(PREFIX) and name not in {"config", *Settings.model_fields}:
             raise StreamrecError(f"unknown setting {variable}")
+        if variable.startswith(PREFIX) and name != "config" and re.search("[\ud800-\udfff]", value):
+            raise StreamrecError(f"bad setting {variable}: it is not valid UTF-8 text")
     try:
         return EnvSettingsSource(Fields, env_prefix=PREFIX, env_nested_delimiter="__", env_ignore_empty=True)()
     except SettingsError as error:

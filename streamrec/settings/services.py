@@ -1,5 +1,7 @@
 """How the services run."""
 
+import re
+
 from pydantic import Field, SecretStr, field_validator
 
 from streamrec.settings.section import Section
@@ -50,6 +52,9 @@ class KafkaSettings(Section):
     properties: dict[str, SecretStr] = Field(default_factory=dict)
     """librdkafka properties for every client, such as `security.protocol` and `sasl.password`."""
 
+    oauth_callback: str | None = Field(None, pattern=r"^[\w.]+:[\w.]+$")
+    """`module:function` that makes OAUTHBEARER tokens, as [Amazon MSK with IAM](connecting.md#oauth-and-iam) needs."""
+
     @field_validator("properties", mode="before")
     @classmethod
     def _as_dotted_text(cls, table: object) -> object:
@@ -58,6 +63,10 @@ class KafkaSettings(Section):
         properties = _flatten(table)
         if reserved := sorted(RESERVED_PROPERTIES & properties.keys()):
             raise ValueError(f"streamrec sets {reserved[0]} itself, because its guarantees depend on it")
+        if not all(re.fullmatch(r"[\w.]+", name) for name in properties):  # such as a pasted "name=secret"
+            raise ValueError("a property's name may hold only letters, digits and dots")
+        if callbacks := sorted(name for name in properties if re.search(r"[._]cb$", name)):
+            raise ValueError(f"{callbacks[0]} takes a function; for OAuth tokens, set kafka.oauth_callback")
         return properties
 
 
@@ -97,7 +106,7 @@ class SchedulerSettings(Section):
     """Five cron fields, with weekdays by name, in place of the interval: `30 3 * * *`."""
 
     timezone: str = "UTC"
-    """The zone of `retrain_cron`."""
+    """The zone of `retrain_cron`. A time that the clocks repeat counts once, and one that they skip comes late."""
 
     min_events: int = Field(20, ge=1)
     """The first retrain starts by itself once the log holds this many events. Until then a retrain is refused."""
@@ -114,7 +123,7 @@ class SchedulerSettings(Section):
 
 class HttpSettings(Section):
     host: str = "127.0.0.1"
-    """Where `serve`, and the probes of the other services, listen. Any other address needs a token for `serve`."""
+    """Where `serve` and the probes listen; `::` is every IPv4 and IPv6 address. Off loopback, `serve` needs a token."""
 
     port: int = Field(8080, ge=0, le=65535)
     """The port of `serve`."""

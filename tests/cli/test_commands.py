@@ -24,7 +24,11 @@ def test_an_unreachable_database_is_one_line_without_its_password(make_system, c
 
 
 @pytest.mark.parametrize(
-    "url", ["postgresql://me:hun@ter2@127.0.0.1/db", "postgresql://me:ter2%zz@127.0.0.1/db", "ter2"]
+    "url",
+    [
+        *(f"postgresql://me:{word}@127.0.0.1/db" for word in ("hun@ter2", "ter2%zz", "ter2%ff", "a@127.0.0.1:0/ter2")),
+        "ter2",
+    ],
 )
 def test_a_malformed_url_is_not_quoted(make_system, url):
     line = one_line(make_system(migrate=False, database_url=url), "migrate")
@@ -44,6 +48,14 @@ def test_a_schema_that_is_behind_or_a_missing_topic_is_one_line(make_system):
     assert f"{system.topics.events} does not exist" in one_line(system, "worker")
     system.sql("DELETE FROM alembic_version")
     assert "behind" in one_line(system, "status")
+
+
+def test_a_sources_missing_topic_is_never_left_to_another_command(system):
+    system.configure(sources={"shop": {"topic": "misspelled"}})
+    migrated = system.cli("migrate").stdout
+    for advice in migrated, one_line(system, "check"), one_line(system, "worker"):
+        assert "misspelled" in advice and "create it, or fix sources.shop.topic" in advice
+        assert "`streamrec" not in advice
 
 
 def test_help_imports_nothing_heavy():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from streamrec.broker.registry import require_registry
-from streamrec.broker.topics import Topic
+from streamrec.broker.topics import MIN_IN_SYNC, NO_TOPIC_IDS, Topic, in_sync_replicas
 from streamrec.errors import StreamrecError
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.schedule import trigger_for
@@ -53,22 +53,30 @@ def _database(deployment: Deployment) -> Iterator[str]:
 
 
 def _topic(deployment: Deployment, name: str, found: dict[str, Topic]) -> Iterator[str]:
-    settings = deployment.settings
-    found |= deployment.cluster.describe([name], rights=True)
-    if name not in found:
+    settings, cluster = deployment.settings, deployment.cluster
+    found |= cluster.describe([name], rights=True)
+    if (topic := found.get(name)) is None:
         if name in settings.required_topics:
-            yield "does not exist; create it, or run `streamrec migrate`"
-    elif name == settings.topics.recommendations:
-        yield from _lacking({"READ", "WRITE", "DESCRIBE_CONFIGS"}, found[name].rights)
-        readable = "DESCRIBE_CONFIGS" in found[name].rights
-        if readable and (policy := deployment.cluster.cleanup_policy(name)) != "compact":
-            yield f"has cleanup.policy={policy}, so idle users' lists would expire; set it to compact"
-    else:
-        yield from _lacking({"WRITE" if name == settings.topics.dead_letters else "READ"}, found[name].rights)
+            yield cluster.why_missing(name)
+        return
+    holds_lists = name == settings.topics.recommendations
+    needed = {"WRITE"} if name == settings.topics.dead_letters else {"READ"}
+    yield from _lacking({"READ", "WRITE", "DESCRIBE_CONFIGS"} if holds_lists else needed, topic.rights or None)
+    if not topic.has_id:
+        yield NO_TOPIC_IDS
+    if topic.replicas < (wanted := cluster.wanted_replicas()):
+        yield f"has a replication factor of {topic.replicas}, so a lost broker can lose records; raise it to {wanted}"
+    readable = "DESCRIBE_CONFIGS" in topic.rights if topic.rights else holds_lists
+    config = cluster.config(name) if readable else {}
+    if int(config.get(MIN_IN_SYNC) or topic.replicas) < (in_sync := in_sync_replicas(topic.replicas)):
+        yield f"has {MIN_IN_SYNC}={config[MIN_IN_SYNC]}, so a lost broker can lose records; set it to {in_sync}"
+    if holds_lists and (policy := config.get("cleanup.policy", "compact")) != "compact":
+        yield f"has cleanup.policy={policy}, so idle users' lists would expire; set it to compact"
 
 
-def _lacking(needed: set[str], rights: frozenset[str]) -> Iterator[str]:
-    if missing := sorted(needed - rights):
+def _lacking(needed: set[str], rights: frozenset[str] | None) -> Iterator[str]:
+    """`rights` is None where the cluster does not report them."""
+    if rights is not None and (missing := sorted(needed - rights)):
         yield f"streamrec lacks the right to {', '.join(missing)}"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from streamrec.broker.consumer import LostPlaceError
-from streamrec.broker.topics import Topic
+from streamrec.broker.topics import NO_TOPIC_IDS, Topic
 from streamrec.errors import StreamrecError
 from streamrec.positions import Partition, Position
 from streamrec.services.runtime import metrics
@@ -24,6 +24,8 @@ class Inputs:
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
         self._reported: set[str] = set()
+        if not all(topic.has_id for topic in deployment.cluster.describe(deployment.settings.input_topics).values()):
+            logger.warning("no_topic_ids", cause=NO_TOPIC_IDS)
 
     def positions(self, assigned: Sequence[Partition]) -> dict[Partition, Position]:
         """The stored positions of these partitions, checked against the topics as they are now."""
