@@ -1,12 +1,13 @@
 """The `streamrec` command. Each command imports what it needs when it runs, which keeps `--help` quick."""
 
+import io
 import sys
 from collections.abc import Callable
 
 import typer
 
 from streamrec.cli import admin, backtest, compare, data, demo, local, models, queries, services, setup
-from streamrec.cli.terminal import printable
+from streamrec.cli.terminal import describe_os_error, printable
 from streamrec.errors import StreamrecError
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
@@ -31,8 +32,26 @@ for _panel, _commands in _PANELS.items():
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for characters that the terminal's encoding lacks
     try:
         app(prog_name="streamrec")
     except StreamrecError as error:
-        print(f"streamrec: {printable(error)}", file=sys.stderr)
-        sys.exit(error.exit_code)
+        _fail(str(error), error.exit_code)
+    except OSError as error:
+        _fail(describe_os_error(error))
+    except UnicodeEncodeError as error:
+        if "surrogates" not in error.reason:  # how Python holds an argument's stray bytes
+            raise
+        _fail("an argument is not valid UTF-8 text; check the terminal's encoding")
+    except MemoryError:
+        _fail("out of memory")
+
+
+def _fail(cause: str, exit_code: int = 1) -> None:
+    try:
+        print(end="", flush=True)
+    except OSError:
+        sys.stdout = None  # or the output that cannot be written would be reported again at exit
+    print(f"streamrec: {printable(cause)}", file=sys.stderr)
+    sys.exit(exit_code)

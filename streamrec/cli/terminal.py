@@ -1,5 +1,6 @@
 """What commands share: options, settings, and output for people and for programs."""
 
+import errno
 import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -44,10 +45,20 @@ def printable(value: object) -> str:
     return "–" if value is None else str(value).translate(_CONTROL_CHARACTERS)
 
 
+def describe_os_error(error: OSError) -> str:
+    """The cause and the file. A failed write names no file, so a lack of space points at the likely folder."""
+    cause = error.strerror or str(error)
+    if error.filename:
+        return f"{error.filename}: {cause}"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"cannot write a temporary file or the output: {cause}; TMPDIR says where temporary files go"
+    return cause
+
+
 def print_json(data: object) -> None:
     import msgspec
 
-    print(msgspec.json.encode(data).decode(), flush=True)
+    typer.echo(msgspec.json.encode(data))  # as bytes, because JSON is UTF-8 whatever the terminal's encoding
 
 
 def print_result(as_json: bool, data: object, sentence: str) -> None:

@@ -5,6 +5,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 import polars as pl
 
@@ -22,7 +23,8 @@ class Spill:
         self._reading = threading.Lock()
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # closing repeats a write that failed, which `add` has reported
+            self._file.close()
 
     @property
     def parts(self) -> list[int]:
