@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp
@@ -13,6 +13,7 @@ from streamrec.web.backend import Backend
 from streamrec.web.envelope import Envelope
 from streamrec.web.failures import Failure, handle_failures
 from streamrec.web.guard import Guard
+from streamrec.web.parameters import refuse_unknown_options
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -34,7 +35,7 @@ def create_app(backend: Backend) -> ASGIApp:
     app.state.backend = backend
     handle_failures(app)
     for routes in (lists, models, monitoring):
-        app.include_router(routes.router)
+        app.include_router(routes.router, dependencies=[Depends(refuse_unknown_options)])
 
     @app.get("/", include_in_schema=False)
     async def dashboard() -> FileResponse:

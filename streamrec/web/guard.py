@@ -7,6 +7,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from fastapi import Response
+from fastapi.responses import HTMLResponse
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -15,6 +16,17 @@ from streamrec.settings.services import HttpSettings
 from streamrec.web.failures import failure
 
 HEALTH_CHECKS = "/healthz", "/readyz"
+
+# Unstyled, as the style sheet needs the token too.
+_PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><title>streamrec</title>
+<meta name="viewport" content="width=device-width, initial-scale=1"><meta name="color-scheme" content="light dark">
+<h1>streamrec</h1><p>{}</p>
+"""
+_SIGN_IN = (
+    'The token is missing or wrong. <a href="">Sign in again</a> with any user name, and with the value of this '
+    "server's <code>http.token</code> setting as the password."
+)
 
 
 def token_of(settings: HttpSettings) -> bytes | None:
@@ -44,13 +56,15 @@ class Guard:
 
     def _refusal(self, method: str, headers: Headers) -> Response | None:
         if _from_another_site(method, headers):
-            return failure(403, "requests made by another site's page are refused")
+            return _refused(headers, 403, "requests made by another site's page are refused")
         if self._token is None:
             # A hostile name that resolves to 127.0.0.1 is, to the browser, the same origin as its own page.
             if not self._is_own_name(headers.get("host", "")):
-                return failure(403, "without http.token, this server answers only to localhost and loopback addresses")
+                cause = "without http.token, this server answers only to localhost and loopback addresses"
+                return _refused(headers, 403, cause)
         elif not hmac.compare_digest(_credential(headers.get("authorization", "")), self._token):
-            refusal = failure(401, "send the token as `Authorization: Bearer TOKEN`, or as the password of any user")
+            cause = "send the token as `Authorization: Bearer TOKEN`, or as the password of any user"
+            refusal = _refused(headers, 401, cause, _SIGN_IN)
             refusal.headers.append("WWW-Authenticate", 'Basic realm="streamrec", charset="UTF-8"')
             refusal.headers.append("WWW-Authenticate", 'Bearer realm="streamrec"')
             return refusal
@@ -61,6 +75,13 @@ class Guard:
             name = urlsplit(f"//{host}").hostname or ""
             return name in self._own_names or is_loopback(name)
         return False
+
+
+def _refused(headers: Headers, status: int, cause: str, for_people: str | None = None) -> Response:
+    """JSON, or a page for a browser that is opening one. Neither text may hold anything of the request."""
+    if headers.get("accept", "").startswith("text/html"):
+        return HTMLResponse(_PAGE.format(for_people or f"{cause.capitalize()}."), status)
+    return failure(status, cause)
 
 
 def _from_another_site(method: str, headers: Headers) -> bool:

@@ -61,7 +61,7 @@ def history(backend: Shared, user_id: Id, limit: Limit = 20) -> History:
 # No slash here: a DELETE sent to /users/a/history must fail, not report the user `a/history` erased.
 @router.delete("/users/{id}")
 async def erase(backend: Shared, user_id: Id) -> Erased:
-    """Remove the user's events, vector and list for good. Safe to repeat."""
+    """Remove the user's events, vector and list for good. Safe to repeat. `existed` is false for an unknown id."""
     erased = await backend.erase(user_id)
     backend.status.outdate()
     return Erased(user_id, *erased)

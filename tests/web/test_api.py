@@ -81,7 +81,7 @@ def test_every_id_reaches_its_own_user_and_item(api):
         assert (answer["user_id"], answer["event_count"]) == (name, 1)
         assert item_ids(api.get(f"{path}/history", params=query).json()) == [name]
         assert api.get(f"{path.replace('users', 'items', 1)}/similar", params=query).json()["item_id"] == name
-        assert api.delete(path, params=query).json() == {"user_id": name, "events_erased": 1}
+        assert api.delete(path, params=query).json() == {"user_id": name, "events_erased": 1, "existed": True}
 
 
 def test_a_slash_that_a_proxy_has_decoded_still_reads(api):
@@ -107,6 +107,9 @@ def test_a_slash_that_a_proxy_has_decoded_still_reads(api):
         ("DELETE /users/u1?dots=.", None, 400, "dots"),
         ("DELETE /users/u1/history", None, 405, "Method Not Allowed"),
         ("DELETE /users/u1/", None, 404, "Not Found"),
+        ("DELETE /users/u1?dry_run=true", None, 422, "query.dry_run: unknown option"),
+        ("DELETE /users/u1", {"json": {"dry_run": True}}, 422, "body"),
+        ("POST /rollback?version=2&version=1", None, 422, "query.version: given more than once"),
         ("POST /rollback", None, 404, "there is no earlier model"),
         ("POST /rollback?version=99999999999", None, 404, "there is no model 99999999999"),
         ("POST /rollback?verison=1", None, 422, "verison"),
@@ -124,6 +127,23 @@ def test_a_bad_request_names_its_cause_and_changes_nothing(api, request_line, bo
     assert (response.status_code, list(response.json())) == (status, ["error"])
     assert cause in response.json()["error"]
     assert operator_state(api.system) == before
+
+
+def test_every_route_refuses_an_unknown_option_before_it_acts(api):
+    before = operator_state(api.system)
+    for path, verbs in api.get("/openapi.json").json()["paths"].items():
+        for verb in verbs:
+            in_query = api.request(verb, path.replace("{id}", "1"), params={"dry_run": "true"})
+            in_body = api.request(verb, path.replace("{id}", "1"), json={"dry_run": True})
+            assert (in_query.status_code, in_body.status_code) == (422, 422), path
+            assert "dry_run" in in_query.json()["error"]
+    assert operator_state(api.system) == before
+    assert api.post("/unpin", json={}).is_success
+
+
+def test_erasing_an_unknown_id_says_so(api):
+    assert api.delete("/users/nobody").json() == {"user_id": "nobody", "events_erased": 0, "existed": False}
+    assert "There was no user nobody" in api.system.cli("erase", "nobody").stdout
 
 
 def test_openapi_gives_every_route_a_typed_answer(api):
