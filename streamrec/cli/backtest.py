@@ -20,7 +20,7 @@ from streamrec.errors import StreamrecError
 
 
 def backtest(
-    file: Annotated[Path, typer.Argument(help="A log of events with times: CSV, TSV, JSON Lines or Parquet.")],
+    file: Annotated[Path, typer.Argument(help="A log of events with times: CSV, JSON, Parquet or a folder of parts.")],
     last: Annotated[float, typer.Option(metavar="SHARE", help="The newest share of the events, to judge.")] = 0.2,
     retrain_hours: Annotated[
         float | None,

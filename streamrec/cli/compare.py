@@ -21,7 +21,7 @@ from streamrec.errors import StreamrecError
 
 
 def compare(
-    file: Annotated[Path, typer.Argument(help="A log of events: CSV, TSV, JSON Lines or Parquet.")],
+    file: Annotated[Path, typer.Argument(help="A log of events: CSV, JSON, Parquet or a folder of parts.")],
     models: Annotated[
         list[str] | None, typer.Option(metavar="NAME,…", help="Only these families, such as ials,ease,item-knn.")
     ] = None,

@@ -49,6 +49,7 @@ class Decoded:
 class FileChunk(Decoded):
     fraction: float  # of the file, read so far
     rejected_text: list[str]  # the row behind each of `rejected`
+    placeholders: int  # how many of the dropped rows had an id that is in `missing`
 
 
 @dataclass

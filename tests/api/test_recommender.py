@@ -124,7 +124,6 @@ def test_an_id_is_the_same_as_text_integer_or_float():
     [
         ({"type": "view"}, 'type without a weight: "view"'),
         ({"user_id": None}, "no user"),
-        ({"item_id": "undefined"}, "no item"),
         ({"value": -1}, "value .* is not between"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import nullcontext
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from streamrec.events.fields import elements
 from streamrec.events.fields.cells import id_text
 from streamrec.events.files import base
 from streamrec.events.files.reader import holds_items, read_events, read_items
+from streamrec.events.files.tally import Tally
 from streamrec.events.topics.decoder import SENT_HEADER, EventDecoder, decode_items
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
@@ -144,6 +146,35 @@ def test_number_can_be_a_placeholder(load):
     assert (pairs(decoded), decoded.dropped) == ([("10", "t9")], {NO_USER: 1})
 
 
+@pytest.mark.parametrize("way", ["csv"])
+def test_a_list_of_missing_ids_that_is_given_is_exact(load):
+    assert pairs(load([event(user_id="NA")], EventSettings(missing=SETTINGS.missing))) == [("NA", "t9")]
+
+
+@pytest.mark.parametrize(
+    ("users", "usable"), [(["0", "0", "0", "u"], True), (["0", "", "", "u"], False), (["0"], False)]
+)
+def test_guests_may_be_most_rows_but_not_all(tmp_path, users, usable):
+    path, tally = save(tmp_path / "rows.csv", [event(user_id=user) for user in users]), Tally(None)
+    for chunk in tally.follow(read_events(path, Source(missing="0"), SETTINGS)):
+        tally.weighted(chunk.rows, ["click"])
+    with nullcontext() if usable else pytest.raises(StreamrecError, match="no user"):
+        tally.require_mostly_usable()
+
+
+@everywhere
+def test_name_may_have_dots_in_it(load):
+    rows = [{"who.id": user, "item_id": "t", "Props.Kind": "like"} for user in ("u", None)]
+    decoded = load(rows, user_id="who.id", type="props.kind")
+    assert (decoded.rows.select("user_id", "type").rows(), decoded.dropped) == ([("u", "like")], {NO_USER: 1})
+
+
+def test_flat_and_nested_records_may_share_a_topic():
+    values = [{"a.b": "flat"}, {"a": {"b": "nested"}}, {"a": {"b": "nested"}, "a.b": "both"}] * 2
+    decoded = decode(*values, source=Source(item_id="a.b", constants={"user_id": "me"}))
+    assert decoded.rows["item_id"].to_list() == ["flat", "nested", "both"] * 2
+
+
 def test_sent_record_keeps_an_id_that_its_own_source_allowed():
     assert pairs(decode(record(event(item_id="null"), headers=[(SENT_HEADER, b"")]))) == [("u1", "null")]
 
@@ -184,10 +215,18 @@ def test_column_that_looks_like_the_type_is_an_error(load, name, value):
     assert len(load([rows[0] | {"type": "like"}]).rows) == 1
 
 
-@pytest.mark.parametrize("way", ["jsonl"])
-def test_type_under_another_name_is_found_far_down(load):
-    with pytest.raises(StreamrecError, match='set type = "action"'):
-        load([event()] * 1500 + [event(action="dislike")])
+@in_files
+@pytest.mark.parametrize(("name", "usual"), [("action", {}), ("action", {"action": None}), ("what", {"what": "click"})])
+def test_type_under_another_name_is_found_far_down(load, name, usual):
+    with pytest.raises(StreamrecError, match=f'set type = "{name}"'):
+        load([event(**usual)] * 1500 + [event(**{name: "dislike"})])
+
+
+@in_files
+def test_availability_under_another_name_is_found_far_down(tmp_path, way):
+    rows = [{"item_id": "t", "title": "T"}] * 1500 + [{"item_id": "t", "in_stock": False}]
+    with pytest.raises(StreamrecError, match="in_stock"):
+        list(read_items(save(tmp_path / f"items.{way}", rows), SETTINGS))
 
 
 @pytest.mark.parametrize("way", ["topic", "topic of dicts"])
@@ -196,6 +235,10 @@ def test_topic_counts_records_with_a_field_that_looks_like_the_type(load):
     assert (count, 'set type = "action"' in advice) == (40, True)
     assert not load([event(action="buy", type="like"), event(note="x")]).unread_fields
     assert not load([event(action="buy")], type=[]).unread_fields
+    assert load([event(type="like")] * 999 + [event(action="buy")]).unread_fields.total() == 1
+    visit = {"user_id": "u", "steps": [{"id": 1, "action": "buy"}]}
+    [advice] = load([visit], each="steps", item_id="each:id").unread_fields
+    assert 'set type = "each:action"' in advice
 
 
 @in_files

@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import UTC, datetime
 from pathlib import Path
 
 import polars as pl
@@ -87,6 +88,14 @@ def test_debezium_numbers_are_wall_clock_times_and_other_epochs_are_not():
     for batch in (changes, changes[:3]):
         assert set(decode(*batch, source=source).rows["time"]) == {NOON}
     assert decode(event(timestamp=NOON), source=Source(timezone="Asia/Tokyo")).rows["time"].item() == NOON
+
+
+def test_wall_clock_numbers_that_avro_or_parquet_label_as_utc(tmp_path):
+    row = event(timestamp=datetime(2025, 3, 14, 21, tzinfo=UTC))
+    clock = {"timezone": "Asia/Tokyo", "local_epoch": True}
+    pl.DataFrame([row]).write_parquet(path := tmp_path / "rows.parquet")
+    assert read(path, **clock)[0]["time"].item() == NOON
+    assert decode(b"avro", source=Source(**clock), deserialize=lambda _: row).rows["time"].item() == NOON
 
 
 def test_listenbrainz():

@@ -40,9 +40,9 @@ class DocumentParser:
 
     def __init__(self, paths: Sequence[str], max_bytes: int, required: Iterable[str] = ()) -> None:
         """A `required` path that is not there at all reads as UNSET, which tells it from null. Others may be either."""
-        self._required = {path.split(".")[0] for path in required}
+        self._required = {path.split(".")[0] for path in required} | {path for path in paths if "." in path}
         self._paths, self._max_bytes = paths, max_bytes
-        self._roots = {path.split(".")[0] for path in paths}
+        self._roots = {path.split(".")[0] for path in paths} | set(paths)  # a flattened key has dots in it
         self._by_normal_name: dict[str, list[str]] = {}
         for root in self._roots:
             self._by_normal_name.setdefault(normal_name(root), []).append(root)
@@ -114,13 +114,14 @@ class DocumentParser:
         roots: dict[str, list[Any]] = {}
         for _, key, root in self._spellings(keys):
             cells = _attribute(documents, _slot(key))
-            better = roots.get(root)
-            roots[root] = [b if a is UNSET else a for a, b in zip(better, cells, strict=True)] if better else cells
+            roots[root] = _first_set(roots.get(root), cells)
         columns: dict[str, Any] = {}
         for path in self._paths:
             root, *steps = path.split(".")
             if root in roots:
-                columns[path] = descend(roots[root], steps)
+                columns[path] = _first_set(roots.get(path) if steps else None, descend(roots[root], steps))
+            elif path in roots:
+                columns[path] = roots[path]
         return Table(columns, status, other_names=sorted(key for key in keys if not self._roots_of(key)))
 
     def _fits(self, text: bytes, row: int, status: RowStatus) -> bool:
@@ -147,6 +148,10 @@ class DocumentParser:
         return {
             key: msgspec.json.decode(raw) if self._roots_of(key) else None for key, raw in _split_object(text).items()
         }
+
+
+def _first_set(better: list[Any] | None, cells: list[Any]) -> list[Any]:
+    return [b if a is UNSET else a for a, b in zip(better, cells, strict=True)] if better else cells
 
 
 def _slot(key: str) -> str:

@@ -1,5 +1,6 @@
 """Applies a source's `each`, which turns one record into a row for each element of a list."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from streamrec.events.fields.cells import Cells, as_list, is_empty
 from streamrec.events.fields.documents import UNREADABLE
 from streamrec.events.fields.mapping import Table, drop_ignored
 from streamrec.events.fields.paths import descend, descend_typed
-from streamrec.events.fields.verdicts import RowStatus
+from streamrec.events.fields.verdicts import RowStatus, as_text
 from streamrec.settings.sources import EACH_PREFIX, FIELDS, Source
 
 MAX_ELEMENTS = 10_000
@@ -69,6 +70,19 @@ def expand(table: Table, source: Source) -> Iterator[Expanded]:
             piece.status.dropped += status.dropped
         drop_ignored(piece, source, elements=True)
         yield Expanded(piece, record, element)
+
+
+def fields_of(elements: Cells) -> dict[str, list[object]]:
+    """The values of the elements' fields, by path."""
+    if isinstance(elements, pl.Series):
+        fields = elements.struct.unnest() if elements.dtype == pl.Struct else pl.DataFrame()
+        scalars = (c for c in fields if not c.dtype.is_nested() and c.dtype not in (pl.Binary, pl.Duration))
+        return {EACH_PREFIX + cells.name: as_text(cells).to_list() for cells in scalars}
+    samples = defaultdict(list)
+    for element in elements:
+        for name, value in element.items() if isinstance(element, dict) else ():
+            samples[f"{EACH_PREFIX}{name}"].append(value)
+    return samples
 
 
 def _lists(cells: Cells | None, name: str, status: RowStatus) -> tuple[Cells, NDArray[np.int64]]:

@@ -19,6 +19,8 @@ _AVAILABLE_NAME = re.compile(
     r"|(?:stock|inventory)(?:status|level|count|quantity|qty)?"
 )
 _COMMON_TYPES = {*DEFAULT_WEIGHTS, "view", "buy", "addtocart", "transaction"}
+_PARTIAL_SAMPLE = 500  # cells; a sample this long may be only the start of a sorted file
+UNSEEN = "?"  # stands for the values that a sample does not show
 
 
 class LookAlike(NamedTuple):
@@ -29,7 +31,9 @@ class LookAlike(NamedTuple):
     def find(self, names: Iterable[str], sample: Callable[[str], list[object]]) -> str | None:
         """The first of `names` that resembles the field. `sample` gives some of a name's values."""
         for name in names:
-            values = [str(cell) for cell in sample(name) if cell is not None and cell != ""]
+            cells = sample(name)
+            values = [str(cell) for cell in cells if cell is not None and cell != ""]
+            values += [UNSEEN] if len(cells) >= _PARTIAL_SAMPLE else []
             if values and self.resembles(name.removeprefix("each:"), values):
                 return name
         return None
@@ -53,7 +57,7 @@ def is_type_name(name: str) -> bool:
 def _is_type(name: str, values: list[str]) -> bool:
     types = [kind for kind in map(normal_name, values) if kind in _COMMON_TYPES]
     named = is_type_name(name) and not values[0].startswith(("{", "["))
-    return named or (2 * len(types) > len(values) and set(types) != {"click"})
+    return named or (2 * len(types) > len(values) and (set(types) != {"click"} or UNSEEN in values))
 
 
 def is_availability_name(name: str) -> bool:

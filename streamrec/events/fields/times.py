@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from datetime import datetime
 
 import numpy as np
 import polars as pl
@@ -35,6 +36,8 @@ def read_times(
     cells: Cells | None, source: Source, order_of: DateOrder, now: int, status: RowStatus
 ) -> NDArray[np.int64]:
     """Each row's time in epoch µs, or NO_TIME. Rejects rows whose time is unreadable or implausible."""
+    if source.local_epoch and cells is not None:
+        cells = _without_zone(cells)
     is_time = isinstance(cells, pl.Series) and cells.dtype in (pl.Datetime, pl.Date)
     column = pl.Series(cells) if is_time else typed(cells, "timestamp", status)
     if column.null_count() == len(column):
@@ -61,6 +64,13 @@ def date_parts(text: pl.Series) -> pl.DataFrame:
     tidy = text.str.strip_chars().str.to_lowercase().str.replace_all(r"\s", " ")
     tidy = tidy.str.replace(r"^([0-9]{8})t([0-9]{2})([0-9]{2})([0-9]{2})", "${1}t${2}:${3}:${4}")  # ISO's basic form
     return tidy.str.extract_groups(_PARTS).struct.unnest().with_columns(pl.col("date").fill_null(""))
+
+
+def _without_zone(cells: Cells) -> Cells:
+    """Avro and Parquet give their timestamp types as UTC, although the number may count wall-clock time."""
+    if isinstance(cells, list):
+        return [cell.replace(tzinfo=None) if isinstance(cell, datetime) else cell for cell in cells]
+    return cells.cast(pl.Datetime(cells.dtype.time_unit)) if isinstance(cells.dtype, pl.Datetime) else cells
 
 
 def _from_text(text: pl.Series, source: Source, order_of: DateOrder, status: RowStatus) -> NDArray[np.int64]:

@@ -82,7 +82,7 @@ class EventRules:
         _, items, no_item, placeholder = self._ids(table, "item_id", is_sent)
         if (no_item & status.valid).any():
             status.drop(no_item & ~types.is_in(self._weighted).to_numpy(), NO_WEIGHT)
-            status.drop(no_item & placeholder, NO_ITEM)
+            status.drop_placeholders(no_item & placeholder, NO_ITEM)
             status.reject(no_item, self._missing("item_id"))
         time = read_times(field_cells(table, source, "timestamp"), source, self._order_of, now, status)
         event_ids, unnamed = read_text(field_cells(table, source, "event_id"), "event_id", status)
@@ -118,11 +118,13 @@ class EventRules:
         return cells, *read_text(cells, field, table.status), placeholder
 
     def _users(self, table: Table, is_sent: Callable[[int], bool] | None) -> pl.Series:
-        cells, users, empty, _ = self._ids(table, "user_id", is_sent)
-        for row in np.flatnonzero(empty).tolist():
-            if cells is None or (isinstance(cells, list) and cells[row] is UNSET):
-                table.status.reject_row(row, self._missing("user_id"))
-        table.status.drop(empty, NO_USER)
+        cells, users, empty, placeholder = self._ids(table, "user_id", is_sent)
+        if empty.any():
+            for row in np.flatnonzero(empty).tolist():
+                if cells is None or (isinstance(cells, list) and cells[row] is UNSET):
+                    table.status.reject_row(row, self._missing("user_id"))
+            table.status.drop_placeholders(empty & placeholder, NO_USER)
+            table.status.drop(empty, NO_USER)
         return users
 
     def _types(self, table: Table) -> pl.Series:

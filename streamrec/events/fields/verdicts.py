@@ -18,6 +18,7 @@ class RowStatus:
     def __init__(self, rows: int) -> None:
         self.valid = np.ones(rows, bool)
         self.dropped: Counter[str] = Counter()
+        self.placeholders = 0  # of the dropped rows, those whose id is in `missing`
         self._reasons: dict[int, str] = {}
 
     def __len__(self) -> int:
@@ -41,6 +42,10 @@ class RowStatus:
         if count := int(np.count_nonzero(rows & self.valid)):
             self.dropped[cause] += count
             self.valid &= ~rows
+
+    def drop_placeholders(self, rows: Mask, cause: str) -> None:
+        self.placeholders += int(np.count_nonzero(rows & self.valid))
+        self.drop(rows, cause)
 
     @property
     def rejected(self) -> list[Rejection]:

@@ -10,6 +10,7 @@ from thrift.Thrift import TException, TType
 from thrift.transport.TTransport import TMemoryBuffer
 
 _BYTES_A_VALUE = 8
+_DELTA_BYTE_ARRAY = 7  # the encoding in which a value repeats the start of the one before
 
 
 class RowGroup(NamedTuple):
@@ -20,6 +21,7 @@ class RowGroup(NamedTuple):
 class Footer(NamedTuple):
     row_groups: list[RowGroup]
     uuid_columns: set[str]  # top-level columns that are UUIDs, or have some inside
+    unsized_columns: set[str]  # those that may unpack to far more than the footer says, each value a copy
 
 
 def _struct(**fields: tuple[int, int, Any]) -> list[Any]:
@@ -31,6 +33,7 @@ def _struct(**fields: tuple[int, int, Any]) -> list[Any]:
 
 _STATISTICS = _struct(text_bytes=(1, TType.I64, None))
 _COLUMN = _struct(
+    encodings=(2, TType.LIST, (TType.I32, None, False)),
     path=(3, TType.LIST, (TType.STRING, "UTF8", False)),
     values=(5, TType.I64, None),
     uncompressed=(6, TType.I64, None),
@@ -55,13 +58,15 @@ def read_footer(path: Path) -> Footer:
     try:
         metadata = _FILE[0]()
         metadata.read(TCompactProtocolAccelerated(TMemoryBuffer(encoded)))
-        footer = Footer([], set())
+        footer = Footer([], set(), set())
         leaves = [node for node in metadata.schema[1:] if node.physical_type is not None]
         for group in metadata.row_groups:
             footer.row_groups.append(RowGroup(group.rows, unpacked := Counter[str]()))
             for leaf, column in zip(leaves, (chunk.column for chunk in group.chunks), strict=True):
                 text_bytes = (column.statistics and column.statistics.text_bytes) or 0
                 unpacked[column.path[0]] += max(column.uncompressed, text_bytes, _BYTES_A_VALUE * column.values)
+                if _DELTA_BYTE_ARRAY in column.encodings:  # PyArrow leaves the repeats out of text_bytes too
+                    footer.unsized_columns.add(column.path[0])
                 if leaf.logical_type and leaf.logical_type.uuid is not None:
                     footer.uuid_columns.add(column.path[0])
     except (TException, EOFError, ValueError, TypeError, AttributeError, IndexError, OverflowError):

@@ -1,6 +1,5 @@
 """Checks that a file has the columns that its source expects, before any row is counted."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain
@@ -13,11 +12,11 @@ from streamrec.errors import StreamrecError
 from streamrec.events.fields import lookalikes
 from streamrec.events.fields.cells import Cells, typed
 from streamrec.events.fields.dates import DateOrder, orders_shown, usual_order
-from streamrec.events.fields.elements import expand
+from streamrec.events.fields.elements import expand, fields_of
 from streamrec.events.fields.mapping import Table, field_cells, paths_read
 from streamrec.events.fields.paths import find_name, normal_name
 from streamrec.events.fields.times import date_parts
-from streamrec.events.fields.verdicts import as_text, printable, quoted
+from streamrec.events.fields.verdicts import printable, quoted
 from streamrec.events.files import base
 from streamrec.events.files.parts import Part, Parts
 from streamrec.settings.sources import EACH_PREFIX, FIELDS, Join, Source
@@ -56,10 +55,10 @@ class ColumnCheck:
     def check_chunk(self, part: Part, table: Table) -> None:
         """Looks at what a file's first rows do not show: the fields of elements, and JSON keys that come later."""
         if self._unnamed and (elements := table.columns.get(EACH_PREFIX)) is not None:
-            samples = _fields_of(elements[: base.SAMPLE_ROWS])
+            samples = fields_of(elements[: base.SAMPLE_ROWS])
             self._refuse_look_alikes(part, samples, samples.__getitem__)
         late = [name for name in table.other_names if name not in part.names and lookalikes.is_type_name(name)]
-        self._refuse_look_alikes(part, late, lambda _: ["?"])
+        self._refuse_look_alikes(part, late, lambda _: [lookalikes.UNSEEN])
 
     def _requirements(self, part: Part) -> Iterator[tuple[Sequence[Sequence[str]], str]]:
         """For each field that must be there: its choices, each of which needs all its paths, and what to advise."""
@@ -108,21 +107,6 @@ class ColumnCheck:
 
 def _any_value(cells: Cells) -> bool:
     return cells.count() > 0 if isinstance(cells, pl.Series) else any(c is not None and c is not UNSET for c in cells)
-
-
-def _fields_of(elements: Cells) -> dict[str, list[object]]:
-    """The values of the elements' fields, by path."""
-    if isinstance(elements, pl.Series):
-        fields = elements.struct.unnest() if elements.dtype == pl.Struct else pl.DataFrame()
-        scalars = (
-            cells for cells in fields if not cells.dtype.is_nested() and cells.dtype not in (pl.Binary, pl.Duration)
-        )
-        return {EACH_PREFIX + cells.name: as_text(cells).to_list() for cells in scalars}
-    samples = defaultdict(list)
-    for element in elements:
-        for name, value in element.items() if isinstance(element, dict) else ():
-            samples[EACH_PREFIX + name].append(value)
-    return samples
 
 
 def file_date_order(parts: Parts, source: Source) -> DateOrder:

@@ -47,8 +47,11 @@ class ParquetFile(DataFile):
         kind = self._schema[name]
         if kind.is_nested() or kind in (pl.Binary, pl.Duration) or self._bytes_a_row({name}) > _SHOWN_CHARACTERS:
             return []
+        column = self._scan.select(pl.nth(self.names.index(name)))
         with read_errors(self._path):
-            first = self._scan.head(base.SAMPLE_ROWS).select(pl.nth(self.names.index(name))).collect().to_series()
+            if name in self._footer.unsized_columns and _bytes(column.head(1).collect()[name]) > _SHOWN_CHARACTERS:
+                return []
+            first = column.head(base.SAMPLE_ROWS).collect().to_series()
         return as_text(first).to_list() if _bytes(first) < base.CHUNK_BYTES else []
 
     def chunks(self, paths: Sequence[str]) -> Iterator[RawChunk]:
@@ -57,11 +60,16 @@ class ParquetFile(DataFile):
         names, wanted = {name for name, _ in found.values()}, [value.alias(p) for p, (_, value) in found.items()]
         for group in self._footer.row_groups:
             require_plausible_size(self._path, sum(group.unpacked[name] for name in names), self._size)
-        step = min(base.CHUNK_ROWS, max(1, int(ALWAYS_ALLOWED_BYTES / max(self._bytes_a_row(names), 1))))
+        longest = min(base.CHUNK_ROWS, max(1, int(ALWAYS_ALLOWED_BYTES / max(self._bytes_a_row(names), 1))))
+        start, unpacked, step = 0, 0, 1 if names & self._footer.unsized_columns else longest
         with read_errors(self._path):
-            for start in range(0, self.rows, step):
+            while start < self.rows:
                 read = self._scan.slice(start, step).select(wanted or [pl.int_range(pl.len()).alias("")]).collect()
-                require_plausible_size(self._path, sum(map(_bytes, read)), self._size)
+                if read.is_empty():
+                    raise OSError("it has fewer rows than its Parquet footer says")
+                unpacked += (size := sum(map(_bytes, read)))
+                require_plausible_size(self._path, unpacked, self._size)
+                step = min(longest, step * (4 if size < base.CHUNK_BYTES else 1))
                 for frame in _pieces(read):
                     lines, start = np.arange(len(frame)) + start + 1, start + len(frame)
                     table = Table(dict(frame.to_dict()), RowStatus(len(frame)))

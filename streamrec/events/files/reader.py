@@ -59,9 +59,9 @@ def read_items(path: Path, settings: EventSettings) -> Iterator[FileChunk]:
     for part in Parts(path, Source(), settings.max_bytes, ["item_id"]):
         if not part.has("item_id"):
             refuse_columns(part, ["item_id"], "an items file has item_id, title and available")
-        if (name := _availability_column(part)) and not part.has("available"):
-            raise StreamrecError(f"{part.path} has {lookalikes.AVAILABLE.message(name)}")
         for raw in part.chunks(ITEM_FIELDS):
+            if (name := _availability_column(part, raw.table.other_names)) and not part.has("available"):
+                raise StreamrecError(f"{part.path} has {lookalikes.AVAILABLE.message(name)}")
             for rows in expand(raw.table, Source()):
                 yield _chunk(part, raw, rows, valid_items(rows.table))
 
@@ -81,8 +81,11 @@ def holds_items(path: Path) -> bool:
     return False
 
 
-def _availability_column(part: Part) -> str | None:
-    return lookalikes.AVAILABLE.find(filter(lookalikes.is_availability_name, part.names), part.sample)
+def _availability_column(part: Part, later_names: Iterable[str] = ()) -> str | None:
+    """`later_names` are JSON keys, which the file's first records need not have."""
+    named = lookalikes.is_availability_name
+    late = next((name for name in later_names if name not in part.names and named(name)), None)
+    return lookalikes.AVAILABLE.find(filter(named, part.names), part.sample) or late
 
 
 def _checked(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple[FileChunk, ValidEvents]]:
@@ -107,12 +110,8 @@ def _read(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple
 
     needed = [*source.paths(*CORE_FIELDS), *filter(None, [source.each])]
     parts = Parts(path, source, settings.max_bytes, needed)
-    check, order_of, counter, last_time = (
-        ColumnCheck(parts, source),
-        file_date_order(parts, source),
-        CopyCounter(),
-        None,
-    )
+    check, order_of = ColumnCheck(parts, source), file_date_order(parts, source)
+    counter, last_time = CopyCounter(), None
     for part in parts:
         check.check_part(part)
         rules = EventRules(source, _for_csv(settings) if isinstance(part.file, CsvFile) else settings, order_of)
@@ -132,7 +131,7 @@ def _read(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple
 
 
 def _for_csv(settings: EventSettings) -> EventSettings:
-    is_default = settings.missing == DEFAULT_MISSING
+    is_default = "missing" not in settings.model_fields_set
     return settings.model_copy(update={"missing": DEFAULT_MISSING + CSV_MISSING}) if is_default else settings
 
 
@@ -143,7 +142,8 @@ def _fill_times(own: np.ndarray, last_time: int | None) -> pl.Series:
 
 
 def _chunk(part: Part, raw: RawChunk, rows: Expanded, valid: pl.DataFrame) -> FileChunk:
-    rejected = rows.table.status.rejected
+    status = rows.table.status
+    rejected = status.rejected
     records = [int(rows.record[row]) for row, _ in rejected]
     distinct = sorted(set(records))
     texts = dict(zip(distinct, raw.texts_of(distinct) if distinct else [], strict=True))
@@ -153,7 +153,9 @@ def _chunk(part: Part, raw: RawChunk, rows: Expanded, valid: pl.DataFrame) -> Fi
         for record, rejection in zip(records, rejected, strict=True)
     ]
     texts = {record: text[:MAX_REJECTED_TEXT] for record, text in texts.items()}
-    return FileChunk(valid, by_line, rows.table.status.dropped, raw.fraction, [texts[record] for record in records])
+    return FileChunk(
+        valid, by_line, status.dropped, raw.fraction, [texts[record] for record in records], status.placeholders
+    )
 
 
 def _merged(chunks: Iterable[FileChunk]) -> Iterator[FileChunk]:
@@ -168,5 +170,6 @@ def _merged(chunks: Iterable[FileChunk]) -> Iterator[FileChunk]:
             rows = pl.concat([one.rows for one in held], rechunk=True)
             rejected = [rejection for one in held for rejection in one.rejected]
             texts = [text for one in held for text in one.rejected_text]
-            yield FileChunk(rows, rejected, sum((one.dropped for one in held), Counter()), held[-1].fraction, texts)
+            dropped = sum((one.dropped for one in held), Counter[str]())
+            yield FileChunk(rows, rejected, dropped, held[-1].fraction, texts, sum(one.placeholders for one in held))
             held, size = [], 0

@@ -24,6 +24,7 @@ class Tally:
         self.outcomes: Counter[str] = Counter()
         self.first_rejections: list[Rejection] = []
         self._rejects = rejects
+        self._placeholders = 0
         self._unweighted: list[str] = []  # the first few types that had no weight
 
     @property
@@ -39,6 +40,7 @@ class Tally:
         if chunk.rejected:
             self._write_rejects(chunk)
         self.outcomes += chunk.dropped + Counter({REJECTED: len(chunk.rejected)})
+        self._placeholders += chunk.placeholders
         self.first_rejections += chunk.rejected[: 5 - len(self.first_rejections)]
 
     def weighted(self, events: pl.DataFrame, types: Collection[str]) -> pl.DataFrame:
@@ -50,7 +52,7 @@ class Tally:
         return kept
 
     def losses(self) -> str | None:
-        """One line on the rows that were lost other than on purpose, with the commonest cause. None if none were."""
+        """One line on the rows that were lost, if any, with the commonest cause. Ignored rows are not lost."""
         if not (lost := self._lost):
             return None
         [(cause, _)] = lost.most_common(1)
@@ -69,7 +71,9 @@ class Tally:
             raise StreamrecError("the list that the source's each names is empty in every row")
         if not self._wanted and self.outcomes[IGNORED]:
             raise StreamrecError(f"every row was {IGNORED}; correct its only or ignore")
-        if 2 * self._lost.total() > self._wanted:
+        # Guests may well be most of a shop's rows, so an id in `missing` shows no misreading unless all have one.
+        lost, usable = self._lost.total(), self._wanted - self._lost.total()
+        if lost - self._placeholders > usable or (lost and not usable):
             raise StreamrecError(self.losses())
 
     @property

@@ -17,13 +17,13 @@ from streamrec.events.batch import IGNORED, Decoded, Rejection
 from streamrec.events.fields import identity, lookalikes
 from streamrec.events.fields.cells import as_list, is_empty
 from streamrec.events.fields.documents import DocumentParser
-from streamrec.events.fields.elements import Expanded, expand
+from streamrec.events.fields.elements import Expanded, expand, fields_of
 from streamrec.events.fields.mapping import ITEM_FIELDS, Table, paths_read
 from streamrec.events.fields.times import HOUR, NO_TIME
 from streamrec.events.fields.validate import EventRules, ValidEvents, valid_items
 from streamrec.events.fields.verdicts import MAX_REASON, RowStatus, printable
 from streamrec.settings.events import EventSettings
-from streamrec.settings.sources import HEADER_PREFIX, KEY_PATH, Source
+from streamrec.settings.sources import EACH_PREFIX, HEADER_PREFIX, KEY_PATH, Source
 
 # Marks the records that `send` produces. One that has no time keeps none, as in an import.
 SENT_HEADER = "streamrec-sent"
@@ -54,6 +54,7 @@ class EventDecoder:
         self._parser = DocumentParser(self._paths, settings.max_bytes, required=source.paths("user_id"))
         self._rules = EventRules(source, settings)
         self._deserialize = deserialize
+        self._default_type_paths = source.paths("type") if source.type is None else ()
 
     def decode(self, records: Sequence[Record], topic_id: str, now: int) -> Decoded:
         """Decode records of one topic. `now` is the clock in µs. A record is rejected at most once."""
@@ -69,8 +70,7 @@ class EventDecoder:
             decoded.rows = decoded.rows.vstack(piece.rows)
             decoded.rejected += piece.rejected
             decoded.dropped += piece.dropped
-        if self._source.type is None and (paths := self._source.paths("type")):
-            decoded.unread_fields = _unread(lookalikes.TYPE, paths, table, records, deserialize or _json_value)
+            decoded.unread_fields += piece.unread_fields
         return decoded
 
     def _events(self, rows: Expanded, records: Sequence[Record], topic_id: str, now: int) -> Decoded:
@@ -89,7 +89,12 @@ class EventDecoder:
         timeless = np.flatnonzero(times == NO_TIME)
         times[timeless] = stand_ins = [_record_time(origins[row], now) for row in events.rows[timeless].tolist()]
         time = pl.Series(times).replace(NO_TIME, None) if NO_TIME in stand_ins else pl.Series(times)
-        return Decoded(events.frame(time, identities), _rejected_records(rows), rows.table.status.dropped)
+        decoded = Decoded(events.frame(time, identities), _rejected_records(rows), rows.table.status.dropped)
+        if self._default_type_paths:
+            decoded.unread_fields = _unread(
+                lookalikes.TYPE, self._default_type_paths, rows.table, origins, self._deserialize or _json_value
+            )
+        return decoded
 
 
 def decode_items(records: Sequence[Record], settings: EventSettings) -> Decoded:
@@ -121,20 +126,25 @@ def _rejected_records(rows: Expanded) -> list[Rejection]:
 def _unread(
     wanted: lookalikes.LookAlike, paths: Sequence[str], table: Table, records: Sequence[Record], read: Deserializer
 ) -> Counter[str]:
-    """Estimates, from a sample, how many valid records lack all of `paths` and have a field that looks like them."""
-    counts = Counter[str]()
-    if not table.other_names:
+    """Estimates, from a sample, how many valid rows lack all of `paths` and have a field that looks like them."""
+    counts, elements = Counter[str](), table.columns.get(EACH_PREFIX)
+    if not table.other_names and elements is None:
         return counts
     valid = np.flatnonzero(table.status.valid)
-    columns = [as_list(table.columns[path]) for path in paths if path in table.columns]
-    step = max(1, len(valid) // _SAMPLED_RECORDS)
-    for place, row in zip(range(0, len(valid), step), valid[::step].tolist(), strict=True):
-        if all(is_empty(cells[row]) for cells in columns):
-            with suppress(ValueError, RecursionError):
-                fields = msgspec.convert(read(records[row]), dict[str, Any])
-                samples = {name: [fields[name]] for name in table.other_names if name in fields}
-                if name := wanted.find(samples, samples.__getitem__):
-                    counts[f"records have {wanted.message(name)}"] += min(step, len(valid) - place)
+    lacking = np.ones(len(table.status), bool)
+    for cells in (as_list(table.columns[path]) for path in paths if path in table.columns):
+        lacking &= False if all(cells) else np.fromiter(map(is_empty, cells), bool)
+    rows = valid[lacking[valid]]
+    step = max(1, len(rows) // _SAMPLED_RECORDS)
+    for place in range(0, len(rows), step):
+        row = int(rows[place])
+        with suppress(ValueError, RecursionError):
+            fields = msgspec.convert(read(records[row]), dict[str, Any]) if table.other_names else {}
+            samples: dict[str, list[object]] = {name: [fields[name]] for name in table.other_names if name in fields}
+            if elements is not None:
+                samples |= {n: v for n, v in fields_of(elements[row : row + 1]).items() if n not in table.columns}
+            if name := wanted.find(samples, samples.__getitem__):
+                counts[f"records have {wanted.message(name)}"] += min(step, len(rows) - place)
     return counts
 
 

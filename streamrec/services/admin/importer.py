@@ -73,7 +73,8 @@ def _holds_items(path: Path, source: Source) -> bool:
 
 def _fingerprint(path: Path, source: Source, settings: EventSettings, now: State) -> str:
     """The same file read another way, under other weights or cut into other batches is another import."""
-    reading = reader.fingerprint(path), source.model_dump_json(), settings.model_dump_json(), now.weights_version
+    given = source.model_dump_json(), settings.model_dump_json(exclude_unset=True)
+    reading = reader.fingerprint(path), given, now.weights_version
     cutting = pl.__version__, _PART_ROWS, _MOST_PARTS, _BATCH_ROWS  # Polars's hash may change with its version
     return hashlib.sha256(repr((reading, cutting)).encode()).hexdigest()
 

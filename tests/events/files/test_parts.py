@@ -122,6 +122,20 @@ def test_parquet_of_one_huge_repeated_value_is_refused(tmp_path, cell):
         read(path)
 
 
+def test_parquet_whose_footer_hides_its_size_is_read_a_little_at_a_time(tmp_path, monkeypatch):
+    pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    options = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY", "write_statistics": False}
+    items, path = [f"t{n}" for n in range(3000)], tmp_path / "small.parquet"
+    parquet.write_table(pa.table({"user_id": ["u"] * 3000, "item_id": items}), path, **options)
+    assert read(path)[0]["item_id"].to_list() == items
+    parquet.write_table(pa.table({"user_id": ["u"] * 3000, "item_id": ["x" * 20_000] * 3000}), path, **options)
+    sizes = []
+    monkeypatch.setattr(opening, "ALWAYS_ALLOWED_BYTES", 1 << 20)
+    with pytest.raises(StreamrecError, match="too large"):
+        sizes.extend(len(chunk.rejected) for chunk in read_events(path, Source(), SETTINGS))
+    assert 0 < sum(sizes) < 100
+
+
 def test_parquet_chunks_are_bounded_in_bytes(tmp_path, monkeypatch):
     monkeypatch.setattr(base, "CHUNK_BYTES", 10_000)
     pl.DataFrame({"user_id": range(400), "item_id": ["t" * 200] * 399 + [""]}).write_parquet(path := tmp_path / "p")
