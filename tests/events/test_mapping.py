@@ -1,7 +1,5 @@
 """A source's settings mean the same on a topic and in every format."""
 
-import json
-from collections import Counter
 from contextlib import nullcontext
 
 import numpy as np
@@ -9,53 +7,15 @@ import polars as pl
 import pytest
 
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import EMPTY_LIST, IGNORED, NO_ITEM, NO_USER, Decoded
+from streamrec.events.batch import EMPTY_LIST, IGNORED, NO_ITEM, NO_USER
 from streamrec.events.fields import elements
 from streamrec.events.fields.cells import id_text
 from streamrec.events.files import base
-from streamrec.events.files.reader import holds_items, read_events, read_items
-from streamrec.events.files.tally import Tally
-from streamrec.events.topics.decoder import SENT_HEADER, EventDecoder, decode_items
+from streamrec.events.topics.decoder import SENT_HEADER, EventDecoder
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
 from tests.events.records import NOON, NOW, SETTINGS, as_messages, decode, event, record
-
-FILES = ["jsonl", "json", "parquet", "csv"]
-
-
-def save(path, rows):
-    match path.suffix:
-        case ".jsonl":
-            path.write_text("\n".join(map(json.dumps, rows)))
-        case ".json":
-            path.write_text(json.dumps(rows, indent=1))
-        case ".parquet":
-            pl.DataFrame(rows, infer_schema_length=None).write_parquet(path)
-        case ".csv":
-            flat = [{k: json.dumps(v) if isinstance(v, list) else v for k, v in row.items()} for row in rows]
-            pl.DataFrame(flat, infer_schema_length=None).write_csv(path)
-    return path
-
-
-@pytest.fixture
-def load(way, tmp_path):
-    def load(rows, settings=SETTINGS, **source):
-        if way.startswith("topic"):
-            deserialize = (lambda message: json.loads(message.value())) if way == "topic of dicts" else None
-            return EventDecoder(Source(**source), settings, deserialize).decode(as_messages(rows), "topic", NOW)
-        chunks = list(read_events(save(tmp_path / f"rows.{way}", rows), Source(**source), settings))
-        rejected = [rejection for chunk in chunks for rejection in chunk.rejected]
-        return Decoded(pl.concat([c.rows for c in chunks]), rejected, sum((c.dropped for c in chunks), Counter()))
-
-    return load
-
-
-everywhere = pytest.mark.parametrize("way", [*FILES, "topic", "topic of dicts"])
-in_files = pytest.mark.parametrize("way", FILES)
-
-
-def pairs(decoded):
-    return decoded.rows.select("user_id", "item_id").rows()
+from tests.events.ways import everywhere, in_files, pairs, require_usable, save
 
 
 @everywhere
@@ -109,6 +69,8 @@ def test_elements_are_checked_for_wrong_and_unread_fields(load):
         load(rows, **source)
     with pytest.raises(StreamrecError, match='type = "each:did"'):
         load(rows, **source, timestamp="each:ms")
+    with pytest.raises(StreamrecError, match='type = "each:Type"'):
+        load([{"user_id": "u", "steps": [{"id": 1, "Type": "carts"}]}], **source)
     with pytest.raises(StreamrecError, match="no column each:typo"):
         load(rows, **source, value="each:typo")
 
@@ -155,11 +117,9 @@ def test_a_list_of_missing_ids_that_is_given_is_exact(load):
     ("users", "usable"), [(["0", "0", "0", "u"], True), (["0", "", "", "u"], False), (["0"], False)]
 )
 def test_guests_may_be_most_rows_but_not_all(tmp_path, users, usable):
-    path, tally = save(tmp_path / "rows.csv", [event(user_id=user) for user in users]), Tally(None)
-    for chunk in tally.follow(read_events(path, Source(missing="0"), SETTINGS)):
-        tally.weighted(chunk.rows, ["click"])
+    path = save(tmp_path / "rows.csv", [event(user_id=user) for user in users])
     with nullcontext() if usable else pytest.raises(StreamrecError, match="no user"):
-        tally.require_mostly_usable()
+        require_usable(path, missing="0")
 
 
 @everywhere
@@ -202,66 +162,6 @@ def test_records_with_any_mix_of_keys_decode_as_they_would_alone():
     alone = pl.concat([decode(one).rows for one in records])
     for _ in range(2):
         assert decoder.decode(records, "topic", NOW).rows.equals(alone)
-
-
-@in_files
-@pytest.mark.parametrize(("name", "value"), [("event", "x"), ("Action", 3), ("eventName", "x"), ("what", "purchase")])
-def test_column_that_looks_like_the_type_is_an_error(load, name, value):
-    rows = [event(**{name: value})]
-    with pytest.raises(StreamrecError, match=f'set type = "{name}"'):
-        load(rows)
-    assert load(rows, type=name).rows["type"].to_list() == [str(value)]
-    assert load(rows, type=[]).rows["type"].to_list() == ["click"]
-    assert len(load([rows[0] | {"type": "like"}]).rows) == 1
-
-
-@in_files
-@pytest.mark.parametrize(("name", "usual"), [("action", {}), ("action", {"action": None}), ("what", {"what": "click"})])
-def test_type_under_another_name_is_found_far_down(load, name, usual):
-    with pytest.raises(StreamrecError, match=f'set type = "{name}"'):
-        load([event(**usual)] * 1500 + [event(**{name: "dislike"})])
-
-
-@in_files
-def test_availability_under_another_name_is_found_far_down(tmp_path, way):
-    rows = [{"item_id": "t", "title": "T"}] * 1500 + [{"item_id": "t", "in_stock": False}]
-    with pytest.raises(StreamrecError, match="in_stock"):
-        list(read_items(save(tmp_path / f"items.{way}", rows), SETTINGS))
-
-
-@pytest.mark.parametrize("way", ["topic", "topic of dicts"])
-def test_topic_counts_records_with_a_field_that_looks_like_the_type(load):
-    [(advice, count)] = load([event(action="buy")] * 40).unread_fields.items()
-    assert (count, 'set type = "action"' in advice) == (40, True)
-    assert not load([event(action="buy", type="like"), event(note="x")]).unread_fields
-    assert not load([event(action="buy")], type=[]).unread_fields
-    assert load([event(type="like")] * 999 + [event(action="buy")]).unread_fields.total() == 1
-    visit = {"user_id": "u", "steps": [{"id": 1, "action": "buy"}]}
-    [advice] = load([visit], each="steps", item_id="each:id").unread_fields
-    assert 'set type = "each:action"' in advice
-
-
-@in_files
-def test_column_that_looks_like_availability_is_named(tmp_path, way):
-    rows = [{"item_id": "t", "In Stock": False}]
-    path = save(tmp_path / f"items.{way}", rows)
-    assert holds_items(path)
-    with pytest.raises(StreamrecError, match='rename "In Stock" to available'):
-        list(read_items(path, SETTINGS))
-    [advice] = decode_items(as_messages(rows), SETTINGS).unread_fields
-    assert "In Stock" in advice
-    [chunk] = read_items(save(path, [rows[0] | {"Available": True}]), SETTINGS)
-    assert chunk.rows["available"].to_list() == [True]
-
-
-@in_files
-def test_only_a_file_of_nothing_but_zeros_is_refused(load, monkeypatch):
-    monkeypatch.setattr(base, "CHUNK_ROWS", 3)
-    rows = [event(value=0)] * 7
-    with pytest.raises(StreamrecError, match="every value"):
-        load(rows)
-    assert len(load([*rows, event(value=1)]).rows) == 8
-    assert load(rows, value=[]).rows["value"].sum() == 7
 
 
 @in_files

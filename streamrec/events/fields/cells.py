@@ -46,6 +46,8 @@ def scalar_text(cell: object) -> str | None:
                 raise ValueError("is not valid UTF-8") from None
         case _ if cell is None or cell is UNSET:
             return None
+        case list():
+            raise ValueError("is neither text nor a number, but a list; see each in a source")
     raise ValueError("is neither text nor a number")
 
 

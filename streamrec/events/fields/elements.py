@@ -36,7 +36,9 @@ class Expanded(NamedTuple):
         return f":{self.element[row]}" if self.element[row] > 0 else ""
 
     def explain(self, row: int, reason: str) -> str:
-        return reason if self.element[row] < 0 else f"element {self.element[row]}: {reason}"
+        if self.element[row] >= 0:
+            return f"element {self.element[row]}: {reason}"
+        return reason + ("; the record has no list where each points" if f"looked in {EACH_PREFIX}" in reason else "")
 
 
 def expand(table: Table, source: Source) -> Iterator[Expanded]:

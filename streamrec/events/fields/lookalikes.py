@@ -12,7 +12,7 @@ _TIME_NAME = re.compile(r"time|date|stamp|epoch|^(?:ts|t|when)$|(?:[_ ]ts|[_ ]at
 _WRITTEN_DATE = re.compile(r"\s*(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.](?:\d\d?|[A-Za-z]{3})[-/.]\d{4})(?:[T ,]|$)")
 _EPOCH = re.compile(r"(?:[89]\d{8}|[12]\d{9})(?:\d{3}){0,3}(?:\.\d+)?")
 _TYPE_NAME = re.compile(
-    r"(?:user)?(?:event|action|activity|interaction|behaviou?r|feedback|verb)(?:type|name|kind|action)?"
+    r"type|(?:user)?(?:event|evt|action|activity|interaction|behaviou?r|feedback|verb)\.?(?:type|name|kind|action)?"
 )
 _AVAILABLE_NAME = re.compile(
     r"(?:is)?(?:available|availability|unavailable|(?:in|outof)?stock|soldout|active|enabled|published|discontinued)"

@@ -29,6 +29,7 @@ class DataFile(ABC):
 
     names: list[str]  # its columns, or the fields of its first records
     has_fixed_columns = True
+    can_nest = False  # whether it may have lists in it
     hint = ""  # settings that might read the file, if its columns are not those expected
 
     def has(self, path: str) -> bool:

@@ -126,9 +126,8 @@ class CsvFile(DataFile):
         frame = frame.select(pl.when(~trimmed.is_in(_NULLS)).then(trimmed))
         cells = {path: frame[str(position)] for path, position in positions.items()}
         table = Table(dict(cells), status, self._source.decimal or self._decimal_mark(cells))
-        return RawChunk(table, first + rows, lambda some: [lines[n] for n in rows[some]], fraction), max(
-            end - len(lines), 0
-        )
+        raw = RawChunk(table, first + rows, lambda some: [lines[n] for n in rows[some]], fraction)
+        return raw, max(end - len(lines), 0)
 
     def _decimal_mark(self, cells: dict[str, pl.Series]) -> str | None:
         """In a comma-separated file, 1.234 is a fraction, unless some number has a decimal comma."""
@@ -155,9 +154,9 @@ class CsvFile(DataFile):
                 return f"a quote is not closed, or text follows the closing quote{hint}", 1
         width = len(self.names)
         if len(cells) < (self._shortest if span == 1 else width) or any(map(str.strip, cells[width:])):
-            ragged = (
-                f"the row has {len(cells)} cells, and {'columns has' if self._source.columns else 'the header'} {width}"
-            )
+            expected = "columns has" if self._source.columns else "the header"
+            ragged = f"the row has {len(cells)} cells, and {expected} {width}"
+            ragged += "; see delimiter in a source" if len(cells) == 1 and self._source.columns else ""
             return ragged if span == 1 else "a quote is not closed", 1
         return cells + [""] * (width - len(cells)), span
 

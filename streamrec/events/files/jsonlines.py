@@ -19,7 +19,7 @@ from streamrec.events.files.opening import opened
 
 
 class JsonFile(DataFile):
-    has_fixed_columns = False
+    has_fixed_columns, can_nest = False, True
 
     def __init__(self, path: Path, max_bytes: int, required: Sequence[str], is_array: bool) -> None:
         self._path = path
@@ -33,8 +33,6 @@ class JsonFile(DataFile):
                 for name, cell in msgspec.json.decode(text[:max_bytes], type=dict).items():
                     self._samples[name].append(cell)
         self.names = list(self._samples)
-        if not self.names and not is_array:
-            self.hint = "; JSON needs one object on each line, or one array of objects"
 
     def has(self, path: str) -> bool:
         """Whether any line has a value there. Reads the whole file if none has."""

@@ -22,14 +22,16 @@ from streamrec.events.files.parts import Part, Parts
 from streamrec.settings.sources import EACH_PREFIX, FIELDS, Join, Source
 
 CORE_FIELDS = ("user_id", "item_id", "type", "timestamp")
+_JSON_FORMS = "JSON must be UTF-8, with one object on each line, or one array of objects"
 
 
 def refuse_columns(part: Part, paths: Sequence[str], advice: str) -> NoReturn:
     names = ", ".join(filter(None, part.names))
     if not names:
-        raise StreamrecError(
-            f"{part.path} is empty, or has no readable row{'' if part.has_fixed_columns else part.hint}"
-        )
+        hint = "" if part.has_fixed_columns else f"; {_JSON_FORMS}"
+        raise StreamrecError(f"{part.path} is empty, or has no readable row{hint}")
+    if names.startswith(("{", "[")) and part.has_fixed_columns:
+        advice += f"; {_JSON_FORMS}"
     if "\0" in names or "\ufffd" in names:
         raise StreamrecError(f"{part.path} is not Parquet or UTF-8 text; save it as UTF-8, or set encoding in a source")
     raise StreamrecError(f"{part.path} has no column {' or '.join(paths)}, only {printable(names, 200)}; {advice}")
@@ -68,6 +70,7 @@ class ColumnCheck:
             if field not in source.constants and (field in ("user_id", "item_id") or getattr(source, field)):
                 advice = f"set {field} in a [sources.NAME] table"
                 advice += ", or constants.user_id if all rows are one person's" if field == "user_id" else ""
+                advice += ", with each if a row holds a list of events" if part.can_nest and not source.each else ""
                 choices = [at.join if isinstance(at, Join) else [at] for at in source.choices(field)]
                 yield choices, advice + part.hint
         if part.has_fixed_columns:
@@ -84,7 +87,7 @@ class ColumnCheck:
         if path not in self._found and not self._searched:
             self._search(path)
         # Where no record has a list, nothing shows that a path into its elements is wrong.
-        return path in self._found or (in_element and EACH_PREFIX not in self._found)
+        return path in self._found or (in_element and EACH_PREFIX not in self._found and bool(part.names))
 
     def _search(self, wanted: str) -> None:
         """Notes which paths have a value, reading on until `wanted` does."""

@@ -38,6 +38,7 @@ class ParquetFile(DataFile):
             self._schema = self._scan.collect_schema()
             self._footer = read_footer(path)
         self.names = self._schema.names()
+        self.can_nest = any(kind.is_nested() for kind in self._schema.dtypes())
         self.rows = sum(group.rows for group in self._footer.row_groups)
 
     def has(self, path: str) -> bool:

@@ -35,11 +35,8 @@ class Part(DataFile):
         # Parts in two such folders can have the same content, and still hold different events.
         self.partition = xxhash.xxh3_64_hexdigest(ascii(self._constants).encode()) if self._constants else ""
         self._fill_down, self._span = source.fill_down, span
-        self.names, self.has_fixed_columns, self.hint = (
-            [*file.names, *self._constants],
-            file.has_fixed_columns,
-            file.hint,
-        )
+        self.names = [*file.names, *self._constants]
+        self.has_fixed_columns, self.can_nest, self.hint = file.has_fixed_columns, file.can_nest, file.hint
 
     def has(self, path: str) -> bool:
         return super().has(path) or self.file.has(path)

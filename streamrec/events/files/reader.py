@@ -89,11 +89,15 @@ def _availability_column(part: Part, later_names: Iterable[str] = ()) -> str | N
 
 
 def _checked(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple[FileChunk, ValidEvents]]:
-    """Refuses an input in which every value is 0, before any row is given. Reads ahead only if the first ones are."""
+    """Refuses an input whose weighted events all have the value 0, before any is given. Reads ahead only if need be."""
+
+    def values(events: ValidEvents) -> np.ndarray:
+        return events.value[events.texts["type"].is_in(list(settings.counted_weights)).to_numpy()]
+
     settled = "value" in source.constants and not source.paths("value")
     for chunk, events in _read(path, source, settings):
-        if not settled and len(events.value):
-            if not events.value.any() and not any(ahead.value.any() for _, ahead in _read(path, source, settings)):
+        if not settled and len(first := values(events)):
+            if not first.any() and not any(values(ahead).any() for _, ahead in _read(path, source, settings)):
                 raise StreamrecError(
                     f"every value in {path} is 0, so no event would have any strength; "
                     "set value to another column in a [sources.NAME] table, or value = [] to count each row as 1"
