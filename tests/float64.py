@@ -16,10 +16,10 @@ def opinions(entries):
 
 def strengths(trend):
     """The three trend signals of every item."""
-    fast, slow, ever = 2 ** trend.log_counts.astype(np.float64)
-    popular = np.maximum(ever - 1, 0) + 0.001 * (ever > 0.5)
-    slow = np.maximum(slow - 1, 0) + min(0.05, 24 / popular.max()) * popular
-    fast = np.maximum(fast - 1, 0) + min(0.05, 24 / slow.max()) * slow
+    fast, slow, ever = np.maximum(2 ** trend.log_counts.astype(np.float64) - 1, 0)
+    popular = ever + 0.001 * (trend.log_counts[2] > -1)
+    slow += max(min(0.05 * popular.max(), 24) - slow.max(), 0.001) * popular / popular.max()
+    fast += max(min(0.05 * slow.max(), 24) - fast.max(), 0.001) * slow / slow.max()
     return np.array([each / each.max() for each in (fast, slow, popular)])
 
 

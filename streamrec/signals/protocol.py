@@ -20,7 +20,7 @@ class Column(NamedTuple):
     name: str
     weight: float = 0.0
     softness: float = 0.05
-    signed: bool = False  # whether tuning may make the weight negative
+    least_weight: float = 0.0  # that tuning may give it
 
 
 class Batch(NamedTuple):

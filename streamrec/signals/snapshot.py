@@ -35,16 +35,17 @@ class Trend:
     def strength(self) -> NDArray[np.float32]:
         """(3, item keys), from 0 to 1: the evidence for each item at each half-life, over the greatest.
 
-        One user is no evidence, so 1 is taken off each count. A share of the next slower evidence is added, worth
-        at most a few dozen users, so that it decides wherever the faster count has too little to go on.
+        One user is no evidence, so 1 is taken off each count. Where even the greatest is then only a few users, the
+        next slower evidence makes up the shortfall. Elsewhere that only breaks ties.
         """
         counts = np.exp2(np.maximum(self.log_counts, -30))  # denormal numbers are slow
-        strength, slower = np.empty_like(counts), (counts[-1] > 0.5) * _TIE_BREAK
+        strength, slower, enough = np.empty_like(counts), counts[-1] > 0.5, 0.0
         for row in reversed(range(len(counts))):
-            evidence = np.maximum(counts[row] - 1, 0) + slower
+            evidence = np.maximum(counts[row] - 1, 0)
+            evidence += np.float32(max(enough - evidence.max(initial=0), _TIE_BREAK)) * slower
             greatest = evidence.max(initial=_TIE_BREAK)
-            strength[row] = evidence / greatest
-            slower = min(_SLOWER_SHARE * greatest, _SLOWER_USERS) * strength[row]
+            strength[row] = slower = evidence / greatest
+            enough = min(_SLOWER_SHARE * greatest, _SLOWER_USERS)
         return strength
 
     @cached_property

@@ -57,7 +57,7 @@ def fit_blend(choices: Choices, start: Blend, settings: RankingSettings) -> Blen
 
     weights, softness = settings.weights, settings.softness
     bounds: list[Any] = [
-        (weights[c.name],) * 2 if c.name in weights else (-_MOST_WEIGHT * c.signed, _MOST_WEIGHT) for c in columns()
+        (weights[c.name],) * 2 if c.name in weights else (c.least_weight, _MOST_WEIGHT) for c in columns()
     ]
     bounds += [np.log((softness[c.name],) * 2 if c.name in softness else _SOFTNESS) for c in columns()]
     options = {"maxiter": _ITERATIONS, "ftol": 1e-5}

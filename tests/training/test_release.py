@@ -42,6 +42,7 @@ def test_tuning_finds_a_fast_trend_and_drops_fold_in():
     assert candidate.refusal is None
     assert candidate.model.half_lives.fast < DEFAULT_HALF_LIVES.fast / 4
     assert not candidate.model.params.uses("fold_in")
+    assert candidate.report["scores"]["candidate"] > 1.02 * candidate.report["scores"]["trending"]
 
 
 def test_a_tie_keeps_the_previous_settings_and_goes_live(of_playlists):

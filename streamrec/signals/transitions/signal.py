@@ -14,7 +14,8 @@ _STEP_FOLLOWERS = np.array([KEPT, 30, 20, 15, 10, 10, 5, 5, 5, 5])
 
 
 class Followers(Signal):
-    name, columns = "followers", (Column("followers", weight=1.0, softness=0.02),)
+    # With no weight at all, users whom only followers place would get the trending list in place of the blend.
+    name, columns = "followers", (Column("followers", weight=1.0, softness=0.02, least_weight=0.001),)
 
     def counter(self, half_life: float) -> TransitionCounts:
         return TransitionCounts(half_life)

@@ -10,7 +10,7 @@ _SPARE_CANDIDATES = 20
 
 class Trending(Signal):
     name, personal, always_proposes = "trend", False, True
-    columns = Column("fast", weight=0.3), Column("slow", signed=True), Column("popular", signed=True)
+    columns = Column("fast", weight=0.3), Column("slow", least_weight=-20), Column("popular", least_weight=-20)
 
     def candidates(self, batch: Batch) -> Proposals:
         return Proposals.for_all(batch.trend.leaders, len(batch.histories), batch.list_length + _SPARE_CANDIDATES)

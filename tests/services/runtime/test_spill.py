@@ -51,7 +51,8 @@ def test_a_recount_in_parts_counts_every_person_once_and_no_bot(make_system, mon
 
     people = np.array(system.sql("SELECT key FROM users WHERE id <> 'bot'")).ravel()
     with system.deployment.database.transaction() as tx:
-        expected.add(observe(Histories.empty(len(people)), log.read(tx, people, state.read(tx))))
+        events = planted.joined(*log.read(tx, people, state.read(tx)))
+    expected.add(observe(Histories.empty(len(people)), events))
     found, wanted = Trend.from_bytes(keeper.snapshot()), expected.snapshot()
     np.testing.assert_allclose(found.log_counts, wanted.log_counts, atol=1e-5)
     np.testing.assert_allclose(planted.followers(found).support, planted.followers(wanted).support, rtol=1e-5)
