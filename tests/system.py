@@ -9,6 +9,7 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
 import psycopg
@@ -19,6 +20,7 @@ from streamrec.events.files.tally import Tally
 from streamrec.progress import no_progress
 from streamrec.services.admin.importer import import_file
 from streamrec.services.admin.verify import verify
+from streamrec.services.monitor import Monitor
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.scheduler import trainer
 from streamrec.services.scheduler.loop import Scheduler
@@ -43,6 +45,12 @@ def free_port():
         return listener.getsockname()[1]
 
 
+@contextmanager
+def _monitoring(settings):
+    with Deployment(settings) as deployment, (monitor := Monitor(deployment)).running():
+        yield monitor
+
+
 class System:
     """Keyword arguments are tables of settings, laid over `base`. Leaving the `with` block ends all it started."""
 
@@ -53,6 +61,7 @@ class System:
         self._given |= base
         self._threads, self._processes, self._last = [], [], {}
         self._connection = None
+        self._running = ExitStack()
         self._pool = ThreadPoolExecutor(16)
         self.records = []  # of the output topic, as read so far
         self.configure(**overrides)
@@ -104,7 +113,12 @@ class System:
     def scheduler(self):
         return self.start(Scheduler)
 
+    def monitor(self):
+        """What every service's process also runs."""
+        return self._running.enter_context(_monitoring(self.settings))
+
     def stop_threads(self):
+        self._running.close()
         threads, self._threads = self._threads, []
         for stop, _ in threads:
             stop.set()

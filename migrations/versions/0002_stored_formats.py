@@ -39,6 +39,35 @@ _LISTS = [
 _ERASURES = [
     "ALTER TABLE erasures ADD ahead bytea NOT NULL DEFAULT ''",
     "CREATE TABLE erasure_key (key bytea NOT NULL)",
+    # Reasons quoted their records, and nothing says whose those were. Only the cause stays.
+    r"""UPDATE dead_letters SET reason = regexp_replace(reason, '^([^\s"]+) "(.{0,40}"(?= ))', '\1')""",
+    r"""
+    UPDATE dead_letters SET reason = regexp_replace(
+        reason, '^(invalid JSON|the record does not fit schema \S+|schema \S+ is not valid \w+): .*', '\1'
+    )
+    """,
+]
+_MONITORING = [
+    "ALTER TABLE state ADD model_changed bigint NOT NULL DEFAULT 0",
+    "ALTER TABLE models ADD damaged_at timestamptz",
+    "ALTER TABLE lease ADD outage text",
+    "ALTER TABLE observations ADD queued_at timestamptz NOT NULL DEFAULT now()",
+    "ALTER TABLE samples ADD outage text, ADD stopped boolean NOT NULL DEFAULT false",
+    "CREATE TABLE backlogs (at timestamptz NOT NULL DEFAULT now(), lag bigint NOT NULL, unread jsonb NOT NULL)",
+    "CREATE INDEX backlogs_at ON backlogs (at)",
+    """
+    CREATE TABLE causes (
+        origin text COLLATE "C", kind text COLLATE "C", name text COLLATE "C", count bigint NOT NULL,
+        last_at timestamptz NOT NULL, PRIMARY KEY (origin, kind, name)
+    )
+    """,
+    """
+    CREATE TABLE intake (
+        topic text COLLATE "C", minute timestamptz, origin text COLLATE "C", usable bigint NOT NULL,
+        dropped bigint NOT NULL, rejected bigint NOT NULL, misread bigint NOT NULL, advice text,
+        PRIMARY KEY (topic, minute, origin)
+    )
+    """,
 ]
 
 
@@ -50,7 +79,7 @@ def upgrade() -> None:
         connection.execute(sa.text("UPDATE trend SET data = :data"), {"data": _converted_trend(snapshot)})
     # The log holds these events too, and a scheduler counts the whole log when it starts.
     op.execute("DELETE FROM observations")
-    for statement in _HISTORIES + _LISTS + _ERASURES:
+    for statement in _HISTORIES + _LISTS + _ERASURES + _MONITORING:
         op.execute(statement)
     connection.execute(sa.text("INSERT INTO erasure_key VALUES (:key)"), {"key": secrets.token_bytes(32)})
     op.execute("UPDATE erasures SET user_hash = sha256((SELECT key FROM erasure_key) || user_hash)")

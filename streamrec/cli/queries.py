@@ -23,14 +23,20 @@ def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     rows = [
         ("log", f"{now.events:,} events, {now.users:,} users ({now.bots:,} bots), {now.items:,} items"),
         ("lag", None if now.lag is None else f"{now.lag:,} records"),
-        ("lists to refresh", f"{now.stale_lists:,}"),
+        ("lists to refresh", "about " * now.stale_lists_estimated + f"{now.stale_lists:,}"),
         ("model", model if now.model_version else "none yet"),
         ("trend", "none yet" if now.trend_age_seconds is None else f"{duration(now.trend_age_seconds)} old"),
         ("workers", f"{len(now.workers)}, at {rate:,.0f} events/s"),
         ("scheduler", now.scheduler or "none"),
         *((f"retrain {job.id}", f"{job.status}: {job.message}".rstrip(": ")) for job in now.retrains[:1]),
         ("dead letters", f"{now.dead_letters:,}"),
+        *(("", f"{count:,}: {cause}") for cause, count in now.dead_letter_causes.items()),
         *((f"dropped: {cause}", f"{count:,}") for cause, count in now.dropped.items()),
+        *(
+            ("types without a weight" * (not place), f"{count:,}: {name}")
+            for place, (name, count) in enumerate(now.dropped_types.items())
+        ),
+        *(("next", step) for step in now.next_steps),
         *(("PROBLEM", problem) for problem in now.problems),
     ]
     print_table(["", ""], rows)

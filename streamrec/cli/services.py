@@ -67,6 +67,7 @@ def _run(config: Path | None, build: "Callable[[Deployment], list[Service]]") ->
     """Run each service on a thread until a signal comes or one fails, then wait for all to stop."""
     from concurrent.futures import ThreadPoolExecutor, wait
 
+    from streamrec.services.monitor import Monitor
     from streamrec.services.runtime.logs import log_to_standard_error
     from streamrec.web.probes import probes
 
@@ -77,7 +78,8 @@ def _run(config: Path | None, build: "Callable[[Deployment], list[Service]]") ->
     with connect(config) as deployment:
         services = build(deployment)
         _tune_interpreter()
-        with probes(deployment.settings.http, [service.health for service in services]), ThreadPoolExecutor() as pool:
+        healths = [service.health for service in services]
+        with Monitor(deployment).running(), probes(deployment.settings.http, healths), ThreadPoolExecutor() as pool:
             runs = [pool.submit(service.run, stop) for service in services]
             for running in runs:
                 running.add_done_callback(lambda _: stop.set())

@@ -43,6 +43,8 @@ class Decoded:
     dropped: Counter[str]
     # On a topic: about how many records have a field that looks like a `type` or `available` that they lack, by advice.
     unread_fields: Counter[str] = field(default_factory=Counter, kw_only=True)
+    # The types of those dropped as NO_WEIGHT. Such events that are otherwise valid are in `rows`, not here.
+    dropped_types: Counter[str] = field(default_factory=Counter, kw_only=True)
 
 
 @dataclass
@@ -55,3 +57,7 @@ class FileChunk(Decoded):
 @dataclass
 class RecordChunk(FileChunk):
     records: list[tuple[bytes, bytes]]  # the key and the JSON value of each of `rows`
+
+
+def count_values(texts: pl.Series) -> Counter[str]:
+    return Counter(dict(texts.alias("text").value_counts().rows()))

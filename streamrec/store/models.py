@@ -29,6 +29,7 @@ class Version:
     report: dict[str, Any]
     outcome: str  # how its retrain ended: live, refused or held
     reason: str | None
+    damaged_at: datetime | None = None
 
 
 def add(tx: Transaction, data: bytes, events: int, report: dict[str, Any]) -> int:
@@ -57,6 +58,12 @@ def _skip_forgotten_versions(tx: Transaction) -> None:
 def conclude(tx: Transaction, version: int, outcome: str, reason: str | None) -> None:
     """Record how a version's retrain ended, which also lists the version."""
     tx.execute(models.update().filter_by(version=version).values(outcome=outcome, reason=reason))
+
+
+def set_damaged(tx: Transaction, version: int, damaged: bool) -> None:
+    """Record whether a version could be loaded just now."""
+    this = models.update().filter_by(version=version).values(damaged_at=sa.func.now() if damaged else None)
+    tx.execute(this if damaged else this.where(models.c.damaged_at.is_not(None)))
 
 
 def checksum(tx: Transaction, version: int | None) -> str | None:

@@ -71,11 +71,11 @@ def prune(tx: Transaction, keep: int) -> None:
     tx.execute(retrains.delete().where(retrains.c.id <= newest - keep))
 
 
-def renew_lease(tx: Transaction, holder: str, seconds: float) -> bool:
+def renew_lease(tx: Transaction, holder: str, seconds: float, outage: str | None = None) -> bool:
     """Take or extend the lease for `seconds`. Returns False while another scheduler holds it."""
     free = (lease.c.holder == holder) | (lease.c.expires_at <= _NOW)
-    renewal = lease.update().where(free).values(holder=holder, expires_at=_NOW + timedelta(seconds=seconds))
-    return bool(tx.execute(renewal).rowcount)
+    renewal = {"holder": holder, "expires_at": _NOW + timedelta(seconds=seconds), "outage": outage}
+    return bool(tx.execute(lease.update().where(free).values(renewal)).rowcount)
 
 
 def release_lease(tx: Transaction, holder: str) -> None:
@@ -85,3 +85,8 @@ def release_lease(tx: Transaction, holder: str) -> None:
 def leader(tx: Transaction) -> str | None:
     """The scheduler that holds the lease, if any."""
     return tx.scalar(sa.select(lease.c.holder).where(lease.c.expires_at > _NOW))
+
+
+def leaders_outage(tx: Transaction) -> str | None:
+    """Why one of the leading scheduler's jobs keeps failing, if one does."""
+    return tx.scalar(sa.select(lease.c.outage).where(lease.c.expires_at > _NOW))

@@ -40,6 +40,7 @@ state = sa.Table(
     sa.Column("trend_counted_with", JSONB),  # the snapshot's half-lives, and then its `weights_version`
     _required("deployment_id", sa.Text, "left(md5(gen_random_uuid()::text), 8)"),  # marks its output records
     sa.Column("versioned_in", sa.Text),  # the database epoch in which model versions were last known to be unused
+    _required("model_changed", sa.BigInteger, "0"),
 )
 
 offsets = sa.Table(
@@ -122,6 +123,7 @@ models = sa.Table(
     _required("report", JSONB),
     sa.Column("outcome", sa.Text),  # null until its retrain has ended
     sa.Column("reason", sa.Text),
+    sa.Column("damaged_at", _TIME),  # when a service last failed to load it, unless one has succeeded since
 )
 
 model_chunks = sa.Table(
@@ -148,16 +150,46 @@ retrains = sa.Table(
 )
 
 # One row each.
-lease = sa.Table("lease", metadata, sa.Column("holder", sa.Text), _required("expires_at", _TIME, "now()"))
+lease = sa.Table(
+    "lease",
+    metadata,
+    sa.Column("holder", sa.Text),
+    _required("expires_at", _TIME, "now()"),
+    sa.Column("outage", sa.Text),  # why one of the holder's jobs keeps failing
+)
 trend = sa.Table("trend", metadata, sa.Column("data", sa.LargeBinary))
 
 # Queue of trend updates: workers insert, and the scheduler counts and deletes.
 observations = sa.Table(
-    "observations", metadata, _key("id", sa.BigInteger, sa.Identity()), _required("data", sa.LargeBinary)
+    "observations",
+    metadata,
+    _key("id", sa.BigInteger, sa.Identity()),
+    _required("data", sa.LargeBinary),
+    _required("queued_at", _TIME, "now()"),
 )
 
 # Each writer has its own `origin`, so that none waits for another.
 counts = sa.Table("counts", metadata, _key("origin", _ID), _key("name", _ID), _required("count", sa.BigInteger))
+
+causes = sa.Table(
+    "causes",
+    metadata,
+    _key("origin", _ID),
+    _key("kind", _ID),
+    _key("name", _ID),
+    _required("count", sa.BigInteger),
+    _required("last_at", _TIME),
+)
+
+intake = sa.Table(
+    "intake",
+    metadata,
+    _key("topic", _ID),
+    _key("minute", _TIME),
+    _key("origin", _ID),
+    *(_required(name, sa.BigInteger) for name in ("usable", "dropped", "rejected", "misread")),
+    sa.Column("advice", sa.Text),
+)
 
 dead_letters = sa.Table(
     "dead_letters",
@@ -181,4 +213,15 @@ samples = sa.Table(
     sa.Column("delay_seconds", sa.Double),
     sa.Column("model_version", sa.Integer),
     sa.Column("list_settings", JSONB),  # those that the worker was started with
+    sa.Column("outage", sa.Text),  # why it keeps failing
+    _required("stopped", sa.Boolean, "false"),
+)
+
+backlogs = sa.Table(
+    "backlogs",
+    metadata,
+    _required("at", _TIME, "now()"),
+    _required("lag", sa.BigInteger),
+    _required("unread", JSONB),
+    sa.Index("backlogs_at", "at"),
 )

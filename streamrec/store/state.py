@@ -34,6 +34,7 @@ class State:
     trend_counted_with: list[float] | None
     deployment_id: str
     versioned_in: str | None
+    model_changed: int
     database_epoch: str  # differs after a restart or restore, when anything cached may be wrong
 
     @property
@@ -108,7 +109,8 @@ def activate(tx: Transaction, version: int, pinned: bool) -> None:
     tuned = schema.models.c.report["settings"]
     pair = sa.func.jsonb_build_array(tuned["trend_half_life_seconds"], tuned["slow_half_life_seconds"])
     half_lives = sa.select(pair).where(schema.models.c.version == version).scalar_subquery()
-    tx.execute(schema.state.update().values(active_version=version, pinned=pinned, half_lives=half_lives))
+    changes = {"active_version": version, "pinned": pinned, "half_lives": half_lives, "model_changed": sa.text(CLOCK)}
+    tx.execute(schema.state.update().values(changes))
 
 
 def unpin(tx: Transaction) -> bool:

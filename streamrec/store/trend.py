@@ -1,5 +1,7 @@
 """The shared trend snapshot, and the queue of observations that feeds it."""
 
+from datetime import datetime
+
 from streamrec.formats import with_format, without_format
 from streamrec.store import schema, state
 from streamrec.store.database import Transaction, cursor
@@ -18,6 +20,10 @@ def peek(tx: Transaction, rows: int) -> dict[int, memoryview]:
     """The oldest rows of the queue, by id. Raises NewerFormatError."""
     found = cursor(tx).execute("SELECT id, data FROM observations ORDER BY id LIMIT %s", [rows])
     return {number: without_format(data, "observation") for number, data in found}
+
+
+def oldest_queued(tx: Transaction) -> datetime | None:
+    return cursor(tx).execute("SELECT (SELECT queued_at FROM observations ORDER BY id LIMIT 1)").fetchall()[0][0]
 
 
 def dequeue(tx: Transaction, ids: list[int]) -> None:

@@ -151,5 +151,10 @@ def delete(tx: Transaction, keys: NDArray[np.int64]) -> None:
         cursor(tx).execute("DELETE FROM users WHERE key = ANY(%b::int8[])", [Array(keys)])
 
 
+def count(tx: Transaction) -> tuple[int, int]:
+    """The number of users, and of bots among them."""
+    return cursor(tx).execute("SELECT count(*), count(*) FILTER (WHERE bot) FROM users").fetchall()[0]
+
+
 def last_key(tx: Transaction) -> int:
     return cursor(tx).execute("SELECT coalesce(max(key), 0) FROM users").fetchall()[0][0]

@@ -5,26 +5,25 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from streamrec.broker.publisher import Publisher
 from streamrec.services.admin.erase import Erased, erase
 from streamrec.services.queries.lists import recommend
 from streamrec.services.queries.status import Status, read_status
-from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.health import Health
 from streamrec.services.runtime.snapshot import RankingSnapshot, SnapshotLoader
 from streamrec.services.writing import histories
-from streamrec.store import activity, state
+from streamrec.store import state
 
-_SHORTEST_REUSE, _LONGEST_REUSE = 1.0, 15.0
+_SHORTEST_REUSE, _LONGEST_REUSE = 1.0, 5.0
 _REUSE_PER_SECOND_READING = 5
 
 
 class SharedStatus:
-    """Caches the status, which scans every user to compute: for 1 to 15 s, and longer the longer that took."""
+    """Caches the status, which counts every user: for 1 to 5 s, and longer the longer that took."""
 
     def __init__(self, read: Callable[[], Status]) -> None:
         self._read = read
@@ -58,7 +57,7 @@ class Backend:
     def __init__(self, deployment: Deployment, services: Callable[[], list[Health]]) -> None:
         self.deployment = deployment
         self.services = services
-        self.status = SharedStatus(self._read_status)
+        self.status = SharedStatus(partial(read_status, deployment))
         self._loader = SnapshotLoader(deployment.database, warm=True)
         self._publisher = Publisher(deployment.settings)
         # The publisher's one thread. While Kafka is down, erasures queue here and leave the others to recommendations.
@@ -77,14 +76,6 @@ class Backend:
     def snapshot(self) -> RankingSnapshot:
         return self._loader.current
 
-    def _read_status(self) -> Status:
-        """Only a process that has tried to load the active model knows that it is damaged."""
-        status, snapshot = read_status(self.deployment), self.snapshot
-        if snapshot.state.active_version != status.model_version or snapshot.is_active(snapshot.state):
-            return status
-        damage = f"model {status.model_version} is damaged; run `streamrec rollback` or `streamrec retrain`"
-        return replace(status, problems=[damage, *status.problems])
-
     async def erase(self, user_id: str) -> Erased:
         def work() -> Erased:
             self.deployment.cluster.require(self.deployment.settings.topics.recommendations)
@@ -95,7 +86,6 @@ class Backend:
     def check_database(self) -> None:
         with self.deployment.database.transaction() as tx:
             state.read(tx)
-            metrics.LIVE_WORKERS.set(len(activity.live_workers(tx)))
 
     def warm_up(self) -> None:
         """Rank for made-up users after each swap, so that no request waits for a kernel to compile."""

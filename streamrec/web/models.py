@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from streamrec.errors import NotFoundError, StreamrecError
 from streamrec.services.admin import versions
 from streamrec.services.admin.versions import ModelInfo
-from streamrec.store import retrains
+from streamrec.services.queries import retrains
 from streamrec.store.retrains import Retrain
 from streamrec.web.parameters import Limit, Shared
 
@@ -65,16 +65,14 @@ def retrain(
 @router.get("/retrains")
 def recent_retrains(backend: Shared, limit: Limit = 20) -> list[Retrain]:
     """Newest first."""
-    with backend.deployment.database.transaction() as tx:
-        return retrains.recent(tx, limit)
+    return retrains.recent_retrains(backend.deployment, limit)
 
 
 @router.get("/retrains/{id}")
 def one_retrain(backend: Shared, id: Annotated[int, Path(ge=0, lt=2**31)]) -> Retrain:
     """Its stage and progress; once `finished_at` is set, its result."""
-    with backend.deployment.database.transaction() as tx:
-        if (job := retrains.get(tx, id)) is None:
-            raise NotFoundError(f"there is no retrain {id}")
+    if (job := retrains.one_retrain(backend.deployment, id)) is None:
+        raise NotFoundError(f"there is no retrain {id}")
     return job
 
 

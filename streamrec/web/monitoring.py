@@ -9,6 +9,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from streamrec.errors import OutageError
+from streamrec.services.queries.problems import Problem
 from streamrec.services.queries.status import Status, read_dead_letters, read_history
 from streamrec.web.parameters import Limit, Shared
 
@@ -20,7 +21,7 @@ class Sample:
     at: datetime
     events_per_second: float
     lists_per_second: float
-    lag: int
+    lag: int | None  # None while Kafka was unreachable
     delay_seconds: float | None  # the worst; None when no event came
 
 
@@ -41,7 +42,10 @@ class Healthy:
 @router.get("/status")
 async def status(backend: Shared) -> Status:
     """Counts, lag, the model's age and anything that needs attention. Usually under a second old."""
-    return await backend.status.get()
+    try:
+        return await backend.status.get()
+    except OutageError as error:
+        raise OutageError(str(Problem.of("Outage", str(error)))) from error
 
 
 @router.get("/activity")
@@ -52,7 +56,7 @@ def activity(backend: Shared, minutes: Annotated[int, Query(ge=1, le=1440)] = 30
 
 @router.get("/dead-letters")
 def dead_letters(backend: Shared, limit: Limit = 20) -> list[DeadLetterNote]:
-    """Where the latest bad records are and why, newest first. Their bytes are on the dead-letter topic."""
+    """The place and cause of the latest bad records, newest first. Their bytes are on the dead-letter topic."""
     return [DeadLetterNote(**letter) for letter in read_dead_letters(backend.deployment, limit)]
 
 

@@ -11,6 +11,7 @@ from alembic.config import Config
 from streamrec.services.admin import versions
 from streamrec.services.queries.status import read_status
 from streamrec.services.runtime.snapshot import SnapshotLoader
+from streamrec.services.worker.causes import cause_of
 from streamrec.store.database import Database
 from streamrec.store.revisions import MIGRATIONS
 from tests.logs import START, click, item_ids
@@ -118,6 +119,23 @@ def test_resends_count_once_and_the_erased_stay_erased(released):
     system.eventually(lambda: read_status(system.deployment).lag == 0)
     assert system.sql(LOG) == log
     assert settle(system, COUNTS, 1)["erased"] is None
+
+
+def test_stored_reasons_lose_what_they_quoted_of_their_records(released):
+    causes = {
+        'timestamp "ana@example.org" is not a date and time': "timestamp is not a date and time",
+        'value "ana" said "no" to" is not a number': "value is not a number",
+        "the record does not fit schema 7: KeyError: 'ana'": "the record does not fit schema 7",
+        "invalid JSON: invalid character (byte 3)": "invalid JSON",
+        'the record is not JSON; if it came through Schema Registry, set format = "avro" or "protobuf"': None,
+        "item_id is missing": None,
+    }
+    released.sql("DELETE FROM dead_letters")
+    for reason in causes:
+        released.sql("""INSERT INTO dead_letters (topic, partition, "offset", reason) VALUES ('t', 0, 0, %s)""", reason)
+    released.deployment.migrate()
+    stored = [reason for (reason,) in released.sql("SELECT reason FROM dead_letters ORDER BY id")]
+    assert stored == [cause or reason for reason, cause in causes.items()] == list(map(cause_of, causes))
 
 
 def test_a_new_model_follows_the_old_ones(released):

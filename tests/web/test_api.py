@@ -172,7 +172,7 @@ def test_an_empty_installation_answers(fresh):
     answer = fresh.get(user("ana")).json()
     assert (answer["model_version"], answer["source"], answer["items"]) == (None, "trending", [])
     assert [fresh.get(path).json() for path in ("/models", "/retrains", "/activity", "/dead-letters")] == [[]] * 4
-    assert fresh.get("/status").json()["problems"] == ["no worker is running", "no scheduler is running"]
+    assert fresh.get("/status").json()["problems"] == []
 
 
 def test_rollback_pins_and_the_server_follows(fresh):
@@ -196,7 +196,7 @@ def test_a_damaged_model_is_a_problem_and_cannot_be_rolled_back_to(system):
     system.sql("UPDATE model_chunks SET data = 'x' WHERE version = %s", second)
     with served(system) as api:
         assert api.get(user("u1")).json()["model_version"] == first
-        assert f"model {second} is damaged" in api.get("/status").json()["problems"][0]
+        assert f"model {second} is damaged" in api.get("/status").text
         assert api.post(f"/rollback?version={second}").status_code == 409
         assert api.post("/rollback").is_success
         assert "damaged" not in api.get("/status").text
@@ -214,10 +214,11 @@ def test_a_retrain_is_queued_once_and_can_be_followed(fresh):
 def test_a_workers_activity_dead_letters_and_an_erasure_show(fresh):
     system = fresh.system
     system.worker()
+    system.monitor()
     system.send([click("ana", "i1"), b"not json"])
     system.await_lists({"ana": 1})
     [letter] = system.eventually(lambda: fresh.get("/dead-letters").json())
-    assert letter["reason"] == system.dead_letters()[0]["reason"]
+    assert (letter["reason"], letter["offset"]) == ("invalid JSON", system.dead_letters()[0]["offset"])
     system.eventually(lambda: any(sample["events_per_second"] for sample in fresh.get("/activity").json()))
     system.eventually(lambda: "streamrec_live_workers 1.0" in fresh.get("/metrics").text)
     assert fresh.get("/status").json()["users"] == 1

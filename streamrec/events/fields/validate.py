@@ -9,7 +9,7 @@ import polars as pl
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from streamrec.events.batch import NO_ITEM, NO_USER, NO_WEIGHT
+from streamrec.events.batch import NO_ITEM, NO_USER, NO_WEIGHT, count_values
 from streamrec.events.fields import identity
 from streamrec.events.fields.cells import Cells, has_any, read_flags, read_text
 from streamrec.events.fields.dates import DateOrder, usual_order
@@ -81,7 +81,9 @@ class EventRules:
         users, types = self._users(table, is_sent), self._types(table)
         _, items, no_item, placeholder = self._ids(table, "item_id", is_sent)
         if (no_item & status.valid).any():
-            status.drop(no_item & ~types.is_in(self._weighted).to_numpy(), NO_WEIGHT)
+            unweighted = no_item & status.valid & ~types.is_in(self._weighted).to_numpy()
+            status.dropped_types += count_values(types.filter(unweighted))
+            status.drop(unweighted, NO_WEIGHT)
             status.drop_placeholders(no_item & placeholder, NO_ITEM)
             status.reject(no_item, self._missing("item_id"))
         time = read_times(field_cells(table, source, "timestamp"), source, self._order_of, now, status)

@@ -19,6 +19,7 @@ class RowStatus:
         self.valid = np.ones(rows, bool)
         self.dropped: Counter[str] = Counter()
         self.placeholders = 0  # of the dropped rows, those whose id is in `missing`
+        self.dropped_types: Counter[str] = Counter()
         self._reasons: dict[int, str] = {}
 
     def __len__(self) -> int:

@@ -157,9 +157,8 @@ def _chunk(part: Part, raw: RawChunk, rows: Expanded, valid: pl.DataFrame) -> Fi
         for record, rejection in zip(records, rejected, strict=True)
     ]
     texts = {record: text[:MAX_REJECTED_TEXT] for record, text in texts.items()}
-    return FileChunk(
-        valid, by_line, status.dropped, raw.fraction, [texts[record] for record in records], status.placeholders
-    )
+    shown, types = [texts[record] for record in records], status.dropped_types
+    return FileChunk(valid, by_line, status.dropped, raw.fraction, shown, status.placeholders, dropped_types=types)
 
 
 def _merged(chunks: Iterable[FileChunk]) -> Iterator[FileChunk]:
@@ -175,5 +174,7 @@ def _merged(chunks: Iterable[FileChunk]) -> Iterator[FileChunk]:
             rejected = [rejection for one in held for rejection in one.rejected]
             texts = [text for one in held for text in one.rejected_text]
             dropped = sum((one.dropped for one in held), Counter[str]())
-            yield FileChunk(rows, rejected, dropped, held[-1].fraction, texts, sum(one.placeholders for one in held))
+            types = sum((one.dropped_types for one in held), Counter[str]())
+            placeholders = sum(one.placeholders for one in held)
+            yield FileChunk(rows, rejected, dropped, held[-1].fraction, texts, placeholders, dropped_types=types)
             held, size = [], 0

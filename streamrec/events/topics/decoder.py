@@ -70,6 +70,7 @@ class EventDecoder:
             decoded.rows = decoded.rows.vstack(piece.rows)
             decoded.rejected += piece.rejected
             decoded.dropped += piece.dropped
+            decoded.dropped_types += piece.dropped_types
             decoded.unread_fields += piece.unread_fields
         return decoded
 
@@ -90,6 +91,7 @@ class EventDecoder:
         times[timeless] = stand_ins = [_record_time(origins[row], now) for row in events.rows[timeless].tolist()]
         time = pl.Series(times).replace(NO_TIME, None) if NO_TIME in stand_ins else pl.Series(times)
         decoded = Decoded(events.frame(time, identities), _rejected_records(rows), rows.table.status.dropped)
+        decoded.dropped_types = rows.table.status.dropped_types
         if self._default_type_paths:
             decoded.unread_fields = _unread(
                 lookalikes.TYPE, self._default_type_paths, rows.table, origins, self._deserialize or _json_value

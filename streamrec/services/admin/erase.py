@@ -1,5 +1,6 @@
 """Forgetting a user: log, history and list, in a way that replays and imports cannot undo."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.writing import histories
 from streamrec.services.writing.list_publisher import next_revisions
 from streamrec.services.writing.records import tombstone
-from streamrec.store import activity, erasures, log, state, users
+from streamrec.store import activity, erasures, intake, log, state, users
 from streamrec.store.database import retrying
 from streamrec.store.erasures import Erasure
 
@@ -49,5 +50,8 @@ def erase(deployment: Deployment, publisher: Publisher, user_id: str, repeat: Er
             histories.save_unranked(tx, row, "revision")
         else:
             users.delete(tx, row.key)
+        # A source that reads the wrong field as the type stores its values as names of types.
+        mention = re.compile(rf"(?<!\w){re.escape(user_id)}(?!\w)", re.IGNORECASE)
+        intake.forget_types(tx, list(filter(mention.search, intake.cause_totals(tx, "type"))))
         activity.count(tx, "erase", {activity.LOGGED: -deleted})
     return Erased(deleted, existed)

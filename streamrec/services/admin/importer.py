@@ -24,7 +24,7 @@ from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings import Settings
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
-from streamrec.store import activity, imports
+from streamrec.store import activity, imports, intake
 from streamrec.store.database import Database, retrying
 from streamrec.store.state import State
 
@@ -85,7 +85,7 @@ class _Backfill:
     def __init__(self, database: Database, writer: EventWriter, spill: Spill, fingerprint: str) -> None:
         self._database, self._writer, self._spill, self._fingerprint = database, writer, spill, fingerprint
         self._item_ids: set[str] = set()
-        self._dropped = Counter[str]()
+        self._dropped, self._dropped_types = Counter[str](), Counter[str]()
         with database.transaction() as tx:
             self._done = imports.batches_done(tx, fingerprint)
 
@@ -98,6 +98,7 @@ class _Backfill:
                 self._spill.add(chunk.rows, pl.col("user_id").hash() % parts)
                 self._item_ids.update(chunk.rows.filter(weighted)["item_id"].unique().to_list())
             self._dropped += chunk.dropped
+            self._dropped_types += chunk.dropped_types
             progress("reading the file", chunk.fraction)
 
     def record(self, outcomes: Counter[str], progress: Progress) -> None:
@@ -118,6 +119,7 @@ class _Backfill:
     def finish(self) -> None:
         with self._database.transaction() as tx:
             activity.count(tx, "import", self._dropped)
+            intake.count_causes(tx, "import", "type", self._dropped_types)
             imports.finish(tx, self._fingerprint)
 
     def _record_part(self, part: int) -> Counter[str]:
@@ -142,6 +144,7 @@ class _Backfill:
                 outcomes = writer.finish(tx, locked, merged)
                 save_unranked(tx, merged.touched)
                 activity.count(tx, "import", outcomes)
+                intake.count_causes(tx, "import", "type", prepared.unweighted)
                 if completes:
                     imports.record(tx, self._fingerprint, *completes)
             return outcomes

@@ -7,6 +7,7 @@ from typing import Any
 
 from streamrec.errors import NotFoundError, OutageError, StreamrecError
 from streamrec.progress import Progress
+from streamrec.services.queries.retrains import HELD
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.store import models, retrains, state
 from streamrec.store.database import retrying
@@ -50,9 +51,9 @@ def list_models(deployment: Deployment) -> list[ModelInfo]:
     with deployment.database.transaction() as tx:
         now, versions = state.read(tx), models.versions(tx)
     return [
-        ModelInfo(v.version, live, live and now.pinned, v.created_at, v.events, v.bytes, v.outcome, v.reason, v.report)
+        ModelInfo(v.version, live, live and now.pinned, v.created_at, v.events, v.bytes, v.outcome, reason, v.report)
         for v in versions
-        for live in [v.version == now.active_version]
+        for live, reason in [(v.version == now.active_version, HELD if v.outcome == "held" else v.reason)]
     ]
 
 

@@ -1,27 +1,26 @@
 """The state of the whole system at a glance, for `status` and the dashboard."""
 
-from collections import Counter
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import islice
 from typing import Any
 
-from streamrec.errors import StreamrecError
-from streamrec.positions import Partition, Position
+import numpy as np
+
+from streamrec.events.batch import NO_WEIGHT
+from streamrec.services.queries.diagnosis import problems_in
+from streamrec.services.queries.facts import Facts, InputStatus, read_facts
+from streamrec.services.queries.problems import Problem
+from streamrec.services.queries.retrains import as_of_now
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.freshness import staleness
-from streamrec.store import activity, items, models, offsets, retrains, state, users
+from streamrec.store import activity, intake, items, state, users
 from streamrec.store.database import Transaction
 from streamrec.store.retrains import Retrain
-from streamrec.store.state import State
 
-
-@dataclass(frozen=True)
-class InputStatus:
-    topic: str
-    partition: int
-    next_offset: int | None
-    lag: int | None
-    halted: str | None
+OTHERS = "(others)"
+_CAUSES_SHOWN = 2 * intake.CAUSES_KEPT
+_SAMPLED_PAGES, _PAGE_USERS = 100, 500
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,11 @@ class Status:
     items: int
     bots: int
     stale_lists: int  # waiting for a worker to refresh them
+    stale_lists_estimated: bool  # from a sample, where users are many
     dropped: dict[str, int]  # by cause
+    dropped_types: dict[str, int]  # those without a weight, the most frequent first
     dead_letters: int
+    dead_letter_causes: dict[str, int]  # the most frequent first
     lag: int | None  # None while Kafka is unreachable
     inputs: list[InputStatus]
     model_version: int | None
@@ -42,87 +44,83 @@ class Status:
     workers: list[dict[str, Any]]
     scheduler: str | None
     retrains: list[Retrain]  # newest first
-    problems: list[str]
+    problems: list[str]  # each with what to do, the gravest first
+    problem_details: list[Problem]  # the same, in parts
+    next_steps: list[str]  # until the first event comes
 
 
 def read_status(deployment: Deployment) -> Status:
-    settings = deployment.settings
+    """Raises OutageError without Postgres."""
+    facts = read_facts(deployment)
     with deployment.database.long_transaction(snapshot=True) as tx:
-        now, clock = state.read(tx), state.clock(tx) / 1e6
-        totals, census, item_count = (
-            activity.totals(tx),
-            _census(tx, now),
-            items.count(tx),
-        )
-        positions, versions, workers = offsets.read(tx), models.versions(tx), activity.live_workers(tx)
-        leader, recent = retrains.leader(tx), retrains.recent(tx, 5)
-    inputs, kafka_problem = _inputs(deployment, positions)
-    born = next((v.created_at.timestamp() for v in versions if v.version == now.active_version), None)
-    problems = [
-        kafka_problem,
-        *dict.fromkeys(each.halted for each in inputs),
-        not workers and "no worker is running",
-        any(worker["model_version"] != now.active_version for worker in workers)
-        and "a worker is not on the active model; if that lasts, look for model_damaged in its log",
-        any(worker["list_settings"] != now.list_settings for worker in workers)
-        and "a worker was started with other [ranking] settings; all rank with those of the last to start",
-        not now.trend_fits_model and not leader and "the trend is not the active model's until a scheduler recounts it",
-        not leader and "no scheduler is running",
-        recent and recent[0].status == "failed" and f"the last retrain failed: {recent[0].message}",
-        now.rebuilding and "a rebuild is under way; if it was interrupted, run `streamrec rebuild` again",
-        not now.counts_as(settings.events) and "the event settings are not those in force; run `streamrec rebuild`",
-    ]
+        totals, (user_count, bots), item_count = activity.totals(tx), users.count(tx), items.count(tx)
+        stale, estimated = _stale_lists(tx, user_count)
+        types, causes = intake.cause_totals(tx, "type"), intake.cause_totals(tx, "dead letter")
+    now, problems = facts.state, problems_in(facts)
+    events, dead_letters = totals.pop(activity.LOGGED, 0), totals.pop(activity.DEAD_LETTERS, 0)
     return Status(
-        events=totals.pop(activity.LOGGED, 0),
-        users=census["users"],
+        events=events,
+        users=user_count,
         items=item_count,
-        bots=census["bots"],
-        stale_lists=census["stale"],
-        dead_letters=totals.pop(activity.DEAD_LETTERS, 0),
+        bots=bots,
+        stale_lists=user_count if deployment.settings.topics.recommendations in facts.topics.missing else stale,
+        stale_lists_estimated=estimated,
         dropped=totals,
-        lag=None if kafka_problem else sum(each.lag or 0 for each in inputs),
-        inputs=inputs,
+        dropped_types=_adding_up(types, totals.get(NO_WEIGHT, 0)),
+        dead_letters=dead_letters,
+        dead_letter_causes=_adding_up(causes, dead_letters),
+        lag=facts.topics.backlog.lag if facts.topics.backlog else None,
+        inputs=facts.topics.inputs,
         model_version=now.active_version,
-        model_age_seconds=None if born is None else clock - born,
+        model_age_seconds=(facts.clock - facts.model.created_at).total_seconds() if facts.model else None,
         pinned=now.pinned,
-        trend_age_seconds=clock - now.trend_changed / 1e6 if now.trend_changed else None,
-        workers=workers,
-        scheduler=leader,
-        retrains=recent,
-        problems=[problem for problem in problems if isinstance(problem, str)],
+        trend_age_seconds=facts.clock.timestamp() - now.trend_changed / 1e6 if now.trend_changed else None,
+        workers=facts.workers,
+        scheduler=facts.scheduler,
+        retrains=[as_of_now(job, now, facts.scheduler) for job in facts.retrains],
+        problems=list(map(str, problems)),
+        problem_details=problems,
+        next_steps=_next_steps(facts),
     )
 
 
 def read_history(deployment: Deployment, span: timedelta, points: int = 180) -> list[dict[str, Any]]:
     """Throughput, lag and worst event-to-list delay of all workers together, oldest first."""
-    with deployment.database.transaction() as tx:
+    with deployment.database.long_transaction() as tx:
         return activity.history(tx, span, points)
 
 
 def read_dead_letters(deployment: Deployment, limit: int = 20) -> list[dict[str, Any]]:
     with deployment.database.transaction() as tx:
-        return activity.recent_dead_letters(tx, limit)
+        return intake.recent_dead_letters(tx, limit)
 
 
-def _census(tx: Transaction, now: State) -> Counter[str]:
-    census, after, unavailable = Counter[str](), 0, items.unavailable(tx)
-    while len(rows := users.page(tx, after, 20_000, ("bot", *users.FRESHNESS))):
-        stale = staleness(rows, now, unavailable).any
-        census.update(users=len(rows), bots=int(rows.bot.sum()), stale=int(stale.sum()))
-        after = int(rows.key[-1])
-    return census
+def _stale_lists(tx: Transaction, user_count: int) -> tuple[int, bool]:
+    """Their number, and whether it is estimated. Pages are evenly spread, as the refresh goes round in key order."""
+    now, unavailable, most = state.read(tx), items.unavailable(tx), _SAMPLED_PAGES * _PAGE_USERS
+    if user_count <= most:
+        return int(staleness(users.page(tx, 0, most, users.FRESHNESS), now, unavailable).any.sum()), False
+    starts = np.linspace(0, users.last_key(tx), _SAMPLED_PAGES, endpoint=False, dtype=np.int64).tolist()
+    pages = (users.page(tx, after, _PAGE_USERS, users.FRESHNESS) for after in starts)
+    return round(user_count * np.concatenate([staleness(rows, now, unavailable).any for rows in pages]).mean()), True
 
 
-def _inputs(deployment: Deployment, stored: dict[Partition, Position]) -> tuple[list[InputStatus], str | None]:
-    names, lags, problem = deployment.settings.input_topics, {}, None
-    try:
-        partitions = [p for topic in deployment.cluster.describe(names).values() for p in topic.partitions]
-        firsts, ends = deployment.cluster.first_offsets(partitions), deployment.cluster.end_offsets(partitions)
-        lags = {p: max(0, ends[p] - (stored[p].next_offset if p in stored else firsts[p])) for p in partitions}
-    except StreamrecError as error:
-        problem = str(error)
-    return [
-        InputStatus(*p, at.next_offset if at else None, lags.get(p), at.halted if at else None)
-        for p in sorted({*lags, *(p for p in stored if p.topic in names)})
-        for at in [stored.get(p)]
-    ], problem
+def _adding_up(named: dict[str, int], total: int) -> dict[str, int]:
+    """The first of the counts, and then whatever they leave of the total."""
+    shown = dict(islice(named.items(), _CAUSES_SHOWN))
+    if rest := total - sum(shown.values()):
+        shown[OTHERS] = shown.get(OTHERS, 0) + rest
+    return shown
+
+
+def _next_steps(facts: Facts) -> list[str]:
+    if not facts.awaits_events:
+        return []
+    example = '{"user_id": "ana", "item_id": "kettle"}'
+    steps = [
+        "Load past events from a CSV, Parquet or JSON Lines file: `streamrec import FILE`.",
+        f"Send new ones to the topic {facts.settings.topics.events} as `{example}`, or with `streamrec send FILE`.",
+    ]
+    if not (facts.workers and facts.scheduler):
+        steps.append("Start a worker and a scheduler, to turn them into lists: `streamrec run` is both.")
+    return steps

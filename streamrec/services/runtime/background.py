@@ -1,5 +1,6 @@
-"""Running one call on another thread while a block runs on this one."""
+"""Running calls on another thread while a block runs on this one."""
 
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -19,3 +20,22 @@ def in_background(work: Callable[..., Result], *arguments: object) -> Iterator[F
     finally:
         wait([running])
     running.result()
+
+
+@contextmanager
+def repeatedly(work: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Call `work` beside the block, with pauses of `seconds`. At its end, a call that hangs is soon left behind."""
+    stop = threading.Event()
+
+    def repeat() -> None:
+        while not stop.is_set():
+            work()
+            stop.wait(seconds)
+
+    thread = threading.Thread(target=repeat, name=work.__qualname__, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join(5)

@@ -17,8 +17,11 @@ OUTAGES = Counter("streamrec_outages", "Attempts that failed and will be repeate
 MODEL_VERSION = Gauge("streamrec_model_version", "The model that this process serves; 0 for none.")
 DAMAGED_MODELS = Counter("streamrec_damaged_models", "Attempts to load a model that is damaged.")
 
-# Workers cannot report their own absence, and their lag vanishes with them.
-LIVE_WORKERS = Gauge("streamrec_live_workers", "Workers that have reported to Postgres lately.")
+# Every process exports these three for the whole system.
+PROBLEMS = Gauge("streamrec_problem", "1 while `status` reports a problem of this name.", ["name"])
+INPUT_LAG = Gauge("streamrec_input_lag_records", "Records on the input topics that no worker has read; NaN if unknown.")
+LIVE_WORKERS = Gauge("streamrec_live_workers", "Workers that have reported to Postgres lately; NaN if unknown.")
+
 LEADER = Gauge("streamrec_scheduler_leader", "1 on the scheduler that holds the lease.")
 RETRAINS = Counter("streamrec_retrains", "Retrains, by how they ended.", ["outcome"])
 MODEL_AGE = Gauge("streamrec_model_age_seconds", "Age of the active model, on the leading scheduler.")

@@ -68,6 +68,17 @@ def _listed_weekdays(field: str) -> str:
     return re.sub(f"({name})-({name})", spelled, field.lower())
 
 
+def retrains_overdue(settings: SchedulerSettings, since: datetime, now: datetime) -> bool:
+    """Whether two scheduled times have passed: one may belong to a retrain that is still running."""
+    try:
+        trigger = trigger_for(settings)
+    except StreamrecError:  # no scheduler starts with these settings
+        return True
+    first = trigger.get_next_fire_time(since, now)
+    second = first and first <= now and trigger.get_next_fire_time(first, now)
+    return bool(second and second <= now)
+
+
 def cause_to_retrain(
     trigger: BaseTrigger,
     settings: SchedulerSettings,

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -87,7 +88,7 @@ class SnapshotLoader:
     """Polls the state row on a thread of its own, so that loading a new model pauses nothing."""
 
     def __init__(self, database: Database, warm: bool = False) -> None:
-        """With `warm`, the kernels that a model needs are compiled before it serves."""
+        """`warm` is for services: a model's kernels are compiled before it serves, and its damage is recorded."""
         self._database, self._warm = database, warm
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="loader", daemon=True)
@@ -129,8 +130,13 @@ class SnapshotLoader:
         return self._current
 
     def _load(self, old: RankingSnapshot | None) -> RankingSnapshot:
+        retry_at = self._retry_at
         with self._database.long_transaction(snapshot=True) as tx:
             new = self._read(tx, old)
+        tried = self._retry_at != retry_at or not (old and old.model is new.model)
+        if self._warm and tried and new.state.active_version:
+            with suppress(OutageError), self._database.transaction() as tx:
+                models.set_damaged(tx, new.state.active_version, not new.is_active(new.state))
         if self._warm and not (old and old.model is new.model):
             _warm_up(new.model)
         metrics.MODEL_VERSION.set(new.version)

@@ -15,11 +15,12 @@ from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.health import Health
 from streamrec.services.runtime.logs import logger
+from streamrec.services.runtime.outages import Outages
 from streamrec.services.runtime.schedule import cause_to_retrain, trigger_for
 from streamrec.services.scheduler.repair import OutputRepair
 from streamrec.services.scheduler.retrain import Retrainer
 from streamrec.services.scheduler.trend_keeper import TrendKeeper
-from streamrec.store import activity, models, retrains, state
+from streamrec.store import activity, intake, models, retrains, state
 
 _RETRAINS_KEPT = 200
 
@@ -37,7 +38,7 @@ class Scheduler:
         self._keeper = TrendKeeper(deployment)
         self._repair: OutputRepair | None = None
         self._leading = False
-        self._outages: dict[str, str] = {}
+        self._outages = Outages()
         self._failure: Exception | None = None
 
     def run(self, stop: threading.Event) -> None:
@@ -58,7 +59,7 @@ class Scheduler:
         try:
             while not stop.is_set():
                 self._attempt(self._renew_lease, stop)
-                self.health.beat(next(iter(self._outages.copy().values()), None))
+                self.health.beat(self._outages.current)
                 stop.wait(min(1, self._settings.lease_seconds / 4))
         finally:
             stop.set()
@@ -74,25 +75,26 @@ class Scheduler:
         if self._leading and not stop.is_set():
             self._attempt(job, stop)
         else:
-            self._outages.pop(job.__name__, None)
+            self._outages.recovered(job.__name__)
 
     def _attempt(self, job: Callable[[], None], stop: threading.Event) -> None:
         """Outages are retried at the job's next turn. Anything else is a bug, and stops the process."""
         try:
             job()
-            self._outages.pop(job.__name__, None)
+            self._outages.recovered(job.__name__)
         except OutageError as error:
             metrics.OUTAGES.labels("scheduler").inc()
-            if self._outages.get(job.__name__) != str(error):
+            if self._outages.failed(job.__name__, str(error)):
                 logger.warning("retrying", job=job.__qualname__, cause=str(error))
-            self._outages[job.__name__] = str(error)
         except Exception as error:
             self._failure = error
             stop.set()
 
     def _renew_lease(self) -> None:
         with self._database.transaction() as tx:
-            leading = retrains.renew_lease(tx, self._name, self._settings.lease_seconds)
+            if self._outages.is_failing(self._renew_lease.__name__):
+                self._outages.forget()
+            leading = retrains.renew_lease(tx, self._name, self._settings.lease_seconds, self._outages.lasting)
         if leading != self._leading:
             logger.info("leading" if leading else "standing_by")
         self._leading = leading
@@ -104,7 +106,6 @@ class Scheduler:
             clock = datetime.fromtimestamp(state.clock(tx) / 1e6, UTC)
             ages = [(clock - v.created_at).total_seconds() for v in versions if v.version == now.active_version]
             metrics.MODEL_AGE.set(max(ages, default=0))
-            metrics.LIVE_WORKERS.set(len(activity.live_workers(tx)))
             recent, newest, logged = retrains.recent(tx, 10), next(iter(versions), None), activity.logged_events(tx)
             if not now.pinned and (
                 cause := cause_to_retrain(self._trigger, self._settings, recent, newest, logged, clock)
@@ -127,5 +128,6 @@ class Scheduler:
     def _prune(self) -> None:
         with self._database.transaction() as tx:
             activity.prune(tx)
+            intake.prune(tx)
             retrains.prune(tx, _RETRAINS_KEPT)
             models.prune(tx, self._settings.keep_models)

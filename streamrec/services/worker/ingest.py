@@ -19,12 +19,14 @@ from streamrec.positions import Advance
 from streamrec.services.runtime.background import in_background
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
+from streamrec.services.worker.causes import cause_of
 from streamrec.services.writing.event_writer import EventWriter, PreparedEvents
 from streamrec.services.writing.histories import TooManyEntries
 from streamrec.services.writing.list_publisher import ListPublisher
 from streamrec.settings import Settings
-from streamrec.store import activity, offsets, users
+from streamrec.store import activity, intake, offsets, users
 from streamrec.store.database import Transaction
+from streamrec.store.intake import Outcomes
 
 
 @dataclass
@@ -35,11 +37,14 @@ class Batch:
     rows: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=EVENT_COLUMNS))
     dead_letters: list[DeadLetter] = field(default_factory=list)
     outcomes: Counter[str] = field(default_factory=Counter)
+    decoded: dict[str, Decoded] = field(default_factory=dict)  # by topic
     oldest: float | None = None  # when its first record reached Kafka
     prepared: PreparedEvents | None = None
 
     def add(self, advances: list[Advance], records: Sequence[Record], decoded: Decoded) -> None:
         self.advances += advances
+        if records:
+            self.decoded[advances[0].partition.topic] = decoded
         self.rows = pl.concat([self.rows, decoded.rows]) if len(self.rows) else decoded.rows
         self.dead_letters += [DeadLetter.of(records[index], reason) for index, reason in decoded.rejected]
         self.outcomes += decoded.dropped + Counter({activity.DEAD_LETTERS: len(decoded.rejected)})
@@ -130,8 +135,15 @@ class Ingest:
     def _account_for(self, tx: Transaction, batch: Batch) -> None:
         letters = [(None, msgspec.json.encode(letter), None) for letter in batch.dead_letters]
         self._publisher.deliver(self._deployment.settings.topics.dead_letters, letters)
-        activity.note_dead_letters(tx, batch.dead_letters)
-        activity.count(tx, str(min(batch.advances).partition), batch.outcomes)
+        origin, unweighted = str(min(batch.advances).partition), batch.prepared.unweighted if batch.prepared else {}
+        notes = [(each.topic, each.partition, each.offset, cause_of(each.reason)) for each in batch.dead_letters]
+        intake.note_dead_letters(tx, origin, notes)
+        intake.add(
+            tx, origin, {topic: _outcomes(decoded, list(unweighted)) for topic, decoded in batch.decoded.items()}
+        )
+        types = sum((decoded.dropped_types for decoded in batch.decoded.values()), Counter(unweighted))
+        intake.count_causes(tx, origin, "type", types)
+        activity.count(tx, origin, batch.outcomes)
 
     def _require_same_topics(self, advances: list[Advance]) -> None:
         """A consumer carries on at its old offset in a recreated topic, without a word."""
@@ -139,3 +151,10 @@ class Ingest:
         found = self._deployment.cluster.describe({name for name, _ in expected})
         if changed := expected - {(topic.name, topic.id) for topic in found.values()}:
             raise OutageError(f"the topic {min(changed)[0]} is not the one that was being read")
+
+
+def _outcomes(decoded: Decoded, unweighted_types: list[str]) -> Outcomes:
+    unweighted = int(decoded.rows["type"].is_in(unweighted_types).sum()) if unweighted_types else 0
+    advice, misread = next(iter(decoded.unread_fields.most_common(1)), (None, 0))
+    usable, dropped = len(decoded.rows) - unweighted, decoded.dropped.total() + unweighted
+    return Outcomes(usable, dropped, len(decoded.rejected), misread, advice)

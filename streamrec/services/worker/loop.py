@@ -12,6 +12,7 @@ from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.health import Health
 from streamrec.services.runtime.logs import logger
+from streamrec.services.runtime.outages import Outages
 from streamrec.services.runtime.snapshot import SnapshotLoader
 from streamrec.services.worker.ingest import Batch, BatchDecoder, Ingest
 from streamrec.services.worker.inputs import Inputs
@@ -24,6 +25,8 @@ from streamrec.store import activity
 from streamrec.store.database import retrying
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
+_JOB = "work"
+_PROVEN_SECONDS = 3  # the first turns after a failure succeed anyway, as its records have yet to be fetched again
 
 
 class Worker:
@@ -43,12 +46,13 @@ class Worker:
         self._refresher = Refresher(deployment, self._cache, lists)
         self._inputs = Inputs(deployment)
         self._loader = SnapshotLoader(deployment.database, warm=True)
-        self._meter = Meter(deployment)
-        retrying(self._meter.start)(self._loader.current.version)
+        self._outages = Outages()
+        self._meter = Meter(deployment, self._loader, self._outages)
+        retrying(self._meter.start)()
         self._loader.reload()
         self._applier = ThreadPoolExecutor(1, thread_name_prefix="applier")
         self._in_flight: Future[None] | None = None
-        self._checked_at = 0.0
+        self._checked_at = self._resumed_at = 0.0
         self._backoff = _FIRST_BACKOFF
 
     def run(self, stop: threading.Event) -> None:
@@ -56,18 +60,25 @@ class Worker:
         settings = self._deployment.settings
         if not self._loader.current.state.counts_as(settings.events):
             logger.warning("weights_not_adopted", remedy="the stored weights stay in force until `streamrec rebuild`")
-        with self._loader, closing(GroupConsumer(settings, settings.input_topics)) as consumer, self._applier:
+        with (
+            self._meter.reporting(),
+            self._loader,
+            closing(GroupConsumer(settings, settings.input_topics)) as consumer,
+            self._applier,
+        ):
             logger.info("worker_started", group=settings.group, topics=settings.input_topics)
             while not stop.is_set():
                 try:
                     self._turn(consumer)
-                    self.health.beat(None if consumer.joined else "joining the consumer group")
+                    self.health.beat(self._outages.current if consumer.joined else "joining the consumer group")
                 except OutageError as error:
                     self._recover(consumer, error, stop)
         logger.info("worker_stopped")
 
     def _turn(self, consumer: GroupConsumer) -> None:
         interval = activity.SAMPLE_SECONDS if self._in_flight else 1
+        if not (consumer.must_seek or self._in_flight) and time.monotonic() > self._resumed_at + _PROVEN_SECONDS:
+            self._outages.recovered(_JOB)
         if consumer.must_seek or time.monotonic() > self._checked_at + interval:
             self._finish()
             self._check_inputs(consumer)
@@ -99,6 +110,7 @@ class Worker:
             self._meter.count_outcomes(events)
             self._meter.add(published, events)
             self._backoff = _FIRST_BACKOFF
+            self._outages.recovered(_JOB)
         self._meter.add(self._refresher.step(self._loader.current, live))
 
     def _finish(self) -> None:
@@ -113,16 +125,18 @@ class Worker:
             consumer.seek(stored)
             self._refresher.restart()  # a worker that left may have written stale lists
         consumer.mirror()
-        self._meter.sample(consumer.lag(), self._loader.current)
+        self._meter.set_lag(consumer.lag())
         self._checked_at = time.monotonic()
 
     def _recover(self, consumer: GroupConsumer, error: OutageError, stop: threading.Event) -> None:
         logger.warning("retrying", cause=str(error), after_seconds=self._backoff)
         metrics.OUTAGES.labels("worker").inc()
+        self._outages.failed(_JOB, str(error))
         self.health.beat(str(error))
         with suppress(OutageError):
             self._finish()
         self._cache.forget()
         consumer.must_seek = True
         stop.wait(self._backoff)
+        self._resumed_at = time.monotonic()
         self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)

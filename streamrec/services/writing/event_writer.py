@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streamrec.events.batch import NO_WEIGHT
+from streamrec.events.batch import NO_WEIGHT, count_values
 from streamrec.history.histories import Events
 from streamrec.history.observations import OBSERVATION, observe
 from streamrec.services.runtime import metrics
@@ -33,6 +33,7 @@ class PreparedEvents:
     rows: LogRows  # `user_key` is a position in `user_ids`, and rises
     untimed: NDArray[np.bool_]
     dropped: Counter[str]
+    unweighted: Counter[str]  # the types of those dropped for having no weight
     assumed: State  # which their item keys and types rest on
 
     def split(self, parts: list[NDArray[np.intp]]) -> list["PreparedEvents"]:
@@ -41,9 +42,9 @@ class PreparedEvents:
         for part in parts:
             which = slice(*np.searchsorted(self.rows.user_key, [part[0], part[-1] + 1]))
             rows = self.rows.take(which)._replace(user_key=self.rows.user_key[which] - part[0])
-            dropped = self.dropped if part is parts[-1] else Counter()
+            dropped = (self.dropped, self.unweighted) if part is parts[-1] else (Counter(), Counter())
             ids = self.user_ids[part[0] : part[-1] + 1]
-            pieces.append(PreparedEvents(ids, rows, self.untimed[which], dropped, self.assumed))
+            pieces.append(PreparedEvents(ids, rows, self.untimed[which], *dropped, self.assumed))
         return pieces
 
 
@@ -94,7 +95,8 @@ class EventWriter:
         )
         kept, untimed = rows.distinct(), times.is_null().to_numpy()
         dropped = Counter({NO_WEIGHT: len(events) - len(counted), DUPLICATE: len(counted) - len(kept)})
-        return PreparedEvents(user_ids, rows.take(kept), untimed[kept], dropped, assumed)
+        unweighted = count_values(events["type"].filter(types < 0)) if -1 in codes else Counter()
+        return PreparedEvents(user_ids, rows.take(kept), untimed[kept], dropped, unweighted, assumed)
 
     def lock(self, tx: Transaction, prepared: PreparedEvents) -> Locked:
         """Create, lock and load the users, and leave out erased events. Raises ContentionError or TooManyEntries."""

@@ -9,8 +9,9 @@ export async function request(method, path) {
   try {
     response = await fetch(new URL(path, base), { method, signal: AbortSignal.timeout(TIMEOUT_MS) });
   } catch {
-    throw new Error("the server does not answer");
+    throw new Error("the server does not answer; check that `streamrec serve` or `streamrec run` is running");
   }
+  if (response.status === 401) throw new Error("the token is no longer accepted; reload this page to sign in again");
   const body = await response.json().catch(() => null);
   if (!response.ok || body === null) throw new Error(body?.error ?? `the server answered ${response.status}`);
   return body;

@@ -1,28 +1,47 @@
 // Each part of the page follows its own route, so one that fails or is slow leaves the others current.
 
 import { poll, request } from "./api.js";
-import { byId } from "./dom.js";
+import { byId, clearFailures } from "./dom.js";
 import { brief, duration } from "./format.js";
 import { showModels, showRetrains, wireModels } from "./models.js";
 import { showDeadLetters, showProblems, showStatus } from "./overview.js";
 import { Plot } from "./plot.js";
-import { wireUser } from "./user.js";
+import { showUser, wireUser } from "./user.js";
 
 const failures = new Map();
-let problems = null; // unknown until the first status
+const refreshers = new Map();
+let status = null; // while it is unknown
 
 /** While `work` fails, its cause is listed as a problem, and the parts that it fills are dimmed. */
 function follow(seconds, parts, work) {
-  return poll(seconds, async () => {
+  const refresh = poll(seconds, async () => {
     try {
       await work();
-      failures.delete(work);
+      if (failures.delete(work)) recover();
     } catch (error) {
       failures.set(work, error.message);
     }
     for (const part of parts) byId(part).classList.toggle("outdated", failures.has(work));
-    if (problems || failures.size) showProblems([...new Set([...failures.values(), ...(problems ?? [])])]);
+    // When the status fails, the others fail for the same cause, and its problems may no longer be true.
+    if (failures.has(readStatus)) showProblems([failures.get(readStatus)]);
+    else if (status) showProblems([...new Set([...failures.values(), ...status.problems])], status.next_steps);
   });
+  refreshers.set(work, refresh);
+  return refresh;
+}
+
+/** One part works again, so the other failures may be over too: drop them, and find out. */
+function recover() {
+  clearFailures();
+  for (const work of [...failures.keys()]) {
+    if (work !== readStatus) failures.delete(work);
+    refreshers.get(work)();
+  }
+}
+
+async function readStatus() {
+  status = await request("GET", "status");
+  showStatus(status);
 }
 
 const plots = [
@@ -37,11 +56,7 @@ const refreshPlots = follow(5, ["plots"], async () => {
   for (const plot of plots) plot.update(samples, minutes);
 });
 
-const refreshStatus = follow(2, ["services", "figures", "refreshing", "inputs"], async () => {
-  const status = await request("GET", "status");
-  problems = status.problems;
-  showStatus(status);
-});
+const refreshStatus = follow(2, ["services", "figures", "refreshing", "inputs", "dropped", "causes"], readStatus);
 
 const refreshModels = follow(1, ["versions", "retraining"], async () => {
   showRetrains(await request("GET", "retrains?limit=5"));
@@ -50,9 +65,8 @@ const refreshModels = follow(1, ["versions", "retraining"], async () => {
 
 follow(5, ["dead-letters"], async () => showDeadLetters(await request("GET", "dead-letters")));
 
-byId("span").addEventListener("change", refreshPlots);
+const refreshUser = follow(2, ["user-summary", "user-details"], showUser);
+
 wireUser(refreshStatus);
-wireModels(() => {
-  refreshModels();
-  refreshStatus();
-});
+wireModels(() => Promise.all([refreshModels(), refreshStatus(), refreshUser()]));
+byId("span").addEventListener("change", refreshPlots);

@@ -1,17 +1,19 @@
 // Versions and retrains, and the buttons that change them.
 
 import { request } from "./api.js";
-import { act, byId, confirmed, html, message, meter, show, table, tag } from "./dom.js";
+import { act, byId, clearFailures, confirmed, html, message, meter, setHidden, show, table, tag } from "./dom.js";
 import { count, moment, score } from "./format.js";
 
-const TONES = { live: "quiet", refused: "warning", held: "warning", failed: "danger" };
+const TONES = { refused: "warning", failed: "danger" };
+
+let lastState;
 
 export function showModels(models) {
   const active = models.find((model) => model.active);
   const button = ({ version }) =>
-    html("button", { "data-version": version }, version < active?.version ? "Roll back…" : "Activate…");
+    html("button", { id: `switch-${version}`, "data-version": version }, version < active?.version ? "Roll back…" : "Activate…");
   const columns = [
-    ["Version", "", (model) => [html("b", {}, model.version), " ", state(model)]],
+    ["Version", "", (model) => [html("b", {}, model.version), " ", label(model)]],
     ["Trained", "time", (model) => moment(model.created_at)],
     ["Events", "number", (model) => count(model.events)],
     ["NDCG", "number", (model) => score(model.report.scores.candidate)],
@@ -22,8 +24,11 @@ export function showModels(models) {
     ["Why", "words quiet", (model) => message(model.reason ?? model.report.reason)],
     ["", "number", (model) => !model.active && button(model)],
   ];
+  const state = `${active?.version} ${active?.pinned}`;
+  if (state !== lastState) clearFailures();
+  lastState = state;
   show(byId("versions"), table(columns, models, "No model yet. A scheduler trains the first once there is enough data."));
-  byId("unpin").hidden = !active?.pinned;
+  setHidden(byId("unpin"), !active?.pinned, byId("retrain"));
 }
 
 /** `jobs` are newest first. */
@@ -33,18 +38,22 @@ export function showRetrains(jobs) {
   if (job?.status === "queued") text = "waiting for the scheduler";
   if (job?.status === "running") [text, fraction] = [job.message, job.fraction];
   if (job?.finished_at) {
-    text = `${job.status === "live" ? "" : `${job.status} `}${moment(job.finished_at)}: ${job.message}`;
+    text = `${TONES[job.status] ? job.status : "ended"} ${moment(job.finished_at)}: ${job.message}`;
     fraction = 1;
   }
+  byId("retrain").ariaDisabled = Boolean(job && !job.finished_at);
   show(byId("retraining"), meter("Retrain", html("span", { class: TONES[job?.status] ?? "quiet" }, message(text)), fraction));
 }
 
 export function wireModels(changed) {
-  const post = async (button, path) => {
-    await act(button, byId("model-notice"), () => request("POST", path).then(() => ""));
-    changed();
-  };
-  byId("retrain").addEventListener("click", ({ target }) => post(target, "retrains"));
+  const post = (button, path, answered = () => {}) =>
+    act(button, byId("model-notice"), async () => {
+      answered(await request("POST", path));
+      changed();
+    });
+  byId("retrain").addEventListener("click", ({ target, detail: clicks }) => {
+    if (clicks < 2) post(target, "retrains", (job) => showRetrains([job]));
+  });
   byId("unpin").addEventListener("click", ({ target }) => post(target, "unpin"));
   byId("versions").addEventListener("click", async ({ target }) => {
     const { version } = target.dataset;
@@ -55,7 +64,7 @@ export function wireModels(changed) {
   });
 }
 
-function state({ active, pinned, outcome }) {
+function label({ active, pinned, outcome }) {
   if (active) return pinned ? tag("pinned", "warning") : tag("active", "good");
   return outcome !== "live" && tag(outcome);
 }

@@ -1,4 +1,4 @@
-// A line plot over time, with a reading of the newest sample or of the one under the pointer.
+// A line plot over time, with a reading of the newest sample or of one chosen with the pointer or the arrow keys.
 
 import { html, show, svg } from "./dom.js";
 import { clock } from "./format.js";
@@ -11,10 +11,12 @@ export class Plot {
   constructor(section, title, series, format, lowestTop) {
     Object.assign(this, { series: Object.entries(series), format, lowestTop, samples: [], pointer: null });
     this.reading = html("div", { class: "reading" });
-    this.canvas = svg("svg", { role: "img", "aria-label": `${title} over time` });
+    this.canvas = svg("svg", { role: "img", tabindex: 0, "aria-label": `${title} over time; arrow keys read it` });
     section.append(html("h2", {}, title), this.reading, this.canvas);
     this.canvas.addEventListener("pointermove", (event) => this.point(event.clientX));
     this.canvas.addEventListener("pointerleave", () => this.point(null));
+    this.canvas.addEventListener("blur", () => this.point(null));
+    this.canvas.addEventListener("keydown", (event) => this.step({ ArrowLeft: -1, ArrowRight: 1 }[event.key]));
     new ResizeObserver(() => this.draw()).observe(this.canvas);
   }
 
@@ -29,6 +31,13 @@ export class Plot {
 
   point(clientX) {
     this.pointer = clientX === null ? null : clientX - this.canvas.getBoundingClientRect().left;
+    this.draw();
+  }
+
+  step(direction) {
+    if (!direction || !this.places?.length) return;
+    const from = this.pointed < 0 ? this.places.length - 1 : this.pointed;
+    this.pointer = this.places[from + direction] ?? this.places[from];
     this.draw();
   }
 
@@ -59,6 +68,7 @@ export class Plot {
 
     const distance = (sample) => Math.abs(x(sample.at) - pointer);
     const pointed = pointer !== null && samples.toSorted((a, b) => distance(a) - distance(b))[0];
+    [this.places, this.pointed] = [samples.map((each) => x(each.at)), samples.indexOf(pointed)];
     const cursor = pointed && svg("path", { class: "cursor", d: `M${x(pointed.at)},${MARGIN.top}V${floor}` });
     show(this.canvas, rules, times, curves.reverse(), cursor);
 

@@ -1,17 +1,23 @@
 // One user: their history, their list with its reasons, and erasing them.
 
 import { request, userPath } from "./api.js";
-import { act, byId, confirmed, foreign, html, show, table, tag } from "./dom.js";
-import { brief, moment, percent, plural, score } from "./format.js";
+import { act, byId, confirmed, foreign, html, report, setHidden, show, table, tag } from "./dom.js";
+import { brief, count, moment, percent, plural, score } from "./format.js";
 
 const SIGNALS = { fold_in: "fold-in", fast: "fast trend", slow: "slow trend", new: "new item" };
+const HISTORY_ITEMS = 100;
+
+let shown; // Erase acts on this user, whatever has been typed since.
+let eventsShown = 0;
+let readings = 0;
 
 const name = (item) => foreign(item.title || item.item_id);
 const described = (item) => [name(item), Boolean(item.title) && html("small", {}, foreign(item.item_id))];
 
 const HISTORY = [
   ["Item", "words", described],
-  ["Strength", "number", ({ strength }) => (strength > 0 ? brief(strength) : tag(strength ? "disliked" : "skipped"))],
+  ["Events", "", (item) => [count(item.events), html("small", {}, foreign(item.types.join(", ")))]],
+  ["Opinion", "", opinion],
   ["Last seen", "time", (item) => moment(item.last_seen)],
 ];
 const LIST = [
@@ -20,6 +26,14 @@ const LIST = [
   ["Score", "number", (item) => score(item.score)],
   ["Why", "words", reasons],
 ];
+
+/** A dislike that follows greater likes leaves the strength above 0. */
+function opinion({ disliked, strength, last_liked: liked, last_disliked: lastDisliked }) {
+  const verdict = disliked ? tag("disliked", "warning") : strength > 0 ? "liked" : tag("neutral");
+  const times = [["like", liked], ["dislike", lastDisliked]].filter(([, time]) => time && lastDisliked);
+  const details = [`strength ${brief(strength)}`, ...times.map(([kind, time]) => `last ${kind} ${moment(time)}`)];
+  return [verdict, details.map((detail) => html("small", {}, detail))];
+}
 
 function reasons({ reasons: { shares, because } }) {
   const signals = Object.entries(shares)
@@ -31,42 +45,58 @@ function reasons({ reasons: { shares, because } }) {
   return [html("div", {}, named), html("small", {}, signals.join(" · "))];
 }
 
+/** Bring the panel up to date. Only the latest reading is shown, whichever answers last. */
+export async function showUser() {
+  const [id, reading] = [shown, ++readings];
+  if (id === undefined) return;
+  const [list, history] = await Promise.all([
+    request("GET", userPath(id, "/recommendations", { explain: true })),
+    request("GET", userPath(id, "/history", { limit: HISTORY_ITEMS })),
+  ]);
+  if (reading !== readings) return;
+  const model = list.model_version ? `model ${list.model_version}` : "no model";
+  const events = list.event_count ? plural(list.event_count, "event") : "no such user";
+  show(byId("user-summary"), foreign(id), ` · ${events} · ${list.source} list · ${model}`);
+  show(byId("history-title"), history.items.length < HISTORY_ITEMS ? "History, newest first" : `History, latest ${HISTORY_ITEMS} items`);
+  show(byId("history"), table(HISTORY, history.items, "This user has no history."));
+  show(byId("list"), table(LIST, list.items, "There is nothing to recommend yet."));
+  byId("erase").hidden = byId("user-details").hidden = false;
+  if (list.event_count > eventsShown) show(byId("user-notice")); // they are back, whatever was said of an erasure
+  eventsShown = list.event_count;
+}
+
+function choose(id) {
+  shown = id;
+  readings++;
+  for (const part of ["user-summary", "history", "list"]) show(byId(part));
+  for (const part of ["erase", "user-details"]) setHidden(byId(part), true, byId("user-id"));
+}
+
 export function wireUser(changed) {
   const [form, erase, notice] = [byId("lookup"), byId("erase"), byId("user-notice")];
-  let shown; // Erase acts on this user, whatever has been typed since.
-
-  const reveal = (id) => {
-    shown = id;
-    erase.hidden = byId("user-details").hidden = id === undefined;
-  };
 
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     const id = byId("user-id").value;
-    act(form.querySelector("button"), notice, async () => {
-      reveal(undefined);
-      const [list, history] = await Promise.all([
-        request("GET", userPath(id, "/recommendations", { explain: true })),
-        request("GET", userPath(id, "/history", { limit: 100 })),
-      ]);
-      show(byId("history"), table(HISTORY, history.items, "This user has no history."));
-      show(byId("list"), table(LIST, list.items, "There is nothing to recommend yet."));
-      reveal(id);
-      const model = list.model_version ? `model ${list.model_version}` : "no model";
-      return [foreign(id), ` · ${plural(list.event_count, "event")} · ${list.source} list · ${model}`];
-    });
+    choose(id);
+    report(notice, () =>
+      showUser().catch((error) => {
+        if (shown !== id) return;
+        choose(undefined); // asking again for a bad id would only fail again
+        throw error;
+      }),
+    );
   });
 
   erase.addEventListener("click", async () => {
     const id = shown;
-    const effect = "Their events, vector and list are removed for good. No replay or import brings them back.";
+    const effect = "Their events, history and list are removed for good. No replay or import brings them back.";
     if (!(await confirmed(["Erase ", foreign(id), "?"], effect, "Erase"))) return;
     act(erase, notice, async () => {
       const erased = await request("DELETE", userPath(id));
-      reveal(undefined);
-      show(byId("history"));
-      show(byId("list"));
       changed();
+      await showUser().catch(() => choose(undefined));
+      if (!erased.existed) return ["There was no user ", foreign(id), "."];
       return ["Erased ", foreign(id), ` and their ${plural(erased.events_erased, "event")}.`];
     });
   });

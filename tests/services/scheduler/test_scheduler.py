@@ -175,12 +175,13 @@ def test_a_damaged_model_never_serves(system, damage):
     system.worker()
     system.await_lists(counts(events), sound)
     assert [difference.check for difference in system.differences()] == ["model"]
-    system.eventually(lambda: "not on the active model" in str(read_status(system.deployment).problems))
+    assert f"model {damaged} is damaged" in read_status(system.deployment).problems[0]
     with pytest.raises(StreamrecError, match=f"model {damaged}"):
         versions.rollback(system.deployment, damaged)
     replacement = system.train()
     system.await_lists(counts(events), replacement)
     assert SnapshotLoader(system.deployment.database).current.version == replacement
+    assert "damaged" not in str(read_status(system.deployment).problems)
 
 
 def test_a_new_item_reaches_an_idle_users_list_with_no_retrain(system):

@@ -1,0 +1,54 @@
+"""Exporting the system's problems as metrics, and recording its lag. Every service's process does this.
+
+Workers cannot: their own lag vanishes when they stop, just when it matters.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from streamrec.errors import StreamrecError
+from streamrec.services.queries.diagnosis import problems_in
+from streamrec.services.queries.facts import read_facts
+from streamrec.services.queries.problems import REMEDIES
+from streamrec.services.runtime import metrics
+from streamrec.services.runtime.background import repeatedly
+from streamrec.services.runtime.deployment import Deployment
+from streamrec.store import activity
+
+_TRUSTED_SECONDS = 60
+
+
+class Monitor:
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        self._found: set[str] = set()
+        self._read_at = time.monotonic()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        for name in REMEDIES:
+            metrics.PROBLEMS.labels(name).set_function(partial(self.has, name))
+        with repeatedly(self.step, activity.SAMPLE_SECONDS):
+            yield
+
+    def has(self, name: str) -> bool:
+        """Whether there is this problem. While the reading fails or hangs, only the outage is known."""
+        return name in (self._found if time.monotonic() < self._read_at + _TRUSTED_SECONDS else {"Outage"})
+
+    def step(self) -> None:
+        try:
+            facts = read_facts(self._deployment)
+            if backlog := facts.topics.backlog:
+                with self._deployment.database.transaction() as tx:
+                    activity.add_backlog(tx, backlog)
+        except StreamrecError:
+            self._found, lag, workers = {"Outage"}, math.nan, math.nan
+        else:
+            self._found = {problem.name for problem in problems_in(facts)}
+            lag, workers = backlog.lag if backlog else math.nan, len(facts.workers)
+        self._read_at = time.monotonic()
+        metrics.INPUT_LAG.set(lag)
+        metrics.LIVE_WORKERS.set(workers)
