@@ -1,8 +1,155 @@
 # docs/runbook.md has an entry for each alert, under its name.
-# Every process exports every service's gauges, at 0 where that service does not run, hence max and sum.
 # A `namespace` label on the targets, if there is one, keeps installations apart.
 groups:
-  - name: streamrec-services
+  # These are the problems of `streamrec status`. Every process exports them, so any one that is scraped will do.
+  - name: streamrec-problems
+    rules:
+      - alert: StreamrecOutage
+        expr: max by (namespace) (streamrec_problem{name="Outage"}) == 1
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: Postgres, Kafka or the registry is unreachable, or a service keeps failing.
+          remedy: "`streamrec check` tests the connections. Services resume by themselves once the cause is gone"
+
+      - alert: StreamrecTopicMissing
+        expr: max by (namespace) (streamrec_problem{name="TopicMissing"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A topic that streamrec needs does not exist.
+          remedy: run `streamrec migrate` to create one of streamrec's own; a source's topic is yours to create
+
+      - alert: StreamrecNoWorker
+        expr: max by (namespace) (streamrec_problem{name="NoWorker"}) == 1
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker is running, so no list changes.
+          remedy: start `streamrec worker`, or `streamrec run`
+
+      - alert: StreamrecInputHalted
+        expr: max by (namespace) (streamrec_problem{name="InputHalted"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: An input partition has stopped at a gap, and waits for `streamrec accept-gap`.
+          remedy: afterwards, import the missing events if they exist elsewhere
+
+      - alert: StreamrecFallingBehind
+        expr: max by (namespace) (streamrec_problem{name="FallingBehind"}) == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Workers have a backlog that is not shrinking.
+          remedy: add workers, up to the number of partitions; if they are idle, look at Postgres and Kafka
+
+      - alert: StreamrecModelDamaged
+        expr: max by (namespace) (streamrec_problem{name="ModelDamaged"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The active model cannot be loaded.
+          remedy: run `streamrec rollback` or `streamrec retrain`
+
+      - alert: StreamrecDeadLetters
+        expr: max by (namespace) (streamrec_problem{name="DeadLetters"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of a topic's records cannot be read.
+          remedy: fix the producer or its source, and send them again; `streamrec tail --dead-letters` shows them
+
+      - alert: StreamrecNothingUsable
+        expr: max by (namespace) (streamrec_problem{name="NothingUsable"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: All of a topic's latest records were dropped.
+          remedy: give their types a weight in events.weights and run `streamrec rebuild`, or correct their source
+
+      - alert: StreamrecFieldNotRead
+        expr: max by (namespace) (streamrec_problem{name="FieldNotRead"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A field that looks like `type` or `available` is not read; `streamrec status` names it.
+          remedy: after changing a source, restart the workers
+
+      - alert: StreamrecNoScheduler
+        expr: max by (namespace) (streamrec_problem{name="NoScheduler"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No scheduler holds the lease, so there are no retrains, trend or repairs.
+          remedy: start `streamrec scheduler`, or `streamrec run`
+
+      - alert: StreamrecListsLate
+        expr: max by (namespace) (streamrec_problem{name="ListsLate"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Records wait over 15 s to be read.
+          remedy: this ends when workers catch up; more workers would be quicker
+
+      - alert: StreamrecRetrainFailed
+        expr: max by (namespace) (streamrec_problem{name="RetrainFailed"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The last retrain failed.
+          remedy: the active model is unchanged; `streamrec retrain --wait` tries again now
+
+      - alert: StreamrecRetrainRefused
+        expr: max by (namespace) (streamrec_problem{name="RetrainRefused"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The last retrain was refused.
+          remedy: the active model is unchanged; `streamrec models` shows the scores
+
+      - alert: StreamrecModelOld
+        expr: max by (namespace) (streamrec_problem{name="ModelOld"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The active model is over three days old, and has outlived two scheduled retrains.
+          remedy: run `streamrec unpin` if it is pinned, and then `streamrec retrain --wait`
+
+      - alert: StreamrecTrendStale
+        expr: max by (namespace) (streamrec_problem{name="TrendStale"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The trend is not being brought up to date.
+          remedy: a scheduler that is recounting a large log needs time; otherwise restart it
+
+      - alert: StreamrecWorkerOnOldModel
+        expr: max by (namespace) (streamrec_problem{name="WorkerOnOldModel"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker has not loaded the active model.
+          remedy: restart it; a swap needs the memory for two models
+
+      - alert: StreamrecSettingsDiffer
+        expr: max by (namespace) (streamrec_problem{name="SettingsDiffer"}) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Workers were started with different ranking settings.
+          remedy: all rank with the settings of the last worker to start; restart the others with the same
+
+      - alert: StreamrecRebuildNeeded
+        expr: max by (namespace) (streamrec_problem{name="RebuildNeeded"}) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The event settings are not yet in force for every user.
+          remedy: run `streamrec rebuild`, unless one is running
+
+  # Only Prometheus sees these, as they are about single processes.
+  - name: streamrec-processes
     rules:
       - alert: StreamrecSilent
         expr: absent(streamrec_model_version)
@@ -16,59 +163,11 @@ groups:
         labels: {severity: warning}
         annotations: {summary: A streamrec process does not answer Prometheus.}
 
-      - alert: StreamrecNoWorker
-        expr: max by (namespace) (streamrec_live_workers) == 0
-        for: 3m
-        labels: {severity: critical}
-        annotations: {summary: "No worker is running, so no list changes."}
-
-      - alert: StreamrecNoScheduler
-        expr: max by (namespace) (streamrec_scheduler_leader) == 0
-        for: 5m
-        labels: {severity: warning}
-        annotations: {summary: "No scheduler holds the lease: no retrains, trend or repairs."}
-
-      - alert: StreamrecOutage
-        expr: sum by (namespace, service) (rate(streamrec_outages_total[2m])) > 0
-        for: 5m
-        labels: {severity: critical}
-        annotations: {summary: "A service keeps failing to reach Postgres, Kafka or the registry."}
-
-  - name: streamrec-events
-    rules:
-      - alert: StreamrecInputHalted
-        expr: max by (namespace) (streamrec_halted_partitions) > 0
-        for: 1m
-        labels: {severity: critical}
-        annotations: {summary: "An input partition has stopped at a gap, and waits for a decision."}
-
-      - alert: StreamrecFallingBehind
-        expr: |
-          sum by (namespace) (streamrec_lag_records) > 10000
-          unless sum by (namespace) (streamrec_lag_records) < sum by (namespace) (streamrec_lag_records offset 10m)
-        for: 10m
-        labels: {severity: critical}
-        annotations: {summary: Workers have a backlog that is not shrinking.}
-
-      - alert: StreamrecListsLate
-        expr: histogram_quantile(0.95, sum by (namespace, le) (rate(streamrec_delay_seconds_bucket[5m]))) > 5
-        for: 10m
-        labels: {severity: warning}
-        annotations: {summary: Over 5% of batches publish their lists more than 5 s after their events.}
-
       - alert: StreamrecLockContention
         expr: max by (namespace) (rate(streamrec_lock_wait_seconds_sum[5m])) > 0.5
         for: 15m
         labels: {severity: warning}
         annotations: {summary: A worker spends over half its time locking users.}
-
-      - alert: StreamrecDeadLetters
-        expr: |
-          sum by (namespace) (rate(streamrec_events_total{outcome="dead letters"}[5m]))
-            / sum by (namespace) (rate(streamrec_events_total[5m])) > 0.01
-        for: 10m
-        labels: {severity: warning}
-        annotations: {summary: Over 1% of records cannot be read.}
 
       - alert: StreamrecRepairsContinue
         expr: sum by (namespace) (rate(streamrec_repairs_total[10m])) > 0
@@ -76,38 +175,6 @@ groups:
         labels: {severity: warning}
         annotations: {summary: The scheduler keeps finding wrong records on the output topic.}
 
-  - name: streamrec-models
-    rules:
-      - alert: StreamrecModelDamaged
-        expr: sum by (namespace) (rate(streamrec_damaged_models_total[5m])) > 0
-        labels: {severity: critical}
-        annotations: {summary: The active model cannot be loaded.}
-
-      - alert: StreamrecRetrainFailed
-        expr: sum by (namespace) (increase(streamrec_retrains_total{outcome="failed"}[1h])) > 0
-        labels: {severity: warning}
-        annotations: {summary: A retrain failed in the last hour. The active model is unchanged.}
-
-      - alert: StreamrecRetrainRefused
-        expr: sum by (namespace) (increase(streamrec_retrains_total{outcome="refused"}[1h])) > 0
-        labels: {severity: warning}
-        annotations: {summary: A retrain was refused in the last hour. The active model is unchanged.}
-
-      # A scheduler that has lost the lease keeps its last figures, so these two read only the leader's.
-      - alert: StreamrecModelOld
-        expr: max by (namespace) (streamrec_model_age_seconds * streamrec_scheduler_leader) > 3 * 86400
-        for: 15m
-        labels: {severity: warning}
-        annotations: {summary: The active model is over three days old.}
-
-      - alert: StreamrecTrendStale
-        expr: max by (namespace) (streamrec_trend_age_seconds * streamrec_scheduler_leader) > 600
-        for: 5m
-        labels: {severity: warning}
-        annotations: {summary: The trend has not been brought up to date for ten minutes.}
-
-  - name: streamrec-http
-    rules:
       - alert: StreamrecHttpErrors
         expr: |
           sum by (namespace) (rate(streamrec_http_requests_total{status=~"5..", route!~"/healthz|/readyz"}[5m]))

@@ -8,6 +8,7 @@ import typer
 import yaml
 
 from streamrec.cli import main
+from streamrec.services.queries.problems import REMEDIES
 from tests.programs import program
 
 ROOT = Path(__file__).parents[2]
@@ -24,28 +25,11 @@ HEALTHY = {
     'up{instance="worker"}': "1+0x60",
     'up{instance="another-program"}': "0+0x60",
     'streamrec_model_version{instance="worker"}': "3+0x60",
-    'streamrec_live_workers{instance="serve"}': "1+0x60",
-    'streamrec_scheduler_leader{instance="worker"}': "0+0x60",
-    'streamrec_scheduler_leader{instance="leader"}': "1+0x60",
-    'streamrec_scheduler_leader{instance="deposed"}': "0+0x60",
-    'streamrec_model_age_seconds{instance="leader"}': "3600+60x60",
-    'streamrec_model_age_seconds{instance="deposed"}': "900000+0x60",
-    'streamrec_trend_age_seconds{instance="leader"}': "30+0x60",
-    'streamrec_trend_age_seconds{instance="deposed"}': "9000+0x60",
-    'streamrec_outages_total{service="worker"}': "0+0x36 20+0x23",  # a short outage, ridden out
-    "streamrec_halted_partitions": "0+0x60",
-    "streamrec_lag_records": "9000000-100000x60",  # a backlog that is being worked off
-    'streamrec_delay_seconds_bucket{le="1"}': "0+99x60",
-    'streamrec_delay_seconds_bucket{le="15"}': "0+100x60",
-    'streamrec_delay_seconds_bucket{le="+Inf"}': "0+100x60",
+    # Each problem comes and goes, as at a restart.
+    **{f'streamrec_problem{{name="{name}", instance="worker"}}': "0+0x38 0 1 0+0x19" for name in REMEDIES},
+    **{f'streamrec_problem{{name="{name}", instance="serve"}}': "0+0x60" for name in REMEDIES},
     "streamrec_lock_wait_seconds_sum": "0+6x60",
-    'streamrec_events_total{outcome="logged"}': "0+1000x60",
-    'streamrec_events_total{outcome="dead letters"}': "0+1x60",
     "streamrec_repairs_total": "0+0x34 500+0x25",  # once, after a crash
-    "streamrec_damaged_models_total": "0+0x60",
-    'streamrec_retrains_total{outcome="live"}': "0+0x20 1+0x39",
-    'streamrec_retrains_total{outcome="failed"}': "2+0x60",
-    'streamrec_retrains_total{outcome="refused"}': "2+0x60",
     'streamrec_http_requests_total{route="/trending", status="200"}': "0+100x60",
     'streamrec_http_requests_total{route="/trending", status="503"}': "0+1x60",
     'streamrec_http_requests_total{route="/readyz", status="503"}': "0+100x60",
@@ -56,22 +40,11 @@ HEALTHY = {
 
 # For each alert: the series that differ, and the labels that the alert takes from them.
 FAULTS = {
+    **{f"Streamrec{n}": ({f'streamrec_problem{{name="{n}", instance="serve"}}': "1+0x60"}, {}) for n in REMEDIES},
     "StreamrecSilent": ({'streamrec_model_version{instance="worker"}': "3 stale"}, {}),
     "StreamrecProcessDown": ({'up{instance="worker"}': "1+0x9 0+0x50"}, {"instance": "worker"}),
-    "StreamrecNoWorker": ({'streamrec_live_workers{instance="serve"}': "1+0x9 0+0x50"}, {}),
-    "StreamrecNoScheduler": ({'streamrec_scheduler_leader{instance="leader"}': "1 stale"}, {}),
-    "StreamrecOutage": ({'streamrec_outages_total{service="worker"}': "0+12x60"}, {"service": "worker"}),
-    "StreamrecInputHalted": ({"streamrec_halted_partitions": "0+0x9 2+0x50"}, {}),
-    "StreamrecFallingBehind": ({"streamrec_lag_records": "0+1000x60"}, {}),
-    "StreamrecListsLate": ({'streamrec_delay_seconds_bucket{le="1"}': "0+50x60"}, {}),
     "StreamrecLockContention": ({"streamrec_lock_wait_seconds_sum": "0+45x60"}, {}),
-    "StreamrecDeadLetters": ({'streamrec_events_total{outcome="dead letters"}': "0+50x60"}, {}),
     "StreamrecRepairsContinue": ({"streamrec_repairs_total": "0+3x60"}, {}),
-    "StreamrecModelDamaged": ({"streamrec_damaged_models_total": "0+2x60"}, {}),
-    "StreamrecRetrainFailed": ({'streamrec_retrains_total{outcome="failed"}': "0+0x20 1+0x39"}, {}),
-    "StreamrecRetrainRefused": ({'streamrec_retrains_total{outcome="refused"}': "0+0x20 1+0x39"}, {}),
-    "StreamrecModelOld": ({'streamrec_model_age_seconds{instance="leader"}': "260000+60x60"}, {}),
-    "StreamrecTrendStale": ({'streamrec_trend_age_seconds{instance="leader"}': "0+60x60"}, {}),
     "StreamrecHttpErrors": ({'streamrec_http_requests_total{route="/trending", status="503"}': "0+20x60"}, {}),
     "StreamrecHttpSlow": ({f'streamrec_http_request_seconds_bucket{{{RECOMMEND}, le="0.005"}}': "0+50x60"}, {}),
 }
@@ -130,8 +103,11 @@ def test_every_metric_that_is_named_exists_and_every_metric_is_plotted():
     watched = set(re.findall(r"streamrec_\w+", " ".join(rule["expr"] for rule in RULES.values())))
     assert plotted | watched <= set().union(*families.values())
     assert [name for name, series in families.items() if not series & plotted] == []
-    for series in re.findall(r'streamrec_\w+\{outcome="[^"]+"\}', ALERTS.read_text()):
-        assert series in exposition
+
+
+def test_each_problem_has_an_alert_with_the_same_remedy():
+    remedies = {name: rule["annotations"]["remedy"] for name, rule in RULES.items() if "_problem" in rule["expr"]}
+    assert remedies == {f"Streamrec{name}": remedy for name, remedy in REMEDIES.items()}
 
 
 def test_the_runbook_has_one_entry_for_each_alert():

@@ -5,33 +5,12 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
-from streamrec.store import activity, retrains
+from streamrec.store import activity, intake, retrains
 from tests.logs import START, click, clicks
-from tests.web.browser import REBOUND, chromium
+from tests.web.browser import REBOUND, look_up, press, sign_in
 from tests.web.serving import TOKEN, operator_state, served, train_twice
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"></td><script>document.title='run'</script>&amp;"
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def page(browser):
-    """Fails its test on an error in a script, or a breach of the content policy."""
-    with browser.new_context() as context:
-        opened, complaints = context.new_page(), []
-        opened.on("pageerror", complaints.append)
-        opened.on(
-            "console", lambda note: "Policy" in note.text and "frame" not in note.text and complaints.append(note)
-        )
-        yield opened
-        assert complaints == []
 
 
 @pytest.fixture
@@ -43,22 +22,14 @@ def other_site(tmp_path):
         server.shutdown()
 
 
-def press(page, name, within="body"):
-    page.locator(within).get_by_role("button", name=name).click()
-
-
-def look_up(page, user_id):
-    page.get_by_label("User id").fill(user_id)
-    press(page, "Look up")
-    expect(page.locator("#user-notice")).to_contain_text(f"{user_id} · ")
-
-
-def test_an_empty_installation_says_what_is_missing_and_fetches_nothing_from_elsewhere(page, system):
+def test_an_empty_installation_says_how_to_begin_and_fetches_nothing_from_elsewhere(page, system):
     urls = []
     page.on("request", lambda request: urls.append(request.url))
     with served(system) as api:
         page.goto(api.server.url)
-        expect(page.locator("#problems li")).to_have_text(["no worker is running", "no scheduler is running"])
+        expect(page.locator("#verdict")).to_have_text("Waiting for events")
+        expect(page.locator("#steps code").first).to_have_text("streamrec import FILE")
+        expect(page.locator("#problems")).to_be_hidden()
         expect(page.locator("#versions")).to_contain_text("No model yet")
         look_up(page, "nobody")
         expect(page.locator("#list")).to_have_text("There is nothing to recommend yet.")
@@ -103,9 +74,12 @@ def test_an_operator_retrains_rolls_back_and_unpins(page, system):
         press(page, "Roll back")
         press(page, "Switch", "dialog")
         expect(versions).to_have_text(["2", "1 pinned"])
+        expect(page.locator("#retraining")).to_contain_text("model 2 was live until it was replaced")
         assert system.sql("SELECT active_version, pinned FROM state") == [(first, True)]
         press(page, "Unpin")
         expect(versions).to_have_text(["2", "1 active"])
+        expect(page.locator("#retrain")).to_be_focused()
+        expect(page.locator("main")).not_to_contain_text("pinned")
 
         system.sql("UPDATE model_chunks SET data = 'x' WHERE version = 2")
         press(page, "Activate")
@@ -141,26 +115,24 @@ def test_titles_ids_and_reasons_stay_text(page, system):
     system.train()
     system.sql('INSERT INTO dead_letters (topic, partition, "offset", reason) VALUES (%s, 0, 0, %s)', MARKUP, MARKUP)
     with system.deployment.database.transaction() as tx:
-        activity.count(tx, "test", {MARKUP: 1})
+        activity.count(tx, "test", {MARKUP: 1, "type without a weight": 1})
+        intake.count_causes(tx, "test", "dead letter", {MARKUP: 1})
         retrains.request(tx, "operator")
     system.sql("UPDATE retrains SET status = 'failed', message = %s, finished_at = now()", MARKUP)
     with served(system) as api:
         page.goto(api.server.url)
         look_up(page, f"u1{MARKUP}")
         press(page, "Erase…")
-        for part in ("history", "list", "dead-letters", "problems", "figures", "retraining", "confirm"):
+        for part in ("history", "list", "dead-letters", "problems", "dropped", "causes", "retraining", "confirm"):
             expect(page.locator(f"#{part}")).to_contain_text(MARKUP)
         expect(page.locator("#list tbody td:last-child").first).to_contain_text(f"after title {MARKUP}")
         assert page.locator("main img, main script, dialog img").count() == 0
         assert page.title().endswith("streamrec")
-        for width in (1280, 390):
+        for width in (1280, 1000, 800, 390, 320):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
-
-
-def sign_in(url):
-    """The browser keeps these credentials, as it would those typed at its prompt."""
-    return url.replace("//", f"//operator:{TOKEN.replace(':', '%3A').replace('/', '%2F')}@")
+            cut_off = "parts => parts.filter(part => part.scrollWidth > part.clientWidth).map(part => part.id)"
+            assert page.locator(".scrolls").evaluate_all(cut_off) == [], width
 
 
 @pytest.mark.parametrize("token", [None, TOKEN], ids=["open", "signed in"])

@@ -5,11 +5,8 @@ import re
 import signal
 import socket
 import threading
-from contextlib import contextmanager
-from urllib.parse import urlsplit
 
 import httpx
-import psycopg
 import pytest
 
 from streamrec.errors import OutageError, StreamrecError
@@ -18,7 +15,7 @@ from streamrec.services.runtime.health import Health
 from streamrec.web import backend, server
 from streamrec.web.server import WebServer
 from tests.logs import START, click, clicks
-from tests.web.serving import TOKEN, served, user
+from tests.web.serving import TOKEN, refusing_connections, served, user, with_own_database
 
 
 @pytest.mark.parametrize(
@@ -67,24 +64,10 @@ def test_serve_is_warm_when_ready_logs_no_secret_and_stops_on_a_signal(system, m
     assert not any(secret in log() for secret in ("private-id", TOKEN))
 
 
-@contextmanager
-def refusing_connections(system, name):
-    with psycopg.connect(system.url, autocommit=True) as admin:
-        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
-        admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name])
-        yield
-        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
-
-
 def test_without_postgres_the_server_is_alive_but_not_ready_and_then_recovers(make_system):
-    system = make_system(migrate=False)
-    name = system.settings.namespace
-    with psycopg.connect(system.url, autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name}")
-    system.configure(database_url=urlsplit(system.url)._replace(path=name).geturl())
-    system.deployment.migrate(topics=False)
+    system = with_own_database(make_system(migrate=False))
     with served(system) as api:
-        with refusing_connections(system, name):
+        with refusing_connections(system):
             system.eventually(lambda: api.get("/readyz").status_code == 503)
             assert api.get("/healthz").is_success
             for path in ("/readyz", user("ana"), "/status", "/models"):
