@@ -87,6 +87,10 @@ class Cluster:
         missing = [name for name in wanted if name not in existing]
         for name in missing:
             self._create(name, *wanted[name])
+        # Brokers learn of a topic a little after it is created, and would tell the next command that it is missing.
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while missing and len(self.describe(missing)) < len(missing) and time.monotonic() < deadline:
+            time.sleep(0.05)
         return missing
 
     def _create(self, name: str, partitions: int, config: dict[str, str]) -> None:

@@ -38,7 +38,7 @@ state = sa.Table(
     _required("list_settings", JSONB, "'{}'"),  # those that all workers rank with; empty until one has started
     sa.Column("half_lives", JSONB),  # the active model's
     sa.Column("trend_counted_with", JSONB),  # the snapshot's half-lives, and then its `weights_version`
-    _required("deployment_id", sa.Text, "left(md5(gen_random_uuid()::text), 8)"),  # marks its output records
+    _required("deployment_id", sa.Text, '"left"(md5((gen_random_uuid())::text), 8)'),  # marks its output records
     sa.Column("versioned_in", sa.Text),  # the database epoch in which model versions were last known to be unused
     _required("model_changed", sa.BigInteger, "0"),
 )

@@ -42,4 +42,4 @@ def test_existing_topics_are_left_as_they_are(make_system):
     system.create_topic(system.topics.events, 5)
     assert system.deployment.migrate() == list(system.topics[1:])
     assert len(system.deployment.cluster.require(system.topics.events)[system.topics.events].partitions) == 5
-    assert system.deployment.cluster.cleanup_policy(system.topics.recommendations) == "compact"
+    assert system.deployment.cluster.config(system.topics.recommendations)["cleanup.policy"] == "compact"

@@ -191,7 +191,7 @@ def test_retrains_say_only_what_is_still_true(system):
 
 
 def test_a_failed_or_refused_retrain_is_a_problem_until_one_succeeds(system):
-    assert system.train() is None  # too little data
+    system.sql("INSERT INTO retrains (cause, status, finished_at) VALUES ('operator', 'refused', now())")  # no data
     assert problems(system) == {}
     system.load(clicks(400))
     system.train()

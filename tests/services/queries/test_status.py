@@ -58,10 +58,10 @@ def test_a_first_stream_of_which_nothing_counts_is_a_problem(system):
 
 def test_a_field_that_looks_like_one_that_is_read_is_named(system):
     system.worker()
-    read_all(system, [click("u", f"i{n}", event_type="purchase") for n in range(20)])
+    read_all(system, [click("u", f"i{n}", action="purchase") for n in range(20)])
     found = read_all(system, [{"item_id": "i1", "in_stock": False}], system.topics.items)
     on_events, on_items = (each.message for each in found.problem_details if each.name == "FieldNotRead")
-    assert on_events.startswith(f'on {system.topics.events}, records have no type, but "event_type" looks like it')
+    assert on_events.startswith(f'on {system.topics.events}, records have no type, but "action" looks like it')
     assert on_items.startswith(f'on {system.topics.items}, records have no available, but "in_stock" looks like it')
 
 
