@@ -22,6 +22,7 @@ NO_TOPIC_IDS = (
 )
 _MOST_REPLICAS = 3
 _NO_TOPIC_ID = "A" * 22  # the zero UUID, in Kafka's base64
+_REFUSED_BY_POLICY = KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG
 _HINTS = {
     KafkaError._AUTHENTICATION: "check the sasl.* settings in kafka.properties",
     KafkaError._SSL: "check the ssl.* settings in kafka.properties",
@@ -85,27 +86,34 @@ class Cluster:
         }
         existing = self.describe(topics)
         missing = [name for name in wanted if name not in existing]
-        for name in missing:
-            self._create(name, *wanted[name])
-        # Brokers learn of a topic a little after it is created, and would tell the next command that it is missing.
-        deadline = time.monotonic() + REQUEST_SECONDS
-        while missing and len(self.describe(missing)) < len(missing) and time.monotonic() < deadline:
-            time.sleep(0.05)
+        if missing:
+            self._create({name: wanted[name] for name in missing})
+            self._await_topics(missing)
         return missing
 
-    def _create(self, name: str, partitions: int, config: dict[str, str]) -> None:
+    def _create(self, wanted: dict[str, tuple[int, dict[str, str]]]) -> None:
+        """Create topics, each given by its partitions and its settings."""
         replicas = self.wanted_replicas()
-        durable = NewTopic(name, partitions, replicas, config=config | {MIN_IN_SYNC: f"{in_sync_replicas(replicas)}"})
+        durable = {MIN_IN_SYNC: f"{in_sync_replicas(replicas)}"}
+        errors = self._errors_creating(
+            [NewTopic(name, count, replicas, config=config | durable) for name, (count, config) in wanted.items()]
+        )
         # A managed service may decide replication itself, and refuse any other.
-        for topic in durable, NewTopic(name, partitions, config=config):
-            failure = self._admin.create_topics([topic], request_timeout=3 * REQUEST_SECONDS)[name].exception()
-            if not failure or failure.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
-                return
-            if failure.args[0].code() not in (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG):
-                break
-        assert failure
-        cause = cause_of(failure.args[0])
-        raise StreamrecError(f"cannot create the topic {name}: {cause}; create it and use --no-topics")
+        if errors and all(error.code() in _REFUSED_BY_POLICY for error in errors.values()):
+            errors = self._errors_creating([NewTopic(name, wanted[name][0], config=wanted[name][1]) for name in errors])
+        for name, error in errors.items():
+            raise StreamrecError(f"cannot create the topic {name}: {cause_of(error)}; create it and use --no-topics")
+
+    def _errors_creating(self, topics: list[NewTopic]) -> dict[str, KafkaError]:
+        futures = self._admin.create_topics(topics, request_timeout=3 * REQUEST_SECONDS)
+        errors = {name: failure.args[0] for name, future in futures.items() if (failure := future.exception())}
+        return {name: error for name, error in errors.items() if error.code() != KafkaError.TOPIC_ALREADY_EXISTS}
+
+    def _await_topics(self, names: list[str]) -> None:
+        """Brokers learn of a topic a moment after the controller has confirmed it."""
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while len(self.describe(names)) < len(names) and time.monotonic() < deadline:
+            time.sleep(0.02)
 
     def wanted_replicas(self) -> int:
         """One on each broker that is up, and at most three."""

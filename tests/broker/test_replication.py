@@ -70,8 +70,17 @@ def test_a_service_that_decides_replication_itself_still_gets_its_topics(make_sy
             return create(topics, **options)
         refusal = Future()
         refusal.set_exception(KafkaException(KafkaError(KafkaError.POLICY_VIOLATION)))
-        return {topics[0].topic: refusal}
+        return {topic.topic: refusal for topic in topics}
 
     monkeypatch.setattr(admin, "create_topics", with_policy)
     assert system.deployment.migrate() == list(system.topics)
-    system.eventually(lambda: not problems(system))
+    assert not problems(system)
+
+
+def test_migrate_returns_only_when_a_broker_knows_the_topics(make_system, monkeypatch):
+    system = make_system(migrate=False)
+    cluster, stale_answers = system.deployment.cluster, [{}] * 5
+    describe = cluster.describe
+    monkeypatch.setattr(cluster, "describe", lambda names: stale_answers.pop() if stale_answers else describe(names))
+    system.deployment.migrate()
+    assert cluster.require(*system.topics).keys() == set(system.topics)
