@@ -24,8 +24,9 @@ EACH_PREFIX = "each:"
 
 
 def _as_texts(given: object) -> object:
-    """One value stands for a list of one, and numbers and booleans for their JSON spelling."""
+    """One value stands for a list of one, and numbers and booleans for their JSON spelling, with 7.0 as 7."""
     values = given if isinstance(given, list | tuple) else [given]
+    values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
     return [str(value).lower() if isinstance(value, int | float) else value for value in values]
 
 

@@ -145,6 +145,12 @@ def test_losing_most_rows_is_an_error_and_losing_some_is_reported(spoilt, cause)
     assert (recommender.outcomes["valid"], recommender.outcomes.total()) == (2, 3)
 
 
+def test_guests_may_be_most_rows_and_are_reported():
+    with pytest.warns(LostRowsWarning, match="4 of 7 rows .*no user"):
+        recommender = train({"user_id": ["a", "a", "b", *["undefined"] * 4], "item_id": [7, 8, 7, 9, 9, 9, 9]})
+    assert recommender.recommend("b")["item_id"].to_list() == ["8"]
+
+
 def test_a_bad_item_costs_only_itself():
     recommender = train({"user_id": [1, 1, 2], "item_id": [7, 8, 7]})
     with pytest.warns(LostRowsWarning):

@@ -103,6 +103,18 @@ def test_placeholder_ids_fall_back_or_are_dropped(load, way):
 
 
 @everywhere
+@pytest.mark.parametrize("free", [0, 0.0, "0"])
+def test_number_is_ignored_however_the_format_writes_it(load, free):
+    rows = [event(item_id=n, price=price) for n, price in enumerate([0.0, 0.05, 10.0])]
+    assert load(rows, ignore={"price": free}).rows["item_id"].to_list() == ["1", "2"]
+
+
+@everywhere
+def test_boolean_is_ignored_in_any_case(load):
+    assert len(load([event(bot=flag) for flag in ("True", "TRUE", "False")], ignore={"bot": True}).rows) == 1
+
+
+@everywhere
 def test_number_can_be_a_placeholder(load):
     decoded = load([event(user_id=user) for user in (0.0, 10.0)], missing=[0])
     assert (pairs(decoded), decoded.dropped) == ([("10", "t9")], {NO_USER: 1})

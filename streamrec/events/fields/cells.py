@@ -139,6 +139,8 @@ _MEASURES = (
 
 def read_text(cells: Cells | None, name: str, status: RowStatus, limit: int = MAX_ID_BYTES) -> tuple[pl.Series, Mask]:
     """The cells as text, and a mask of the null or empty ones. Rejects text with NUL or over `limit` bytes."""
+    if isinstance(cells, list) and _plainly_valid(cells, limit):
+        return pl.Series(cells, dtype=pl.String), np.zeros(len(cells), bool)
     text = typed(cells, name, status, cell_id)
     text = text if text.dtype == pl.String else text.cast(pl.String)
     if text.null_count() == len(text):
@@ -151,9 +153,12 @@ def read_text(cells: Cells | None, name: str, status: RowStatus, limit: int = MA
     return text, size == 0
 
 
-def _plainly_valid(texts: list[str], limit: int) -> bool:
-    """A quick test that most batches pass. A character is at most 4 bytes."""
-    return all(texts) and 4 * max(map(len, texts)) <= limit and "\0" not in "".join(texts)
+def _plainly_valid(cells: list[Any], limit: int) -> bool:
+    """A quick test that most batches pass: all cells are short text. A character is at most 4 bytes."""
+    try:
+        return "\0" not in "".join(cells) and all(cells) and 4 * max(map(len, cells), default=0) <= limit
+    except TypeError:
+        return False
 
 
 def read_flags(cells: Cells | None, name: str, status: RowStatus) -> pl.Series:

@@ -88,8 +88,17 @@ def drop_ignored(table: Table, source: Source, elements: bool = False) -> None:
 
 def _matches(table: Table, path: str, patterns: tuple[str, ...]) -> Mask:
     text = typed(table.columns.get(path), path, RowStatus(len(table.status)), _any_text).cast(pl.String).fill_null("")
-    choices = (".+" if p == "*" else ".*".join(map(pl.escape_regex, p.split("*"))) for p in patterns)
-    return text.str.contains(f"(?s)^(?:{'|'.join(choices)})$").to_numpy()
+    return text.str.contains(f"(?s)^(?:{'|'.join(map(_as_regex, patterns))})$").to_numpy()
+
+
+def _as_regex(pattern: str) -> str:
+    """A whole number and a boolean also match as CSV files spell them: 0.00 and True."""
+    if pattern == "*":
+        return ".+"
+    if pattern in ("true", "false"):
+        return f"(?i:{pattern})"
+    regex = ".*".join(map(pl.escape_regex, pattern.split("*")))
+    return regex + r"(?:\.0+)?" if pattern.removeprefix("-").isdecimal() else regex
 
 
 def _any_text(cell: object) -> str | None:

@@ -66,7 +66,9 @@ def find_header(lines: list[str], source: Source, needed: Sequence[str]) -> tupl
 
     A source's `columns` stand for a header on line 0.
     """
-    dialects = [Dialect(written, source.escape) for written in ([source.delimiter] if source.delimiter else DELIMITERS)]
+    head = "".join(lines[:HEADER_LINES])
+    delimiters = [source.delimiter] if source.delimiter else [one for one in DELIMITERS if one in head] or [","]
+    dialects = [Dialect(written, source.escape) for written in delimiters]
     rows = [(dialect, list(map(dialect.cells, dialect.translated(lines[:HEADER_LINES])))) for dialect in dialects]
     if columns := source.columns:
         dialect, _ = max(rows, key=lambda found: sum(len(cells) >= len(columns) for cells in found[1]))

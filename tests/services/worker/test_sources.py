@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from datetime import UTC, datetime
 from pathlib import Path
 
 from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -12,6 +13,7 @@ from streamrec.events.files.tally import Tally
 from streamrec.progress import no_progress
 from streamrec.services.admin.streams import send_file
 from streamrec.settings.sources import Source
+from tests.events.records import microseconds
 from tests.events.topics.registry_server import LocalRegistry
 from tests.logs import click
 
@@ -59,6 +61,33 @@ def test_each_product_of_an_order_counts_once(system):
     system.eventually(lambda: system.sql("SELECT sum(next_offset) FROM offsets") == [(2,)])
     system.await_lists({"u": 2})
     assert len(system.dead_letters()) == 2
+
+
+def test_cloudevents_and_debezium_examples_on_their_topics(system):
+    def example(file, name):
+        system.create_topic(topic := f"{system.settings.namespace}.{file}")
+        return tomllib.loads(SEGMENT.with_stem(file).read_text())["sources"][name] | {"topic": topic}
+
+    cloud, rows = example("cloudevents", "binary"), example("debezium", "orders") | {"timezone": "Asia/Tokyo"}
+    system.configure(sources={"cloud": cloud, "rows": rows})
+    system.worker()
+    viewed = {"ce_id": "1", "ce_subject": "a", "ce_type": "com.example.item.viewed", "ce_time": "2025-03-14T12:00:00Z"}
+    for source in ("/web", "/app", "/web"):
+        system.send([{"user": "u"}], cloud["topic"], headers=viewed | {"ce_source": source})
+    line = {"id": 1, "customer_id": "u", "product_id": "a", "created_at": microseconds(2025, 3, 14, 21)}
+    system.send([{"op": "c", "after": line}], rows["topic"])
+    system.eventually(lambda: system.sql("SELECT sum(next_offset) FROM offsets") == [(4,)])
+    assert system.sql("SELECT at FROM events") == [(datetime(2025, 3, 14, 12, tzinfo=UTC),)] * 3
+
+
+def test_a_missing_id_that_is_already_stored_can_be_read_and_erased(make_system):
+    system = make_system(events={"missing": []})
+    system.load([click("undefined", "a"), click("u", "a")])
+    system.configure(events={"missing": ["undefined"]})
+    assert system.load([click("undefined", "b")]) == {"no user": 1}
+    assert system.cli_json("recommend", "undefined")["event_count"] == 1
+    system.cli("erase", "undefined")
+    assert system.sql("SELECT id FROM users") == [("u",)]
 
 
 def test_a_registry_outage_is_retried_and_never_dead_lettered(system, tmp_path):
