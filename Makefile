@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
-LOWEST_TESTS := tests/services/test_main_job.py
+LOWEST_TESTS := 'tests/services/test_main_job.py::test_every_last_list_agrees_with_float64[simulated-blend]' \
+	tests/broker/test_registry_contexts.py tests/cli/test_usage.py tests/evaluation/test_html.py \
+	tests/events/topics/test_avro.py tests/events/topics/test_decoder.py tests/events/topics/test_protobuf.py \
+	tests/faults/test_failover.py::test_an_idle_connection_that_went_silent_is_replaced_unnoticed \
+	tests/settings/test_loading.py tests/web/test_guard.py
 
 .PHONY: demo test lowest drill lint bench
 
@@ -11,13 +15,9 @@ demo: .venv/has-base ## Watch lists change on a simulated stream; ARGS="--events
 test: .venv/has-dev ## Run the tests on real Kafka and Postgres; DATA=folder adds those on public data
 	BENCH_DATA=$(DATA) $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
-# The test tools come at their newest, beside the oldest versions that pyproject.toml allows.
-lowest: .venv/has-dev ## Run the main job, and a test of each library, on the lower bounds of the dependencies
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --extra registry --extra dask \
-		pyproject.toml --output-file $(LOWEST)/pins.txt
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/pins.txt --editable '.[test]'
-	BENCH_DATA= $(LOWEST)/bin/pytest $(LOWEST_TESTS) $(ARGS)
+# Its own kernel cache, since two versions of numba would overwrite each other's.
+lowest: .venv/has-lowest ## Run the main job and some quick tests on the dependencies' lower bounds; needs Python 3.11
+	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/numba $(LOWEST)/bin/pytest $(LOWEST_TESTS) $(ARGS)
 
 drill: .venv/has-dev ## The long fault drill; ARGS="--faults 100 --events 1000000 --seed 2" changes it
 	$(BIN)/python -m tests.faults.drill $(ARGS)
@@ -37,6 +37,14 @@ $(BIN)/pip:
 
 .venv/has-base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# The test tools come at their newest, beside the oldest versions that pyproject.toml allows.
+.venv/has-lowest: .venv/has-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --extra registry --extra dask \
+		pyproject.toml --output-file $(LOWEST)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/pins.txt --editable '.[test]'
 	touch $@
 
 .venv/has-%: pyproject.toml | $(BIN)/pip

@@ -4,7 +4,7 @@ import struct
 from datetime import UTC, datetime
 
 import pytest
-from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient, topic_subject_name_strategy
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
@@ -93,7 +93,9 @@ def serialize(serializer, value, topic):
 
 
 def avro(client, value, schema=None):
-    serializer = AvroSerializer(client, schema or avro_schema(), conf={"subject.name.strategy.type": "TOPIC"})
+    serializer = AvroSerializer(
+        client, schema or avro_schema(), conf={"subject.name.strategy": topic_subject_name_strategy}
+    )
     return serialize(serializer, value, "avro")
 
 
@@ -133,7 +135,7 @@ def test_avro_schema_may_be_a_union_of_others(server, client):
 
 
 def test_protobuf_gives_the_same_event_as_json(server, client, listen_class):
-    serializer = ProtobufSerializer(listen_class, client, {"subject.name.strategy.type": "TOPIC"})
+    serializer = ProtobufSerializer(listen_class, client, {"subject.name.strategy": topic_subject_name_strategy})
     values = [serialize(serializer, listen_class(**LISTEN | {"user_id": user}), "proto") for user in ("7", "")]
     decoded = through(server.url, PROTOBUF, *values)
     assert decoded.rows.equals(decode(SAME_IN_JSON).rows)
@@ -159,7 +161,7 @@ def test_bad_records_are_rejected_and_their_neighbours_kept(server, client):
 
 
 def test_damaged_payloads_never_raise(server, client, listen_class):
-    serializer = ProtobufSerializer(listen_class, client, {"subject.name.strategy.type": "TOPIC"})
+    serializer = ProtobufSerializer(listen_class, client, {"subject.name.strategy": topic_subject_name_strategy})
     in_protobuf = serialize(serializer, listen_class(**LISTEN | {"user_id": "7"}), "proto")
     rng = random.Random(0)
     for source, good in [(AVRO, avro(client, LISTEN)), (PROTOBUF, in_protobuf)]:
