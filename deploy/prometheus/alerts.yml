@@ -58,7 +58,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over 1% of a topic's records cannot be read.
-          remedy: fix the producer or its source, and send them again; `streamrec tail --dead-letters` shows them
+          remedy: fix the producer or its source, and resend what `streamrec tail --dead-letters --from-start` shows
 
       - alert: StreamrecNothingUsable
         expr: max by (namespace) (streamrec_problem{name="NothingUsable"}) == 1

@@ -8,6 +8,7 @@ from streamrec.cli.terminal import ConfigOption, JsonOption, connect, duration, 
 
 if TYPE_CHECKING:
     from streamrec.services.queries.lists import Pick, Reasons
+    from streamrec.store.retrains import Retrain
 
 
 def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
@@ -28,7 +29,7 @@ def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
         ("trend", "none yet" if now.trend_age_seconds is None else f"{duration(now.trend_age_seconds)} old"),
         ("workers", f"{len(now.workers)}, at {rate:,.0f} events/s"),
         ("scheduler", now.scheduler or "none"),
-        *((f"retrain {job.id}", f"{job.status}: {job.message}".rstrip(": ")) for job in now.retrains[:1]),
+        *((f"retrain {job.id}", _described(job)) for job in now.retrains[:1]),
         ("dead letters", f"{now.dead_letters:,}"),
         *(("", f"{count:,}: {cause}") for cause, count in now.dead_letter_causes.items()),
         *((f"dropped: {cause}", f"{count:,}") for cause, count in now.dropped.items()),
@@ -77,6 +78,11 @@ def similar(
     if as_json:
         return print_json({"item_id": item, "model_version": snapshot.version, "items": picks})
     _print_picks(picks, f"Nearest to {item}, by cosine in model {snapshot.version}")
+
+
+def _described(job: "Retrain") -> str:
+    """Its status says how it ended, which for these two is not how its model stands now."""
+    return job.message if job.status in ("live", "held") else f"{job.status}: {job.message}".rstrip(": ")
 
 
 def _print_picks(picks: "list[Pick]", title: str) -> None:

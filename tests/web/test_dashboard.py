@@ -50,6 +50,8 @@ def test_plots_show_the_samples_and_break_where_none_came(page, system):
         expect(page.locator("#lag .curve")).to_have_count(2)
         page.locator("#lag svg").hover(position={"x": 50, "y": 50})
         expect(page.locator("#lag .figure")).to_have_text("900")
+        page.locator("#lag svg").press("ArrowRight")
+        expect(page.locator("#lag .figure")).to_have_text("700")
 
 
 def test_an_operator_retrains_rolls_back_and_unpins(page, system):

@@ -38,6 +38,16 @@ def test_an_outage_leaves_nothing_on_the_page(page, make_system):
         expect(page.locator(".outdated")).to_have_count(0)
 
 
+def test_a_status_that_is_slow_to_come_is_not_taken_for_a_good_one(page, system):
+    with served(system) as api:
+        page.goto(api.server.url)
+        expect(page.locator("#verdict")).to_have_text("Waiting for events")
+        with system.connect() as blocker:
+            blocker.execute("LOCK TABLE counts")
+            expect(page.locator("#verdict")).to_have_text("Checking…")
+        expect(page.locator("#verdict")).to_have_text("Waiting for events")
+
+
 def test_retrain_asks_once_until_that_retrain_has_ended(page, system):
     asked = []
     page.on("request", lambda request: request.method == "POST" and asked.append(request.url))

@@ -55,6 +55,7 @@ def test_serve_is_warm_when_ready_logs_no_secret_and_stops_on_a_signal(system, m
         warmed = log()
         for path in (user("u1"), user("private-id", "/recommendations?explain=true"), "/trending", "/items/i1/similar"):
             assert api.get(path).is_success
+        system.eventually(lambda: 'streamrec_problem{name="NoWorker"} 1.0' in api.get("/metrics").text)
         assert "[cache]" in warmed
         assert log() == warmed
         assert api.delete(user("private-id", "")).is_success

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamrec.errors import StreamrecError
 from streamrec.positions import Partition, Position
@@ -60,44 +60,60 @@ class Facts:
         return not self.totals and not any(each.lag for each in inputs)
 
 
+class _Extent(NamedTuple):
+    topic_id: str
+    first: int
+    end: int
+
+    def unread_from(self, at: Position | None) -> int:
+        """An offset in a topic that has since been recreated says nothing of the new one."""
+        return at.next_offset if at and at.topic_id == self.topic_id else self.first
+
+
 def read_facts(deployment: Deployment) -> Facts:
     """Raises OutageError without Postgres. That Kafka is unreachable is one of the facts."""
-    with deployment.database.long_transaction(snapshot=True) as tx:
-        now, positions = state.read(tx), offsets.read(tx)
-        stored: dict[str, Any] = {
-            "clock": datetime.fromtimestamp(state.clock(tx) / 1e6, UTC),
-            "totals": activity.totals(tx),
-            "backlogs": {age: activity.backlog_before(tx, age) for age in (LATE, BEHIND)},
-            "minutes": intake.minutes(tx),
-            "workers": activity.live_workers(tx),
-            "scheduler": retrains.leader(tx),
-            "scheduler_outage": retrains.leaders_outage(tx),
-            "model": next((v for v in models.versions(tx) if v.version == now.active_version), None),
-            "retrains": retrains.recent(tx, 5),
-            "trend_queued_at": trend.oldest_queued(tx),
-        }
-    return Facts(deployment.settings, state=now, topics=_read_topics(deployment, positions), **stored)
-
-
-def _read_topics(deployment: Deployment, positions: dict[Partition, Position]) -> Topics:
-    settings = deployment.settings
-    stored = {p: at for p, at in sorted(positions.items()) if p.topic in settings.input_topics}
-    try:
-        found = deployment.cluster.describe({*settings.input_topics, *settings.required_topics})
-        partitions = [p for name in settings.input_topics if name in found for p in found[name].partitions]
-        # An offset in a topic that has since been recreated says nothing of the new one.
-        starts = {p: at.next_offset for p, at in stored.items() if p in partitions and at.topic_id == found[p.topic].id}
-        starts |= deployment.cluster.first_offsets(p for p in partitions if p not in starts)
-        ends = deployment.cluster.end_offsets(partitions)
+    settings, database, outage = deployment.settings, deployment.database, None
+    try:  # first, as it may take seconds, in which the rest would go out of date
+        extents, missing = _ask_kafka(deployment)
     except StreamrecError as error:
-        return Topics(
-            [InputStatus(*p, at.next_offset, None, at.halted) for p, at in stored.items()], None, [], str(error)
+        extents, missing, outage = {}, [], str(error)
+    with database.long_transaction(snapshot=True) as tx:
+        now = state.read(tx)
+        stored = {p: at for p, at in offsets.read(tx).items() if p.topic in settings.input_topics}
+        inputs, backlog = _compare(extents, stored)
+        return Facts(
+            settings=settings,
+            clock=datetime.fromtimestamp(state.clock(tx) / 1e6, UTC),
+            state=now,
+            totals=activity.totals(tx),
+            topics=Topics(inputs, None if outage else backlog, missing, outage),
+            backlogs={age: activity.backlog_before(tx, age) for age in (LATE, BEHIND)},
+            minutes=intake.minutes(tx),
+            workers=activity.live_workers(tx),
+            scheduler=retrains.leader(tx),
+            scheduler_outage=retrains.leaders_outage(tx),
+            model=next((v for v in models.versions(tx) if v.version == now.active_version), None),
+            retrains=retrains.recent(tx, 5),
+            trend_queued_at=trend.oldest_queued(tx),
         )
-    lags = {p: max(0, ends[p] - starts[p]) for p in partitions}
+
+
+def _ask_kafka(deployment: Deployment) -> tuple[dict[Partition, _Extent], list[str]]:
+    """The extent of each input partition, and the required topics that are missing."""
+    settings, cluster = deployment.settings, deployment.cluster
+    found = cluster.describe(sorted({*settings.input_topics, *settings.required_topics}))
+    partitions = [p for name in settings.input_topics if name in found for p in found[name].partitions]
+    firsts, ends = cluster.first_offsets(partitions), cluster.end_offsets(partitions)
+    extents = {p: _Extent(found[p.topic].id, firsts[p], ends[p]) for p in partitions}
+    return extents, [name for name in settings.required_topics if name not in found]
+
+
+def _compare(extents: dict[Partition, _Extent], stored: dict[Partition, Position]) -> tuple[list[InputStatus], Backlog]:
+    starts = {p: extent.unread_from(stored.get(p)) for p, extent in extents.items()}
+    lags = {p: max(0, extent.end - starts[p]) for p, extent in extents.items()}
     inputs = [
         InputStatus(*p, at.next_offset if at else None, lags.get(p), at.halted if at else None)
         for p in sorted({*lags, *stored})
         for at in [stored.get(p)]
     ]
-    backlog = Backlog(sum(lags.values()), {str(p): [starts[p], ends[p]] for p in partitions if lags[p]})
-    return Topics(inputs, backlog, [name for name in settings.required_topics if name not in found], None)
+    return inputs, Backlog(sum(lags.values()), {str(p): [starts[p], extents[p].end] for p in lags if lags[p]})

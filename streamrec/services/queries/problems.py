@@ -10,7 +10,7 @@ REMEDIES = {
     "InputHalted": "afterwards, import the missing events if they exist elsewhere",
     "FallingBehind": "add workers, up to the number of partitions; if they are idle, look at Postgres and Kafka",
     "ModelDamaged": "run `streamrec rollback` or `streamrec retrain`",
-    "DeadLetters": "fix the producer or its source, and send them again; `streamrec tail --dead-letters` shows them",
+    "DeadLetters": "fix the producer or its source, and resend what `streamrec tail --dead-letters --from-start` shows",
     "NothingUsable": "give their types a weight in events.weights and run `streamrec rebuild`, or correct their source",
     "FieldNotRead": "after changing a source, restart the workers",
     "NoScheduler": "start `streamrec scheduler`, or `streamrec run`",

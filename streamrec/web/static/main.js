@@ -8,9 +8,12 @@ import { showDeadLetters, showProblems, showStatus } from "./overview.js";
 import { Plot } from "./plot.js";
 import { showUser, wireUser } from "./user.js";
 
+const PATIENCE_MS = 3000;
+
 const failures = new Map();
 const refreshers = new Map();
 let status = null; // while it is unknown
+let overdue = false; // the next status is slow to come, as when Kafka has just gone
 
 /** While `work` fails, its cause is listed as a problem, and the parts that it fills are dimmed. */
 function follow(seconds, parts, work) {
@@ -22,12 +25,16 @@ function follow(seconds, parts, work) {
       failures.set(work, error.message);
     }
     for (const part of parts) byId(part).classList.toggle("outdated", failures.has(work));
-    // When the status fails, the others fail for the same cause, and its problems may no longer be true.
-    if (failures.has(readStatus)) showProblems([failures.get(readStatus)]);
-    else if (status) showProblems([...new Set([...failures.values(), ...status.problems])], status.next_steps);
+    showVerdict();
   });
   refreshers.set(work, refresh);
   return refresh;
+}
+
+function showVerdict() {
+  // When the status fails, the others fail for the same cause, and its problems may no longer be true.
+  if (failures.has(readStatus)) showProblems([failures.get(readStatus)]);
+  else if (status) showProblems([...new Set([...failures.values(), ...status.problems])], status.next_steps, overdue);
 }
 
 /** One part works again, so the other failures may be over too: drop them, and find out. */
@@ -40,7 +47,16 @@ function recover() {
 }
 
 async function readStatus() {
-  status = await request("GET", "status");
+  const timer = setTimeout(() => {
+    overdue = true;
+    showVerdict();
+  }, PATIENCE_MS);
+  try {
+    status = await request("GET", "status");
+  } finally {
+    clearTimeout(timer);
+    overdue = false;
+  }
   showStatus(status);
 }
 

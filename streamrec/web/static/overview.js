@@ -3,10 +3,9 @@
 import { byId, foreign, html, message, meter, show, table, tag } from "./dom.js";
 import { count, duration, moment, plural } from "./format.js";
 
-const NO_WEIGHT = "type without a weight";
-
-export function showProblems(problems, steps = []) {
+export function showProblems(problems, steps = [], overdue = false) {
   let [verdict, tone] = steps.length ? ["Waiting for events", ""] : ["All is well", "good"];
+  if (overdue) [verdict, tone] = ["Checking…", ""];
   if (problems.length) [verdict, tone] = [plural(problems.length, "problem"), "warning"];
   byId("verdict").className = `tag ${tone}`;
   show(byId("verdict"), verdict);
@@ -21,7 +20,8 @@ export function showStatus(status) {
   show(byId("figures"), figures(status));
   show(byId("refreshing"), refreshing(status));
   show(byId("inputs"), inputs(status.inputs));
-  show(byId("dropped"), tally("Cause", status.dropped, "None."), status.dropped[NO_WEIGHT] > 0 && tally("Type without a weight", status.dropped_types));
+  const types = Object.keys(status.dropped_types).length > 0 && tally("Type without a weight", status.dropped_types);
+  show(byId("dropped"), tally("Cause", status.dropped, "None."), types);
   show(byId("causes"), tally("Cause", status.dead_letter_causes, "None."));
 }
 

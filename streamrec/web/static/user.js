@@ -57,7 +57,8 @@ export async function showUser() {
   const model = list.model_version ? `model ${list.model_version}` : "no model";
   const events = list.event_count ? plural(list.event_count, "event") : "no such user";
   show(byId("user-summary"), foreign(id), ` · ${events} · ${list.source} list · ${model}`);
-  show(byId("history-title"), history.items.length < HISTORY_ITEMS ? "History, newest first" : `History, latest ${HISTORY_ITEMS} items`);
+  const extent = history.items.length < HISTORY_ITEMS ? "newest first" : `latest ${HISTORY_ITEMS} items`;
+  show(byId("history-title"), `History, ${extent}`);
   show(byId("history"), table(HISTORY, history.items, "This user has no history."));
   show(byId("list"), table(LIST, list.items, "There is nothing to recommend yet."));
   byId("erase").hidden = byId("user-details").hidden = false;
