@@ -16,7 +16,7 @@ test: .venv/has-dev ## Run the tests on real Kafka and Postgres; DATA=folder add
 	BENCH_DATA=$(DATA) $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 # Its own kernel cache, since two versions of numba would overwrite each other's.
-lowest: .venv/has-lowest ## Run the main job and some quick tests on the dependencies' lower bounds; needs Python 3.11
+lowest: .venv/has-lowest ## Run the main job and some quick tests on the dependencies' lower bounds
 	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/numba $(LOWEST)/bin/pytest $(LOWEST_TESTS) $(ARGS)
 
 drill: .venv/has-dev ## The long fault drill; ARGS="--faults 100 --events 1000000 --seed 2" changes it

@@ -99,7 +99,12 @@ def work(db: psycopg.Connection, als: AlternatingLeastSquares, batch_size: str) 
             best, scores = als.recommend(np.arange(len(who)), matrix, N=20, recalculate_user=True)
             common = {"model_version": 1, "source": "personal", "generated_at": time.strftime("%FT%TZ", time.gmtime())}
             for user, count, items, values in zip(who, times, names[best].tolist(), scores.tolist(), strict=True):
-                message = {"user_id": user, "event_count": count, **common, "items": list(map(Scored, items, values))}
+                message = {
+                    "user_id": user,
+                    "event_count": count,
+                    **common,
+                    "items": list(map(Scored, items, values, strict=True)),
+                }
                 lists.produce(f"{NAMESPACE}.recommendations", msgspec.json.encode(message), user)
             lists.flush()
             db.execute("UPDATE place SET next = %s", [batch[-1].offset() + 1])

@@ -28,7 +28,7 @@ def docker_available():
     try:
         with closing(docker.from_env(timeout=5)) as client:
             return client.api.base_url.startswith("http+docker://local") and client.ping()
-    except (docker.errors.DockerException, RequestException):
+    except docker.errors.DockerException, RequestException:
         return False
 
 

@@ -105,7 +105,7 @@ def _converted_trend(snapshot: bytes) -> bytes | None:
     """Each signal's counts go under its name. A damaged snapshot is dropped, since the log gives another."""
     try:
         old = dict(np.lib.npyio.NpzFile(io.BytesIO(snapshot)))
-    except (ValueError, EOFError, zipfile.BadZipFile):
+    except ValueError, EOFError, zipfile.BadZipFile:
         return None
     new, buffer = {"as_of": old.pop("as_of"), "log_counts": old.pop("heat")}, io.BytesIO()
     np.savez(buffer, **new, **{f"counted/followers/{name}": array for name, array in old.items()})

@@ -27,7 +27,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         # It names cache files after the function, so those of other source are never even opened.
         function.__qualname__ += f"_{_source_digest(Path(function.__code__.co_filename))}"
         return numba.njit(cache=True, **options)(function)
-    except (OSError, RuntimeError):  # there is no source file, or no cache folder is writable
+    except OSError, RuntimeError:  # there is no source file, or no cache folder is writable
         return numba.njit(**options)(function)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pkgutil import resolve_name
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
@@ -13,7 +13,6 @@ from streamrec.errors import OutageError, StreamrecError
 from streamrec.redaction import redacted
 from streamrec.settings import Settings
 
-Client = TypeVar("Client")
 Properties = dict[str, Any]
 
 REQUEST_SECONDS = 10
@@ -34,7 +33,9 @@ def _redact_record(record: logging.LogRecord) -> bool:
 _client_log.addFilter(_redact_record)
 
 
-def create(kind: Callable[[Properties], Client], settings: Settings, defaults: Properties, fixed: Properties) -> Client:
+def create[Client](
+    kind: Callable[[Properties], Client], settings: Settings, defaults: Properties, fixed: Properties
+) -> Client:
     """Make a client of class `kind`. `kafka.properties` overrides `defaults`, but not `fixed`.
 
     Raises `StreamrecError` if there are no brokers in the settings, or the client refuses a property, and

@@ -60,7 +60,7 @@ def _as_outage(settings: RegistrySettings) -> Iterator[None]:
     """Raise any failure as `OutageError`, so that a wrong address or password makes no dead letters."""
     try:
         yield
-    except (OutageError, _UnknownSchema):
+    except OutageError, _UnknownSchema:
         raise
     except Exception as error:  # the client lets through whatever its HTTP and OAuth libraries raise
         raise OutageError(f"Schema Registry did not answer: {_one_line(error, _secrets(settings))}") from None

@@ -81,7 +81,7 @@ def tail(
             _print_record(record, dead_letters, as_json)
 
 
-def _print_record(record: "Record", dead_letter: bool, as_json: bool) -> None:
+def _print_record(record: Record, dead_letter: bool, as_json: bool) -> None:
     import msgspec
 
     from streamrec.events.topics.messages import DeadLetter, RecommendationList
@@ -107,7 +107,7 @@ def _default_rejects(file: Path) -> Path:
     return Path(file.absolute().name + REJECTS_SUFFIX)
 
 
-def _report(tally: "Tally", as_json: bool, samples: list[dict[str, object]]) -> None:
+def _report(tally: Tally, as_json: bool, samples: list[dict[str, object]]) -> None:
     outcomes, rejects = +tally.outcomes, tally.rejects_file
     if as_json:
         rejected = [{"line": line, "cause": cause} for line, cause in tally.first_rejections]

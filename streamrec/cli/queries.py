@@ -80,12 +80,12 @@ def similar(
     _print_picks(picks, f"Nearest to {item}, by cosine in model {snapshot.version}")
 
 
-def _described(job: "Retrain") -> str:
+def _described(job: Retrain) -> str:
     """Its status says how it ended, which for these two is not how its model stands now."""
     return job.message if job.status in ("live", "held") else f"{job.status}: {job.message}".rstrip(": ")
 
 
-def _print_picks(picks: "list[Pick]", title: str) -> None:
+def _print_picks(picks: list[Pick], title: str) -> None:
     columns: dict[str, list[object]] = {
         "#": list(range(1, len(picks) + 1)),
         "item": [pick.item_id for pick in picks],
@@ -98,9 +98,9 @@ def _print_picks(picks: "list[Pick]", title: str) -> None:
     print_table(list(shown), zip(*shown.values(), strict=True), title)
 
 
-def _shares(reasons: "Reasons") -> str:
+def _shares(reasons: Reasons) -> str:
     return ", ".join(f"{name.replace('_', '-')} {share:.0%}" for name, share in reasons.shares.items())
 
 
-def _causes(reasons: "Reasons") -> str:
+def _causes(reasons: Reasons) -> str:
     return ", ".join(f"{past.title or past.item_id} {past.contribution:+.3g}" for past in reasons.because[:3])

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Service(Protocol):
-    health: "Health"
+    health: Health
 
     def run(self, stop: threading.Event) -> None: ...
 
@@ -52,7 +52,7 @@ def run(config: ConfigOption = None) -> None:
     _run(config, lambda deployment: _together(WebServer(deployment), Worker(deployment), Scheduler(deployment)))
 
 
-def _together(server: "WebServer", *others: Service) -> list[Service]:
+def _together(server: WebServer, *others: Service) -> list[Service]:
     server.others = [service.health for service in others]
     return [server, *others]
 
@@ -63,7 +63,7 @@ def _tune_interpreter() -> None:
     gc.set_threshold(25_000)  # a batch's records come and go without a collection
 
 
-def _run(config: Path | None, build: "Callable[[Deployment], list[Service]]") -> None:
+def _run(config: Path | None, build: Callable[[Deployment], list[Service]]) -> None:
     """Run each service on a thread until a signal comes or one fails, then wait for all to stop."""
     from concurrent.futures import ThreadPoolExecutor, wait
 

@@ -28,13 +28,13 @@ SourceOption = Annotated[
 _CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)]}
 
 
-def read_settings(config: Path | None) -> "Settings":
+def read_settings(config: Path | None) -> Settings:
     from streamrec.settings import load_settings
 
     return load_settings(config)
 
 
-def connect(config: Path | None) -> "Deployment":
+def connect(config: Path | None) -> Deployment:
     from streamrec.services.runtime.deployment import Deployment
 
     return Deployment(read_settings(config))

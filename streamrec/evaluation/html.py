@@ -147,7 +147,7 @@ class Page:
             raise StreamrecError(f"cannot write the report to {path}: {error.strerror}") from None
 
     @contextmanager
-    def _plot(self, title: str, height: int) -> Iterator["Axes"]:
+    def _plot(self, title: str, height: int) -> Iterator[Axes]:
         """Yield empty axes, then add what was drawn on them as inline SVG. `height` is in points."""
         logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it reports on its font cache while being imported
         from matplotlib import figure, style

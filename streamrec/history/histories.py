@@ -30,10 +30,10 @@ class Events(NamedTuple):
         """Events that all have one type."""
         return cls(user, item, strength, time, np.zeros(len(user), np.int16))
 
-    def take(self, which: NDArray | slice) -> "Events":
+    def take(self, which: NDArray | slice) -> Events:
         return Events(self.user[which], self.item[which], self.strength[which], self.time[which], self.type[which])
 
-    def renumbered(self) -> tuple["Events", int]:
+    def renumbered(self) -> tuple[Events, int]:
         """With the users numbered from 0 in their present order, and how many they are."""
         present = np.zeros(self.user.max(initial=0) + 1, np.bool_)
         present[self.user] = True

@@ -60,7 +60,7 @@ def maven_artifacts(*artifacts: str, transitive: bool = True, progress: Progress
 
 
 def _toolchain(progress: Progress = no_progress) -> Path:
-    return conda_environment("java", "openjdk 21.*", "maven 3.9.*", progress=progress)
+    return conda_environment("java", "openjdk 25.*", "maven >=3.9.16,<4", progress=progress)
 
 
 def _trust_what_python_trusts(scratch: Path, lock: IO[str]) -> list[str]:

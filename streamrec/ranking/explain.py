@@ -66,7 +66,7 @@ def explain(
             contributions += _shared_out(own, signal.explain(pipeline.batch, items))
 
     for place, row in enumerate(contributions):
-        causes = map(Cause, had[row != 0].tolist(), row[row != 0].tolist())
+        causes = map(Cause, had[row != 0].tolist(), row[row != 0].tolist(), strict=True)
         explanations[place] = explanations[place]._replace(
             signals={name: float(part[place]) for name, part in parts.items() if part[place]},
             because=sorted(causes, key=lambda cause: -cause.contribution),

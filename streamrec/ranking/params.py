@@ -75,4 +75,7 @@ def _overridden(blend: Blend, weights: dict[str, float], softness: dict[str, flo
     names = column_names()
     if unknown := [name for name, weight in weights.items() if weight and name not in names]:
         raise StreamrecError(f"it ranks by the signal {unknown[0]}, which this streamrec does not have")
-    return Blend(tuple(map(weights.get, names, blend.weights)), tuple(map(softness.get, names, blend.softness)))
+    return Blend(
+        tuple(map(weights.get, names, blend.weights, strict=True)),
+        tuple(map(softness.get, names, blend.softness, strict=True)),
+    )

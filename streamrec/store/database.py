@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import psycopg
 import sqlalchemy as sa
@@ -14,8 +14,6 @@ from streamrec.store import revisions
 from streamrec.store.connections import BACKEND, Connection, connection_options
 
 Transaction = sa.Connection
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 CLOCK = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
@@ -34,7 +32,7 @@ class SchemaError(OutageError):
     """A table or column is missing, as during a restore."""
 
 
-def retrying(work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def retrying[**Arguments, Result](work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Repeat a transaction that lost to another, for long enough that a frozen one is found and ended."""
 
     @wraps(work)

@@ -37,7 +37,7 @@ class LogRows(NamedTuple):
     type: NDArray[np.int16]
     skipped: NDArray[np.bool_]
 
-    def take(self, which: NDArray | slice) -> "LogRows":
+    def take(self, which: NDArray | slice) -> LogRows:
         columns: list[NDArray] = [column[which] for column in self]
         return LogRows(*columns)
 

@@ -71,11 +71,11 @@ class Users:
     def __len__(self) -> int:
         return len(self.key)
 
-    def take(self, rows: NDArray[np.intp]) -> "Users":
+    def take(self, rows: NDArray[np.intp]) -> Users:
         """A copy of the rows at these positions."""
         return Users({name: _subset(column, rows) for name, column in vars(self).items()})
 
-    def where(self, keep: NDArray[np.bool_]) -> "Users":
+    def where(self, keep: NDArray[np.bool_]) -> Users:
         return self if keep.all() else self.take(np.flatnonzero(keep))
 
 

@@ -24,7 +24,7 @@ class Choices(NamedTuple):
     features: NDArray[np.float32]  # (columns, candidates)
     liked: NDArray[np.bool_]  # one for each candidate
 
-    def take(self, lists: NDArray[np.bool_]) -> "Choices":
+    def take(self, lists: NDArray[np.bool_]) -> Choices:
         candidates = np.repeat(lists, self.lengths)
         return Choices(self.lengths[lists], self.features.compress(candidates, axis=1), self.liked[candidates])
 
@@ -53,7 +53,7 @@ def fit_blend(choices: Choices, start: Blend, settings: RankingSettings) -> Blen
         # The slope of log(1 + s/ε) in log ε is 1/(1 + s/ε) − 1, and the surplus sums to 0.
         slopes = np.concatenate([logs @ surplus, weights * (np.reciprocal(ratios, out=ratios) @ surplus)])
         strayed = parameters - default
-        return (misfit + _PULL * strayed @ strayed) / total, (slopes + 2 * _PULL * strayed) / total
+        return float(misfit + _PULL * strayed @ strayed) / total, (slopes + 2 * _PULL * strayed) / total
 
     weights, softness = settings.weights, settings.softness
     bounds: list[Any] = [

@@ -19,7 +19,7 @@ class Visits(NamedTuple):
     previous: NDArray[np.int64]  # the time of the user's event before, or NEVER
     targets: Histories  # the items that the list should hold
 
-    def take(self, which: NDArray[np.integer]) -> "Visits":
+    def take(self, which: NDArray[np.integer]) -> Visits:
         return Visits(self.user[which], self.time[which], self.previous[which], self.targets.take(which))
 
     @property

@@ -1,7 +1,7 @@
 """Routes that make and choose models."""
 
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, Body, Path, Query, Response
 from pydantic import BaseModel, Field
@@ -14,8 +14,6 @@ from streamrec.store.retrains import Retrain
 from streamrec.web.parameters import Limit, Shared
 
 router = APIRouter(tags=["models"])
-
-Options = TypeVar("Options", bound=BaseModel)
 
 
 # A misspelt option is refused: ignoring it would roll back to another version than the one meant.
@@ -96,7 +94,7 @@ def unpin(backend: Shared) -> Unpinned:
     return Unpinned(was_pinned)
 
 
-def _either(query: Options, body: Options | None) -> Options:
+def _either[Options: BaseModel](query: Options, body: Options | None) -> Options:
     given = [options for options in (query, body) if options and options.model_dump(exclude_defaults=True)]
     if given[1:] and query.model_dump() != given[1].model_dump():
         raise StreamrecError("the query and the body give different options")

@@ -37,7 +37,7 @@ def names(requirements):
 
 
 def test_every_import_is_declared_and_every_dependency_is_used():
-    assert distributions_imported("streamrec", "migrations") == names(PRODUCT) - RUN_AS_A_PROGRAM - {"backports-zstd"}
+    assert distributions_imported("streamrec", "migrations") == names(PRODUCT) - RUN_AS_A_PROGRAM
 
 
 def test_the_tests_imports_are_declared():

@@ -26,16 +26,16 @@ class Part(NamedTuple):
     events: Events
     value: NDArray[np.float64]
 
-    def take(self, which: NDArray) -> "Part":
+    def take(self, which: NDArray) -> Part:
         """Select events by a mask or by positions."""
         return Part(self.events.take(which), self.value[which])
 
-    def without_bots(self, most_items: int) -> "Part":
+    def without_bots(self, most_items: int) -> Part:
         """Drop the users who have more than `most_items` distinct items."""
         distinct = Histories.of(self.events, int(self.events.user.max(initial=0)) + 1).lengths
         return self.take(distinct[self.events.user] <= most_items)
 
-    def split(self, later_share: float) -> tuple["Part", "Part"]:
+    def split(self, later_share: float) -> tuple[Part, Part]:
         """Return the earlier events, and the newest `later_share`. Events that share a time stay together."""
         later = self.events.time >= split_time(self.events.time, later_share)
         return self.take(~later), self.take(later)
@@ -54,7 +54,7 @@ class Cut(NamedTuple):
     items: int
 
     @classmethod
-    def of(cls, earlier: Part, later: Part) -> "Cut":
+    def of(cls, earlier: Part, later: Part) -> Cut:
         user_number, users = _by_count(earlier.events.user, later.events.user)
         item_number, items = _by_count(earlier.events.item, later.events.item)
         earlier, later = (

@@ -113,7 +113,7 @@ def typed(
     if kinds <= {str} or kinds == {int}:
         try:
             return pl.Series(cells, dtype=pl.Int64 if int in kinds else pl.String)
-        except (TypeError, OverflowError):
+        except TypeError, OverflowError:
             pass  # beyond 64 bits, and exact as text
 
     def converted(row: int, cell: object) -> str | None:

@@ -52,7 +52,7 @@ class RowStatus:
     def rejected(self) -> list[Rejection]:
         return [Rejection(row, reason) for row, reason in sorted(self._reasons.items())]
 
-    def take(self, rows: NDArray[np.intp]) -> "RowStatus":
+    def take(self, rows: NDArray[np.intp]) -> RowStatus:
         """The status of these rows, which may repeat, with no drops counted yet."""
         taken = RowStatus(len(rows))
         taken.valid = self.valid[rows]

@@ -48,7 +48,9 @@ class DataFile(ABC):
         return table
 
 
-def line_blocks(stream: IO[AnyStr], newline: AnyStr, longest: int, rows: int) -> Iterator[list[AnyStr]]:
+def line_blocks[AnyStr: (bytes, str)](
+    stream: IO[AnyStr], newline: AnyStr, longest: int, rows: int
+) -> Iterator[list[AnyStr]]:
     """Lines without line ends, `rows` at a time. A very long line is truncated, to more than `longest`."""
     lines: list[AnyStr] = []
     size = 0

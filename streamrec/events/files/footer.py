@@ -69,6 +69,6 @@ def read_footer(path: Path) -> Footer:
                     footer.unsized_columns.add(column.path[0])
                 if leaf.logical_type and leaf.logical_type.uuid is not None:
                     footer.uuid_columns.add(column.path[0])
-    except (TException, EOFError, ValueError, TypeError, AttributeError, IndexError, OverflowError):
+    except TException, EOFError, ValueError, TypeError, AttributeError, IndexError, OverflowError:
         raise OSError("its Parquet footer is damaged") from None
     return footer

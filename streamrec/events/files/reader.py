@@ -50,7 +50,7 @@ def as_records(path: Path, source: Source, settings: EventSettings) -> Iterator[
         times = chunk.rows["time"].cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ").to_list()
         played, duration = (pl.Series(ms, nan_to_null=True).cast(pl.Int64) for ms in (events.played, events.duration))
         numbers = (column.to_list() for column in (chunk.rows["value"], played, duration, pl.Series(events.copies)))
-        values = map(msgspec.json.encode, map(Event, users, items, types, times, events.names, *numbers))
+        values = map(msgspec.json.encode, map(Event, users, items, types, times, events.names, *numbers, strict=True))
         yield RecordChunk(**vars(chunk), records=list(zip(map(str.encode, users), values, strict=True)))
 
 

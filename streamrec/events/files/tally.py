@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 import polars as pl
@@ -11,8 +10,6 @@ import polars as pl
 from streamrec.errors import StreamrecError
 from streamrec.events.batch import EMPTY_LIST, IGNORED, NO_ITEM, NO_USER, NO_WEIGHT, FileChunk, Rejection
 from streamrec.events.fields.verdicts import quoted
-
-Chunk = TypeVar("Chunk", bound=FileChunk)
 
 VALID, REJECTED, IMPORTED_EARLIER = "valid", "rejected", "read before an interruption"
 _NAMED_TYPES = 5
@@ -31,7 +28,7 @@ class Tally:
     def rejects_file(self) -> Path | None:
         return self._rejects if self.outcomes[REJECTED] else None
 
-    def follow(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    def follow[Chunk: FileChunk](self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         for chunk in chunks:
             self.add(chunk)
             yield chunk

@@ -189,5 +189,5 @@ def _envelope_columns(records: Sequence[Record], paths: list[str]) -> dict[str, 
 def _headers_of(record: Record) -> dict[str, bytes | None]:
     try:
         return dict(record.headers() or ())
-    except (UnicodeDecodeError, SystemError):  # how the client reports a header's name that is not UTF-8
+    except UnicodeDecodeError, SystemError:  # how the client reports a header's name that is not UTF-8
         return {}

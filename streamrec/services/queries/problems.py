@@ -32,7 +32,7 @@ class Problem:
     remedy: str
 
     @classmethod
-    def of(cls, name: str, message: str) -> "Problem":
+    def of(cls, name: str, message: str) -> Problem:
         return cls(name, message, REMEDIES[name])
 
     def __str__(self) -> str:

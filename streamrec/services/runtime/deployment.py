@@ -36,7 +36,7 @@ class Deployment:
         return database
 
     @cached_property
-    def cluster(self) -> "Cluster":
+    def cluster(self) -> Cluster:
         from streamrec.broker.topics import Cluster
 
         cluster = Cluster(self.settings)

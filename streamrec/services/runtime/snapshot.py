@@ -106,7 +106,7 @@ class SnapshotLoader:
         """Catch up with the state row now. Only before the thread has started."""
         self._current = self._load(self._current)
 
-    def __enter__(self) -> "SnapshotLoader":
+    def __enter__(self) -> SnapshotLoader:
         self._thread.start()
         return self
 

@@ -3,7 +3,6 @@
 A worker can lose its lock, deliver late and die, or be acknowledged and never commit. Both leave a wrong record last.
 """
 
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -123,14 +122,15 @@ class OutputRepair:
         """Look again under the lock. A row that has changed since has a newer record, which the next step will see."""
         with self._database.transaction() as tx:
             rows = users.lock(tx, list(stored), (*users.LIST, "event_count"))
-            own = repeat(self._cache.confirm(tx).deployment_id)
+            own = self._cache.confirm(tx).deployment_id
             absent = rows.event_count == 0
             unchanged = rows.revision == np.array([stored[user] for user in rows.id])
             rows.revision = np.maximum(rows.revision, [self._unconfirmed[user].mark.revision for user in rows.id])
             listed = rows.where(unchanged & ~absent & ~rows.stale)
             self._lists.publish(tx, listed, ("revision",))
             gone = rows.where(absent)
-            self._publisher.deliver(self._name, map(tombstone, gone.id, next_revisions(tx, gone).tolist(), own))
+            revisions = zip(gone.id, next_revisions(tx, gone).tolist(), strict=True)
+            self._publisher.deliver(self._name, [tombstone(user, revision, own) for user, revision in revisions])
             users.delete(tx, gone.key)
         for user in rows.where(rows.stale & ~absent).id:  # a worker is bound to publish for these
             del self._unconfirmed[user]

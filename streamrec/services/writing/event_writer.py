@@ -36,7 +36,7 @@ class PreparedEvents:
     unweighted: Counter[str]  # the types of those dropped for having no weight
     assumed: State  # which their item keys and types rest on
 
-    def split(self, parts: list[NDArray[np.intp]]) -> list["PreparedEvents"]:
+    def split(self, parts: list[NDArray[np.intp]]) -> list[PreparedEvents]:
         """By runs of users, given as positions in `user_ids`. The last part accounts for what was dropped."""
         pieces = []
         for part in parts:

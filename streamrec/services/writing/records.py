@@ -78,7 +78,7 @@ def mark_of(record: Record, deployment_id: bytes) -> Mark | None:
         if ERASED_UNTIL in headers and record.value() is None:
             ahead = np.frombuffer(bytes.fromhex(headers.get(ERASED_AHEAD, b"").decode()), "<u8")
             erasure = Erasure(int(headers[ERASED_UNTIL]), ahead.tobytes())
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except AttributeError, KeyError, TypeError, ValueError:
         return None
     if headers.get(DEPLOYMENT, erasure and deployment_id) != deployment_id:
         return None

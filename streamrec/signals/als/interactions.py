@@ -26,7 +26,7 @@ class Interactions(NamedTuple):
     @classmethod
     def of(
         cls, histories: Histories, row_of_key: NDArray[np.int32], als_params: AlsParams, weights: NDArray | None = None
-    ) -> "Interactions":
+    ) -> Interactions:
         """`row_of_key` maps item keys to columns, or -1. `weights` has one recency weight for each entry."""
         if weights is not None and weights.shape != histories.entries.shape:
             raise ValueError(f"{len(weights)} weights do not fit {len(histories.entries)} entries")
@@ -38,14 +38,14 @@ class Interactions(NamedTuple):
     def rows(self) -> int:
         return len(self.starts) - 1
 
-    def between(self, start: int, stop: int) -> "Interactions":
+    def between(self, start: int, stop: int) -> Interactions:
         """A view of some rows."""
         return self._replace(starts=self.starts[start : stop + 1])
 
-    def without_empty_rows(self) -> "Interactions":
+    def without_empty_rows(self) -> Interactions:
         return self._replace(starts=self.starts[np.diff(self.starts, prepend=-1) > 0])
 
-    def transposed(self, columns: int) -> "Interactions":
+    def transposed(self, columns: int) -> Interactions:
         """The same matrix by column, without weights."""
         return Interactions(*_transpose(*(read_only(part) for part in self[:3]), columns))
 

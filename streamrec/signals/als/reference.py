@@ -38,7 +38,7 @@ def influence(seen: NDArray, a: NDArray, b: NDArray, gram: NDArray, ridge: float
     return np.linalg.solve(r, q[np.argsort(order)[: len(a)]].T * targets).T
 
 
-def influence_reference(factors: "Factors", entries: NDArray[np.void], weights: NDArray | None = None) -> NDArray:
+def influence_reference(factors: Factors, entries: NDArray[np.void], weights: NDArray | None = None) -> NDArray:
     """Each entry's part of the user's factor: (entries, d)."""
     usable, seen, a, b, ridge = _problem(factors, entries, weights)
     parts = np.zeros((len(entries), factors.als_params.factors))
@@ -47,7 +47,7 @@ def influence_reference(factors: "Factors", entries: NDArray[np.void], weights: 
     return parts
 
 
-def fold_in_reference(factors: "Factors", entries: NDArray[np.void], weights: NDArray | None = None) -> NDArray:
+def fold_in_reference(factors: Factors, entries: NDArray[np.void], weights: NDArray | None = None) -> NDArray:
     """One user's factor, by a direct solve in float64."""
     _, seen, a, b, ridge = _problem(factors, entries, weights)
     matrix = factors.gram + ridge * np.eye(len(factors.gram)) + seen.T * a @ seen
@@ -57,7 +57,7 @@ def fold_in_reference(factors: "Factors", entries: NDArray[np.void], weights: ND
 
 
 def _problem(
-    factors: "Factors", entries: NDArray[np.void], weights: NDArray | None
+    factors: Factors, entries: NDArray[np.void], weights: NDArray | None
 ) -> tuple[NDArray[np.bool_], NDArray, NDArray, NDArray, float]:
     """Which entries count; their y, a and b; and the ridge."""
     rows = factors.rows_of(entries["item"])

@@ -43,7 +43,7 @@ class Transitions(NamedTuple):
     shares: NDArray[np.float32]  # c(a, b) / Σc(a, ·)
     support: NDArray[np.float32]  # for each a, Σc / (Σc + 1), which holds back an item that few have followed
 
-    def only(self, kept: NDArray[np.integer]) -> "Transitions":
+    def only(self, kept: NDArray[np.integer]) -> Transitions:
         """The same table with just the pairs at these places, which rise."""
         return Transitions(np.searchsorted(kept, self.starts), self.items[kept], self.shares[kept], self.support)
 

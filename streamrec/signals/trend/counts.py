@@ -39,7 +39,7 @@ class ItemCounts:
         changes = np.concatenate([self._pending, _changes(observations)])
         likes = changes[changes["sign"] > 0]
         if len(likes):
-            self.horizon = max(_horizon(likes, self._clock()), self._times.max(initial=NEVER))
+            self.horizon = max(_horizon(likes, self._clock()), int(self._times.max(initial=NEVER)))
         missing = changes["item"].max(initial=-1) + 1 - len(self._times)
         if missing > 0:
             self._counts = np.pad(self._counts, ((0, missing), (0, 0)))

@@ -6,6 +6,7 @@ import json
 import lzma
 import zipfile
 from collections import Counter
+from compression import zstd
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
@@ -15,7 +16,6 @@ import pytest
 
 from streamrec.errors import StreamrecError
 from streamrec.events.files import base, copies
-from streamrec.events.files.opening import zstd
 from streamrec.events.files.reader import (
     as_records,
     fingerprint,

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from compression import zstd
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,6 @@ import pytest
 
 from streamrec.errors import StreamrecError
 from streamrec.events.files import base, opening
-from streamrec.events.files.opening import zstd
 from streamrec.events.files.reader import fingerprint, holds_items, read_events, read_items
 from streamrec.settings.sources import Source
 from tests.events.records import NOON, SETTINGS, event, microseconds, read
