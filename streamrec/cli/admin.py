@@ -10,18 +10,20 @@ from streamrec.cli.terminal import (
     progress_bar,
 )
 from streamrec.errors import StreamrecError
+lazy from streamrec.broker.publisher import Publisher
+lazy from streamrec.services.admin.erase import erase as erase_user
+lazy from streamrec.services.admin.rebuild import rebuild as rebuild_histories
+lazy from streamrec.services.admin.verify import verify as audit_deployment
+lazy from streamrec.services.worker.inputs import accept_gap as skip_missing_records
 
 _DIFFERENCES_SHOWN = 100
 
 
 def erase(user: str, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Remove a user's events, vector and list for good."""
-    from streamrec.broker.publisher import Publisher
-    from streamrec.services.admin.erase import erase
-
     with connect(config) as deployment:
         deployment.cluster.require(deployment.settings.topics.recommendations)
-        events, existed = erase(deployment, Publisher(deployment.settings), user)
+        events, existed = erase_user(deployment, Publisher(deployment.settings), user)
     sentence = f"Erased {user} and their {events:,} events."
     if not existed:
         sentence = f"There was no user {user}. Any of their events from before now will be dropped all the same."
@@ -30,10 +32,8 @@ def erase(user: str, config: ConfigOption = None, as_json: JsonOption = False) -
 
 def verify(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Audit the log, vectors, factors, lists and output topic against each other. Safe on a live system."""
-    from streamrec.services.admin.verify import verify
-
     with connect(config) as deployment, progress_bar() as progress:
-        audit = verify(deployment, progress)
+        audit = audit_deployment(deployment, progress)
     if as_json:
         print_json(audit)
     elif audit.differences:
@@ -49,17 +49,13 @@ def verify(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 
 def rebuild(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Adopt the event weights in the settings, and recompute every vector from the log. Online and resumable."""
-    from streamrec.services.admin.rebuild import rebuild
-
     with connect(config) as deployment, progress_bar() as progress:
-        users = rebuild(deployment, progress)
+        users = rebuild_histories(deployment, progress)
     print_result(as_json, {"recomputed": users}, "Every vector is rebuilt. Workers are publishing the new lists.")
 
 
 def accept_gap(topic: str, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Resume a halted topic from the oldest record that Kafka has, giving up what is missing."""
-    from streamrec.services.worker.inputs import accept_gap
-
     with connect(config) as deployment:
-        resumed = [str(partition) for partition in accept_gap(deployment, topic)]
+        resumed = [str(partition) for partition in skip_missing_records(deployment, topic)]
     print_result(as_json, {"resumed": resumed}, f"Workers will resume {', '.join(resumed)}.")

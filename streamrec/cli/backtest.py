@@ -17,6 +17,11 @@ from streamrec.cli.terminal import (
     read_settings,
 )
 from streamrec.errors import StreamrecError
+lazy from streamrec.evaluation import report
+lazy from streamrec.evaluation.backtest import run_backtest
+lazy from streamrec.evaluation.html import check_destination
+lazy from streamrec.evaluation.scorecard import scorecard
+lazy from streamrec.training.log import load_log
 
 
 def backtest(
@@ -32,12 +37,6 @@ def backtest(
     as_json: JsonOption = False,
 ) -> None:
     """Replay a log, and judge streamrec's lists beside the baselines'. Needs no servers."""
-    from streamrec.evaluation import report
-    from streamrec.evaluation.backtest import run_backtest
-    from streamrec.evaluation.html import check_destination
-    from streamrec.evaluation.scorecard import scorecard
-    from streamrec.training.log import load_log
-
     settings = read_settings(config)
     if not 0 < last < 1:
         raise StreamrecError(f"--last is a share between 0 and 1, not {last}")

@@ -18,6 +18,11 @@ from streamrec.cli.terminal import (
     read_settings,
 )
 from streamrec.errors import StreamrecError
+lazy from streamrec.evaluation.families import comparison, registry, report
+lazy from streamrec.evaluation.families.data import look_like_ratings
+lazy from streamrec.evaluation.families.scoring import Part
+lazy from streamrec.evaluation.html import check_destination
+lazy from streamrec.training.log import load_log
 
 
 def compare(
@@ -35,12 +40,6 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Rank the classic model families on a log. Needs no servers."""
-    from streamrec.evaluation.families import comparison, registry, report
-    from streamrec.evaluation.families.data import look_like_ratings
-    from streamrec.evaluation.families.scoring import Part
-    from streamrec.evaluation.html import check_destination
-    from streamrec.training.log import load_log
-
     settings = read_settings(config)
     names = [name.strip().lower() for listed in models or [] for name in listed.split(",")]
     families = registry.families(settings.model, names)

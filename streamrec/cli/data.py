@@ -1,16 +1,20 @@
 """Commands that move data in and out."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy from itertools import islice
 
 import typer
+lazy import msgspec
 
 from streamrec.cli import terminal
 from streamrec.cli.terminal import ConfigOption, JsonOption, SourceOption, connect, print_table, printable
-
-if TYPE_CHECKING:
-    from streamrec.events.files.tally import Tally
-    from streamrec.events.topics.decoder import Record
+lazy from streamrec.events.files.parts import REJECTS_SUFFIX
+lazy from streamrec.events.files.tally import Tally
+lazy from streamrec.events.topics.decoder import Record
+lazy from streamrec.events.topics.messages import DeadLetter, RecommendationList
+lazy from streamrec.services.admin import importer, streams
+lazy from streamrec.services.admin.streams import send_file
 
 FileArgument = Annotated[Path, typer.Argument(help="Events or items: CSV, TSV, JSON or Parquet, or a folder of parts.")]
 RejectsOption = Annotated[
@@ -27,9 +31,6 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Backfill a file of events or items into Postgres. Repeating it counts nothing twice."""
-    from streamrec.events.files.tally import Tally
-    from streamrec.services.admin import importer
-
     tally, samples = Tally(rejects or (None if dry_run else _default_rejects(file))), []
     with connect(config) as deployment, terminal.progress_bar() as progress:
         mapping = deployment.settings.source(source)
@@ -49,9 +50,6 @@ def send(
     as_json: JsonOption = False,
 ) -> None:
     """Produce a file of events or items to Kafka."""
-    from streamrec.events.files.tally import Tally
-    from streamrec.services.admin.streams import send_file
-
     tally = Tally(rejects or _default_rejects(file))
     with connect(config) as deployment, terminal.progress_bar() as progress:
         send_file(deployment, file, deployment.settings.source(source), rate, tally, progress)
@@ -68,10 +66,6 @@ def tail(
     as_json: JsonOption = False,
 ) -> None:
     """Print lists as they are published."""
-    from itertools import islice
-
-    from streamrec.services.admin import streams
-
     with connect(config) as deployment:
         topics = deployment.settings.topics
         topic = topics.dead_letters if dead_letters else topics.recommendations
@@ -82,10 +76,6 @@ def tail(
 
 
 def _print_record(record: Record, dead_letter: bool, as_json: bool) -> None:
-    import msgspec
-
-    from streamrec.events.topics.messages import DeadLetter, RecommendationList
-
     if record.value() is None:
         user = (record.key() or b"").decode(errors="replace")
         return terminal.print_result(as_json, {"user_id": user, "erased": True}, f"{user}  erased")
@@ -102,8 +92,6 @@ def _print_record(record: Record, dead_letter: bool, as_json: bool) -> None:
 
 
 def _default_rejects(file: Path) -> Path:
-    from streamrec.events.files.parts import REJECTS_SUFFIX
-
     return Path(file.absolute().name + REJECTS_SUFFIX)
 
 

@@ -6,9 +6,15 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+lazy from rich.console import Console
+lazy from rich.live import Live
 
 from streamrec.cli.terminal import ConfigOption, SourceOption, interrupt_once, printable, read_settings
 from streamrec.errors import StreamrecError
+lazy from streamrec.demo import recording, run, scenario, summary  # slow, so after the first frame
+lazy from streamrec.demo.display_state import DisplayState
+lazy from streamrec.demo.view import View
+lazy from streamrec.settings import Settings
 
 _INTERRUPTED = 130
 
@@ -27,13 +33,6 @@ def demo(
         raise StreamrecError("the demo's servers need Linux or macOS; on Windows, use WSL")
     if events is None and (items or source):
         raise StreamrecError("--items and --source describe a log; name one with --events")
-    from rich.console import Console
-    from rich.live import Live
-
-    from streamrec.demo import summary
-    from streamrec.demo.display_state import DisplayState
-    from streamrec.demo.view import View
-
     interrupt_once()
     console = Console()
     live = console.is_interactive and sys.stdout.isatty()
@@ -42,9 +41,6 @@ def demo(
     try:
         with Live(view, console=console, transient=True, refresh_per_second=8) if live else nullcontext():
             display.begin(f"Reading {events.name}" if events else "Simulating listeners")
-            from streamrec.demo import recording, run, scenario  # slow, so after the first frame
-            from streamrec.settings import Settings
-
             # Settings left in the environment are about the user's own data, and would spoil the simulation.
             settings = read_settings(config) if events or config else Settings.model_validate({})
             if events:

@@ -11,6 +11,8 @@ import typer
 
 from streamrec.cli.terminal import JsonOption, interrupt_once, print_json, progress_bar
 from streamrec.errors import StreamrecError
+lazy from streamrec.local.process import failure_line
+lazy from streamrec.local.servers import local_servers
 
 DataOption = Annotated[
     Path | None, typer.Option("--data", metavar="FOLDER", help="Keep the data here between runs. Default: discard it.")
@@ -21,9 +23,6 @@ def local(data: DataOption = None, as_json: JsonOption = False) -> None:
     """Run Kafka and Postgres on this machine, with no Docker, until stopped."""
     if sys.platform == "win32":
         raise StreamrecError("local servers need Linux or macOS; on Windows, use WSL or docker-compose.yml")
-    from streamrec.local.process import failure_line
-    from streamrec.local.servers import local_servers
-
     interrupt_once()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         with progress_bar() as progress:

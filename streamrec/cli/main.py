@@ -1,4 +1,4 @@
-"""The `streamrec` command. Each command imports what it needs when it runs, which keeps `--help` quick."""
+"""The `streamrec` command. Commands import what they need lazily, which keeps `--help` quick."""
 
 import io
 import sys

@@ -7,6 +7,7 @@ import typer
 from streamrec.cli import terminal
 from streamrec.cli.terminal import ConfigOption, JsonOption, connect, print_json, print_result, print_table
 from streamrec.errors import StreamrecError
+lazy from streamrec.services.admin import versions
 
 _EXIT_CODES = {"failed": 1, "refused": 3, "held": 4}
 
@@ -21,8 +22,6 @@ def retrain(
 
     With --wait, the exit code is 0 live, 1 failed, 3 refused, 4 held back by a pin, 5 no scheduler is running.
     """
-    from streamrec.services.admin import versions
-
     with connect(config) as deployment:
         job = versions.request_retrain(deployment, force)
         if not wait:
@@ -42,10 +41,8 @@ def models(
     as_json: JsonOption = False,
 ) -> None:
     """List the model versions, with their checks."""
-    from streamrec.services.admin.versions import list_models
-
     with connect(config) as deployment:
-        found = [model for model in list_models(deployment) if version in (None, model.version)]
+        found = [model for model in versions.list_models(deployment) if version in (None, model.version)]
     if version is not None and not found:
         raise StreamrecError(f"there is no model {version}")
     if as_json:
@@ -65,20 +62,16 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Activate a version, and hold it against retrains until `unpin`."""
-    from streamrec.services.admin.versions import rollback
-
     with connect(config) as deployment:
-        active = rollback(deployment, version)
+        active = versions.rollback(deployment, version)
     sentence = f"Model {active} is active, and pinned until `streamrec unpin`."
     print_result(as_json, {"model_version": active, "pinned": True}, sentence)
 
 
 def unpin(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Let retrains replace the active model again."""
-    from streamrec.services.admin.versions import unpin
-
     with connect(config) as deployment:
-        was_pinned = unpin(deployment)
+        was_pinned = versions.unpin(deployment)
     sentence = "Unpinned. The next retrain may replace the active model." if was_pinned else "No model was pinned."
     print_result(as_json, {"was_pinned": was_pinned}, sentence)
 

@@ -1,20 +1,19 @@
 """Commands that look, and change nothing."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from streamrec.cli.terminal import ConfigOption, JsonOption, connect, duration, print_json, print_table
-
-if TYPE_CHECKING:
-    from streamrec.services.queries.lists import Pick, Reasons
-    from streamrec.store.retrains import Retrain
+lazy from streamrec.services.queries import lists
+lazy from streamrec.services.queries.lists import Pick, Reasons
+lazy from streamrec.services.queries.status import read_status
+lazy from streamrec.services.runtime.snapshot import SnapshotLoader
+lazy from streamrec.store.retrains import Retrain
 
 
 def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show lag, counts, the model's age and anything that needs attention."""
-    from streamrec.services.queries.status import read_status
-
     with connect(config) as deployment:
         now = read_status(deployment)
     if as_json:
@@ -50,9 +49,6 @@ def recommend(
     as_json: JsonOption = False,
 ) -> None:
     """Rank one user's list now."""
-    from streamrec.services.queries import lists
-    from streamrec.services.runtime.snapshot import SnapshotLoader
-
     with connect(config) as deployment:
         found = lists.recommend(deployment, SnapshotLoader(deployment.database).current, user, explain)
     if as_json:
@@ -69,9 +65,6 @@ def similar(
     as_json: JsonOption = False,
 ) -> None:
     """List an item's nearest neighbours."""
-    from streamrec.services.queries import lists
-    from streamrec.services.runtime.snapshot import SnapshotLoader
-
     with connect(config) as deployment:
         snapshot = SnapshotLoader(deployment.database).current
         picks = lists.similar(deployment, snapshot, item, count)

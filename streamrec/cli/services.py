@@ -6,14 +6,18 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
+lazy from concurrent.futures import ThreadPoolExecutor, wait
 
 from streamrec.cli.terminal import ConfigOption, connect
-
-if TYPE_CHECKING:
-    from streamrec.services.runtime.deployment import Deployment
-    from streamrec.services.runtime.health import Health
-    from streamrec.web.server import WebServer
+lazy from streamrec.services.monitor import Monitor
+lazy from streamrec.services.runtime.deployment import Deployment
+lazy from streamrec.services.runtime.health import Health
+lazy from streamrec.services.runtime.logs import log_to_standard_error
+lazy from streamrec.services.scheduler.loop import Scheduler
+lazy from streamrec.services.worker.loop import Worker
+lazy from streamrec.web.probes import probes
+lazy from streamrec.web.server import WebServer
 
 
 class Service(Protocol):
@@ -24,31 +28,21 @@ class Service(Protocol):
 
 def worker(config: ConfigOption = None) -> None:
     """Turn events into lists. Start as many as the events topic has partitions."""
-    from streamrec.services.worker.loop import Worker
-
     _run(config, lambda deployment: [Worker(deployment)])
 
 
 def scheduler(config: ConfigOption = None) -> None:
     """Retrain, keep the trend current and repair the output topic. Replicas stand by."""
-    from streamrec.services.scheduler.loop import Scheduler
-
     _run(config, lambda deployment: [Scheduler(deployment)])
 
 
 def serve(config: ConfigOption = None) -> None:
     """Serve the HTTP API and the dashboard."""
-    from streamrec.web.server import WebServer
-
     _run(config, lambda deployment: [WebServer(deployment)])
 
 
 def run(config: ConfigOption = None) -> None:
     """A worker, the scheduler and the HTTP server in one process."""
-    from streamrec.services.scheduler.loop import Scheduler
-    from streamrec.services.worker.loop import Worker
-    from streamrec.web.server import WebServer
-
     _run(config, lambda deployment: _together(WebServer(deployment), Worker(deployment), Scheduler(deployment)))
 
 
@@ -65,12 +59,6 @@ def _tune_interpreter() -> None:
 
 def _run(config: Path | None, build: Callable[[Deployment], list[Service]]) -> None:
     """Run each service on a thread until a signal comes or one fails, then wait for all to stop."""
-    from concurrent.futures import ThreadPoolExecutor, wait
-
-    from streamrec.services.monitor import Monitor
-    from streamrec.services.runtime.logs import log_to_standard_error
-    from streamrec.web.probes import probes
-
     log_to_standard_error()
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

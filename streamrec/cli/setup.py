@@ -6,6 +6,7 @@ import typer
 
 from streamrec.cli.terminal import ConfigOption, JsonOption, connect, print_json, print_result, print_table
 from streamrec.errors import StreamrecError
+lazy from streamrec.services.admin.check import check as check_deployment
 
 
 def migrate(
@@ -24,10 +25,8 @@ def migrate(
 
 def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Say what is wrong with the set-up: connections, rights, topics."""
-    from streamrec.services.admin.check import check
-
     with connect(config) as deployment:
-        findings = check(deployment)
+        findings = check_deployment(deployment)
     if as_json:
         print_json(findings)
     else:

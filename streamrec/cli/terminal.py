@@ -6,15 +6,20 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy import msgspec
+lazy from rich import box
+lazy from rich.console import Console
+lazy from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
+lazy from rich.progress import Progress as Bar
+lazy from rich.table import Column, Table
+lazy from rich.text import Text
 
 from streamrec.progress import Progress
-
-if TYPE_CHECKING:
-    from streamrec.services.runtime.deployment import Deployment
-    from streamrec.settings import Settings
+lazy from streamrec.services.runtime.deployment import Deployment
+lazy from streamrec.settings import Settings, load_settings
 
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="TOML settings. Default: $STREAMREC_CONFIG.")
@@ -29,14 +34,10 @@ _CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in [*range(32), *range(12
 
 
 def read_settings(config: Path | None) -> Settings:
-    from streamrec.settings import load_settings
-
     return load_settings(config)
 
 
 def connect(config: Path | None) -> Deployment:
-    from streamrec.services.runtime.deployment import Deployment
-
     return Deployment(read_settings(config))
 
 
@@ -56,8 +57,6 @@ def describe_os_error(error: OSError) -> str:
 
 
 def print_json(data: object) -> None:
-    import msgspec
-
     typer.echo(msgspec.json.encode(data))  # as bytes, because JSON is UTF-8 whatever the terminal's encoding
 
 
@@ -78,11 +77,6 @@ def duration(seconds: float | None) -> str:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
     headers = [Column(name, overflow="fold") for name in columns]
     table = Table(*headers, box=box.SIMPLE_HEAD, show_header=any(columns))
     for row in rows:
@@ -96,10 +90,6 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """Yield `report(stage, fraction done)`. Off a terminal, each new stage is one line on standard error."""
-    from rich.console import Console
-    from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
-    from rich.progress import Progress as Bar
-
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     with Bar(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 import sqlalchemy as sa
+lazy from alembic import command
+lazy from alembic.config import Config
 
 from streamrec.errors import StreamrecError
 from streamrec.settings.events import EventSettings
@@ -18,9 +20,6 @@ def upgrade(database: Database, settings: EventSettings) -> None:
 
 
 def _upgrade(database: Database, settings: EventSettings) -> None:
-    from alembic import command
-    from alembic.config import Config
-
     with database.long_transaction() as tx:
         if (encoding := tx.scalar(sa.text("SHOW server_encoding"))) not in ("UTF8", "SQL_ASCII"):
             raise StreamrecError(f"the database's encoding is {encoding}, which cannot hold every id; use UTF8")

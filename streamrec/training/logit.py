@@ -53,7 +53,7 @@ def fit_blend(choices: Choices, start: Blend, settings: RankingSettings) -> Blen
         # The slope of log(1 + s/ε) in log ε is 1/(1 + s/ε) − 1, and the surplus sums to 0.
         slopes = np.concatenate([logs @ surplus, weights * (np.reciprocal(ratios, out=ratios) @ surplus)])
         strayed = parameters - default
-        return float(misfit + _PULL * strayed @ strayed) / total, (slopes + 2 * _PULL * strayed) / total
+        return float((misfit + _PULL * strayed @ strayed) / total), (slopes + 2 * _PULL * strayed) / total
 
     weights, softness = settings.weights, settings.softness
     bounds: list[Any] = [

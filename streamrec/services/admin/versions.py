@@ -12,6 +12,7 @@ from streamrec.services.runtime.deployment import Deployment
 from streamrec.store import models, retrains, state
 from streamrec.store.database import retrying
 from streamrec.store.retrains import Retrain
+lazy from streamrec.services.runtime.snapshot import load_model
 
 NO_SCHEDULER = "no scheduler is running; start `streamrec scheduler`, and it will take the request"
 _SCHEDULER_GRACE_SECONDS = 8  # for one that is starting, or taking over
@@ -96,8 +97,6 @@ def await_retrain(deployment: Deployment, job: Retrain, progress: Progress) -> R
 @retrying
 def rollback(deployment: Deployment, version: int | None = None) -> int:
     """Activate and pin a version: by default, the last that was live before the active one."""
-    from streamrec.services.runtime.snapshot import load_model
-
     with deployment.database.long_transaction(snapshot=True) as tx:
         active, versions = state.read(tx).active_version or 0, models.versions(tx)
         if version is None:

@@ -2,14 +2,12 @@
 
 from contextlib import closing
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from streamrec.settings import Settings
 from streamrec.store import migrate
 from streamrec.store.database import Database
-
-if TYPE_CHECKING:
-    from streamrec.broker.topics import Cluster
+lazy from streamrec.broker.topics import Cluster
 
 
 class Deployment:
@@ -37,8 +35,6 @@ class Deployment:
 
     @cached_property
     def cluster(self) -> Cluster:
-        from streamrec.broker.topics import Cluster
-
         cluster = Cluster(self.settings)
         cluster.require_reachable()
         return cluster
