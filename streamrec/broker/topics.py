@@ -23,6 +23,9 @@ NO_TOPIC_IDS = (
 _MOST_REPLICAS = 3
 _NO_TOPIC_ID = "A" * 22  # the zero UUID, in Kafka's base64
 _REFUSED_BY_POLICY = KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG
+# A partition that is new, or whose leader has just changed, is no outage.
+_ELECTION_SECONDS = 3
+_NO_LEADER_YET = {KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE}
 _HINTS = {
     KafkaError._AUTHENTICATION: "check the sasl.* settings in kafka.properties",
     KafkaError._SSL: "check the ssl.* settings in kafka.properties",
@@ -169,10 +172,16 @@ class Cluster:
     def _offsets(self, partitions: Iterable[Partition], which: OffsetSpec) -> dict[Partition, int]:
         if not (asked := {TopicPartition(*partition): which for partition in partitions}):
             return {}
+        deadline = time.monotonic() + _ELECTION_SECONDS
         with translated():
-            futures = self._admin.list_offsets(
-                asked, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=REQUEST_SECONDS
-            )
+            while True:
+                futures = self._admin.list_offsets(
+                    asked, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=REQUEST_SECONDS
+                )
+                codes = {failure.args[0].code() for future in futures.values() if (failure := future.exception())}
+                if not codes & _NO_LEADER_YET or time.monotonic() > deadline:
+                    break
+                time.sleep(0.05)
             return {Partition(p.topic, p.partition): future.result().offset for p, future in futures.items()}
 
     def config(self, name: str) -> dict[str, str]:

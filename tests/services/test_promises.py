@@ -36,13 +36,14 @@ def test_a_vector_depends_only_on_the_set_of_events(system):
     def holds(history, rng):
         events = [event | {"event_id": number} for number, event in enumerate(history)]
         tidy, messy = f"u{next(names)}", f"u{next(names)}"
-        system.load(event | {"user_id": tidy} for event in events)
+        other = click("other", "i0")  # a file in which every value is 0 is refused
+        system.load([other, *(event | {"user_id": tidy} for event in events)])
         shuffled = [event | {"user_id": messy} for event in events + rng.sample(events, len(events) // 2)]
         rng.shuffle(shuffled)
         cuts = sorted(rng.choices(range(len(shuffled)), k=3))
         for start, stop in itertools.pairwise([0, *cuts, len(shuffled)]):
             if start < stop:
-                system.load(shuffled[start:stop])
+                system.load([other, *shuffled[start:stop]])
         [(count, _)] = system.sql("SELECT DISTINCT event_count, history FROM users WHERE id IN (%s, %s)", tidy, messy)
         expected = {}
         for event in events:
