@@ -14,8 +14,8 @@ from streamrec.history.entry import SECOND, STRENGTH_UNIT
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
 from streamrec.ranking.pipeline import rank
+from streamrec.ranking.rules import Rules
 from streamrec.settings import Settings
-from streamrec.signals.als.factors import ALL_AVAILABLE
 from streamrec.signals.registry import TrendCounts
 from streamrec.training.log import load_log
 from streamrec.training.release import build_candidate
@@ -46,7 +46,7 @@ def main() -> None:
             for count in MADE_UP_USERS:
                 counts, start = deepcopy(honest), events.time.max() + seconds * SECOND
                 counts.add(observe(Histories.empty(count), clicks(count, items, start)))
-                made_up = rank(latest, model, counts.snapshot(), settings.ranking, ALL_AVAILABLE).items >= items
+                made_up = rank(latest, model, counts.snapshot(), Rules(settings.slot())).items >= items
                 cells.append(f"{made_up[1:].any(axis=1).mean():.0%}, {made_up[1:].mean():.0%}, {made_up[0].sum()}")
                 reached_by_one += made_up.sum() if count == 1 else 0
             rows.append([f"{name}, {state}", *cells])

@@ -5,30 +5,34 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 from uuid import UUID
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from streamrec.catalog.table import ItemTable
 from streamrec.errors import NotFoundError, StreamrecError
 from streamrec.events.batch import Rejection
 from streamrec.events.fields.cells import id_text
 from streamrec.events.files.frames import Data, as_file
 from streamrec.events.files.reader import read_items
 from streamrec.events.files.tally import VALID, Tally
-from streamrec.history.entry import STRENGTH_UNIT
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
 from streamrec.progress import Progress, no_progress
+from streamrec.ranking.eligibility import Context
 from streamrec.ranking.explain import explain
 from streamrec.ranking.model import Model
 from streamrec.ranking.pipeline import rank
+from streamrec.ranking.request import Known, Request, after_clicks, keys_of, rules_for
+from streamrec.ranking.rules import Rules
 from streamrec.settings import Settings, load_settings
-from streamrec.settings.ranking import RankingSettings
+from streamrec.settings.slots import MOST_ITEMS
 from streamrec.signals.registry import TrendCounts
 from streamrec.signals.snapshot import Trend
+from streamrec.signals.trend.counts import wall_clock
 from streamrec.training.log import Log, read_log
 from streamrec.training.release import build_candidate
 
@@ -39,7 +43,18 @@ Id = str | int | float | UUID
 _PICKS = pl.Schema({"item_id": pl.String(), "title": pl.String(), "score": pl.Float32()})
 _SIGNALS = pl.List(pl.Struct({"signal": pl.String(), "contribution": pl.Float64()}))
 _BECAUSE = pl.List(pl.Struct({"item_id": pl.String(), "contribution": pl.Float64()}))
-_MOST_ITEMS = 500
+
+
+class Arguments(TypedDict, total=False):
+    """What may be asked of a list, as over HTTP. `count` is another name for `limit`."""
+
+    slot: str | None
+    items: Iterable[Id] | None
+    where: dict[str, Any] | None
+    exclude: Iterable[Id] | None
+    only: Iterable[Id] | None
+    limit: int | None
+    count: int | None
 
 
 class LostRowsWarning(UserWarning):
@@ -68,9 +83,7 @@ class Recommender:
         self._histories = Histories.empty(0)
         self._bots = np.zeros(0, bool)
         self._user_rows: dict[str, int] = {}
-        self._item_keys: dict[str, int] = {}
-        self._titles: dict[str, str] = {}
-        self._withdrawn: set[str] = set()
+        self._items = ItemTable([pin.item_id for slot in settings.all_slots for pin in slot.pin])
 
     @classmethod
     def train(
@@ -85,9 +98,9 @@ class Recommender:
     ) -> Self:
         """Tune and fit on a file or frame. `source` names a table of `settings`; `force` waives the release check."""
         recommender = cls(settings or Settings.model_validate({}))
-        if items is not None:
-            recommender._set_items(recommender._read_items(items))
+        frames = [] if items is None else recommender._read_items(items)
         recommender._append(recommender._read(events, source))
+        recommender._items.update(frames, wall_clock())
         recommender._fit(None, force, progress)
         return recommender
 
@@ -99,30 +112,30 @@ class Recommender:
         """Count more events at once, in histories and the trend, as a worker does. Returns how many were new."""
         before, new = self._append(self._read(events, source))
         self._counts.add(observe(before, new.take(~self._bots[new.user])))
-        self._forget("_trend")
+        vars(self).pop("_trend", None)
         return len(new.user)
 
     def update_items(self, items: Data) -> None:
-        """Set titles and availability from the columns `item_id`, `title` and `available`."""
-        self._set_items(self._read_items(items))
+        """Change the catalogue, as `streamrec import` does with a file of items."""
+        self._items.update(self._read_items(items), wall_clock())
 
     def recommend(
-        self, user: Id | None = None, *, history: Iterable[Id] | None = None, count: int | None = None
+        self, user: Id | None = None, *, history: Iterable[Id] | None = None, **request: Unpack[Arguments]
     ) -> pl.DataFrame:
         """The list for a user, or for someone who clicked `history`, oldest first. A stranger gets trending items."""
-        lists = rank(*self._inputs(user, history, count), self._catalog)
+        lists = rank(*self._inputs(user, history, request))
         picks = self._picks(lists.items[0, : lists.lengths[0]], lists.scores[0, : lists.lengths[0]])
         return picks.with_columns(source=pl.repeat("personal" if lists.personal[0] else "trending", len(picks)))
 
     def explain(
-        self, user: Id | None = None, *, history: Iterable[Id] | None = None, count: int | None = None
+        self, user: Id | None = None, *, history: Iterable[Id] | None = None, **request: Unpack[Arguments]
     ) -> pl.DataFrame:
         """The same list, with each signal's part of each score, and the past items behind it, the greatest first."""
-        inputs = self._inputs(user, history, count)
-        found = explain(rank(*inputs, self._catalog), *inputs)
+        inputs = self._inputs(user, history, request)
+        found = explain(rank(*inputs), *inputs)
         signals = [[{"signal": name, "contribution": part} for name, part in why.signals.items()] for why in found]
         because = [
-            [{"item_id": self._item_ids[cause.item], "contribution": cause.contribution} for cause in why.because]
+            [{"item_id": self._items.ids[cause.item], "contribution": cause.contribution} for cause in why.because]
             for why in found
         ]
         return self._picks([why.item for why in found], [why.score for why in found]).with_columns(
@@ -134,7 +147,11 @@ class Recommender:
         key, factors = self._key(item), self._model.factors
         if factors.rows_of(np.array([key]))[0] < 0:
             raise NotFoundError(f"the model does not know {item}: nobody had liked it by the last training")
-        return self._picks(*factors.similar(key, self._ranking(count).list_length, self._unavailable))
+        return self._picks(
+            *factors.similar(
+                key, _request({"count": count}).limit or self.settings.ranking.list_length, self._known().unavailable
+            )
+        )
 
     def _read(self, events: Data, source: str | None) -> Log:
         with as_file(events) as path:
@@ -157,21 +174,13 @@ class Recommender:
         if losses := tally.losses():
             warnings.warn(losses, LostRowsWarning, stacklevel=4)
 
-    def _set_items(self, frames: list[pl.DataFrame]) -> None:
-        for item_id, title, available in (row for frame in frames for row in frame.iter_rows()):
-            if title is not None:
-                self._titles[item_id] = title
-            if available is not None:
-                (self._withdrawn.discard if available else self._withdrawn.add)(item_id)
-        self._forget("_unavailable")
-
     def _append(self, log: Log) -> tuple[Histories, Events]:
         """Merge a log in. Returns the histories from before, and the events that were new."""
         user, item, strength, times, kind = log.events
         if not log.timed:  # a microsecond apart, after all others
             latest = self._events.time.max() if len(self._events.time) else time.time_ns() // 1000 - len(times)
             times = latest + 1 + np.arange(len(times))
-        users, items = _number(log.user_ids, self._user_rows), _number(log.item_ids, self._item_keys)
+        users, items = _number(log.user_ids, self._user_rows), self._items.give_keys(log.item_ids, wall_clock())
         given = Events(users[user], items[item], strength, times, kind)
         is_new = _not_among(given, log.identity, self._events, self._identities)
         new, self._identities = given.take(is_new), np.concatenate([self._identities, log.identity[is_new]])
@@ -182,7 +191,6 @@ class Recommender:
         merged = before.merge(new)
         self._bots = np.pad(self._bots, newcomers) | (merged.lengths > self.settings.events.max_items_per_user)
         self._histories = merged.dislikes_only(self._bots)
-        self._forget("_item_ids", "_unavailable")
         return before, new
 
     def _fit(self, previous: Model | None, force: bool, progress: Progress) -> None:
@@ -193,15 +201,18 @@ class Recommender:
         counts = TrendCounts(candidate.model.half_lives)
         counts.add(observe(Histories.empty(users), events))
         self._model, self._counts, self.report = candidate.model, counts, candidate.report
-        self._forget("_trend")
+        vars(self).pop("_trend", None)
 
     def _inputs(
-        self, user: Id | None, history: Iterable[Id] | None, count: int | None
-    ) -> tuple[Histories, Model, Trend, RankingSettings, NDArray[np.bool_]]:
-        return self._history(user, history), self._model, self._trend, self._ranking(count), self._unavailable
+        self, user: Id | None, history: Iterable[Id] | None, arguments: Arguments
+    ) -> tuple[Histories, Model, Trend, Rules, Context]:
+        request, keys = _request(arguments), self._items.keys
+        found = after_clicks(self._history(user, history), keys_of(request.items, keys), self._trend.as_of)
+        return found, self._model, self._trend, *rules_for(request, keys, self._known())
 
-    def _catalog(self, most: int) -> NDArray[np.int32]:
-        return np.flatnonzero(~self._unavailable)[::-1][:most].astype(np.int32)
+    def _known(self) -> Known:
+        types, now = list(self.settings.events.counted_weights), wall_clock()
+        return Known(self.settings, self._items.catalog, self._items.unavailable(now), types, now)
 
     def _history(self, user: Id | None, history: Iterable[Id] | None) -> Histories:
         if history is None:
@@ -209,42 +220,32 @@ class Recommender:
             return Histories.empty(1) if row is None else self._histories.take(np.array([row]))
         if user is not None or isinstance(history, str):
             raise StreamrecError("give either a user, or a history that is a list of item ids")
-        keys = np.array([self._key(item) for item in history], np.int32)
-        times = self._trend.as_of + np.arange(len(keys))
-        return Histories.of(Events.untyped(np.zeros_like(keys), keys, np.full(len(keys), STRENGTH_UNIT), times), 1)
+        return after_clicks(
+            Histories.empty(1), np.array([self._key(item) for item in history], "i4"), self._trend.as_of
+        )
 
     def _key(self, item: Id) -> int:
-        if (key := self._item_keys.get(id_text(item, "the item id") or "")) is None:
+        if (key := self._items.keys.get(id_text(item, "the item id") or "")) is None:
             raise NotFoundError(f"no event names the item {item}")
         return key
 
-    def _ranking(self, count: int | None) -> RankingSettings:
-        if count is None:
-            return self.settings.ranking
-        if count not in range(1, _MOST_ITEMS + 1):
-            raise StreamrecError(f"count must be from 1 to {_MOST_ITEMS}")
-        return self.settings.ranking.model_copy(update={"list_length": int(count)})
-
     def _picks(self, keys: Iterable[int], scores: Iterable[float]) -> pl.DataFrame:
-        ids = [self._item_ids[key] for key in keys]
-        titles = [self._titles.get(item_id) for item_id in ids]
+        ids = [self._items.ids[key] for key in keys]
+        titles = [self._items.item(item_id).title for item_id in ids]
         return pl.DataFrame({"item_id": ids, "title": titles, "score": list(map(float, scores))}, _PICKS)
 
     @cached_property
     def _trend(self) -> Trend:
         return self._counts.snapshot()
 
-    @cached_property
-    def _item_ids(self) -> list[str]:
-        return list(self._item_keys)
 
-    @cached_property
-    def _unavailable(self) -> NDArray[np.bool_]:
-        return np.array([item_id in self._withdrawn for item_id in self._item_keys], bool)
-
-    def _forget(self, *cached: str) -> None:
-        for name in cached:
-            vars(self).pop(name, None)
+def _request(arguments: Arguments) -> Request:
+    given: dict[str, Any] = dict(arguments)
+    if (count := given.pop("count", None)) is not None:
+        if count not in range(1, MOST_ITEMS + 1) or given.get("limit") is not None:
+            raise StreamrecError(f"count must be from 1 to {MOST_ITEMS}, and is another name for limit")
+        given["limit"] = int(count)
+    return Request.of(**given)
 
 
 def _number(ids: list[str], numbers: dict[str, int]) -> NDArray[np.int32]:

@@ -15,3 +15,7 @@ class OutageError(StreamrecError):
 
 class NotFoundError(StreamrecError):
     """What was asked about does not exist."""
+
+
+class BadRequestError(StreamrecError):
+    """An argument of a request cannot be used."""

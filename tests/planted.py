@@ -4,8 +4,11 @@ import numpy as np
 
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
+from streamrec.ranking.eligibility import Context
 from streamrec.ranking.model import Model
 from streamrec.ranking.params import RankingParams
+from streamrec.ranking.rules import Rules
+from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als.ials import AlsParams, train
 from streamrec.signals.registry import TrendCounts
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES
@@ -15,7 +18,7 @@ SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3_600 * SECOND, 86_400 * SECOND
 START = 1_600_000_000 * SECOND
 LIKE, SKIP, DISLIKE = 1000, 0, -5000
-ALL = np.zeros(0, bool)
+ALL = Context()
 GENRE = 30  # items
 
 
@@ -84,3 +87,7 @@ def trend_of(log, users, half_lives=DEFAULT_HALF_LIVES, **options):
 
 def followers(trend):
     return Transitions(**trend.counted["followers"])
+
+
+def rules(**settings):
+    return Rules(RankingSettings(**settings).slot())

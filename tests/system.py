@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import uuid
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -59,7 +60,7 @@ class System:
         self.url, self.brokers = servers["STREAMREC_DATABASE_URL"], servers["STREAMREC_KAFKA_BROKERS"]
         self._given = {"database_url": self.url, "kafka_brokers": self.brokers, "namespace": f"t{uuid.uuid4().hex[:8]}"}
         self._given |= base
-        self._threads, self._processes, self._last = [], [], {}
+        self._threads, self._processes, self._last, self._outputs = [], [], defaultdict(dict), {}
         self._connection = None
         self._running = ExitStack()
         self._pool = ThreadPoolExecutor(16)
@@ -91,8 +92,8 @@ class System:
             self.deployment.__exit__()
             if self._connection:
                 self._connection.close()
-            if "_output" in vars(self):
-                self._output.close()
+            for consumer in self._outputs.values():
+                consumer.close()
 
     # Services on threads start at once. Processes are for whatever must be killed, or is about the command itself.
 
@@ -268,22 +269,20 @@ class System:
             assert time.monotonic() < deadline
             yield from (record for record in consumer.consume(10_000, 0.05) if not record.error())
 
-    @cached_property
-    def _output(self):
-        return self.consumer(self.topics.recommendations)
+    def lists(self, slot=None):
+        """Each user's last record on a slot's topic; None for a tombstone."""
+        if slot not in self._outputs:
+            self._outputs[slot] = self.consumer(self.topics.of_slot(slot or "default"))
+        for record in self.drain(self._outputs[slot]):
+            self.records += [] if slot else [record]
+            self._last[slot][record.key().decode()] = record.value() and json.loads(record.value())
+        return self._last[slot]
 
-    def lists(self):
-        """Each user's last record on the output topic; None for a tombstone."""
-        for record in self.drain(self._output):
-            self.records.append(record)
-            self._last[record.key().decode()] = record.value() and json.loads(record.value())
-        return self._last
-
-    def await_lists(self, counts, version=..., seconds=90):
+    def await_lists(self, counts, version=..., seconds=90, slot=None):
         """Wait until exactly these users have lists, reflecting these numbers of events."""
 
         def wrong():
-            lists = {user: found for user, found in self.lists().items() if found}
+            lists = {user: found for user, found in self.lists(slot).items() if found}
             return [
                 user
                 for user in {*lists, *counts}
@@ -297,9 +296,9 @@ class System:
         except AssertionError:
             users = wrong()
             raise AssertionError(
-                f"{len(users)} wrong, as {[(u, counts.get(u), self._last.get(u)) for u in users[:2]]}"
+                f"{len(users)} wrong, as {[(u, counts.get(u), self._last[slot].get(u)) for u in users[:2]]}"
             ) from None
-        return self._last
+        return self._last[slot]
 
     def dead_letters(self):
         consumer = self.consumer(self.topics.dead_letters)

@@ -76,6 +76,14 @@ groups:
           summary: A field that looks like `type` or `available` is not read; `streamrec status` names it.
           remedy: after changing a source, restart the workers
 
+      - alert: StreamrecRuleIdle
+        expr: max by (namespace) (streamrec_problem{name="RuleIdle"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A rule of a slot names an attribute or item that does not exist.
+          remedy: correct it or load the items; until then, lists may hold items that it should keep out
+
       - alert: StreamrecNoScheduler
         expr: max by (namespace) (streamrec_problem{name="NoScheduler"}) == 1
         for: 5m

@@ -36,6 +36,33 @@ _LISTS = [
     ) FROM models WHERE version = active_version
     """,
 ]
+_CLOCK = "(extract(epoch FROM now()) * 1000000)::bigint"
+_CATALOG = [
+    f"""
+    ALTER TABLE items ADD available_from bigint NOT NULL DEFAULT {-(2**62)},
+        ADD available_until bigint NOT NULL DEFAULT {2**62}, ADD attributes jsonb NOT NULL DEFAULT '{{}}',
+        ADD offered boolean NOT NULL DEFAULT true, ADD next_change bigint,
+        ADD known_at bigint NOT NULL DEFAULT 0, ADD since bigint NOT NULL DEFAULT 0,
+        ADD changed bigint NOT NULL DEFAULT 0, ADD described bigint NOT NULL DEFAULT 0
+    """,
+    f"ALTER TABLE items ALTER known_at SET DEFAULT {_CLOCK}, ALTER since SET DEFAULT {_CLOCK}",
+    "UPDATE items SET offered = available, changed = 1, described = 1 WHERE title IS NOT NULL OR NOT available",
+    "DROP INDEX items_unavailable",
+    "CREATE INDEX items_unavailable ON items (key) WHERE NOT offered",
+    "CREATE INDEX items_changed ON items (changed) WHERE changed > 0",
+    "CREATE INDEX items_next_change ON items (next_change) WHERE next_change IS NOT NULL",
+    "CREATE INDEX items_undescribed ON items (key) WHERE described = 0",
+    "CREATE INDEX items_since ON items (since)",
+    'CREATE TABLE attributes (name text COLLATE "C" PRIMARY KEY, items bigint NOT NULL, numbers bigint NOT NULL)',
+    "ALTER TABLE users ADD slot_lists bytea NOT NULL DEFAULT ''",
+    """
+    ALTER TABLE state ADD catalog_described bigint NOT NULL DEFAULT 0, ADD catalog_grew bigint NOT NULL DEFAULT 0,
+        ADD catalog_refreshed bigint NOT NULL DEFAULT 0, ADD next_window_change bigint,
+        ADD ever_pushed jsonb NOT NULL DEFAULT '[]'
+    """,
+    """UPDATE state SET event_types = event_types || '["hide"]' WHERE NOT event_types @> '["hide"]' """,
+    """UPDATE state SET weights = jsonb_build_object('hide', 0.0) || weights""",
+]
 _ERASURES = [
     "ALTER TABLE erasures ADD ahead bytea NOT NULL DEFAULT ''",
     "CREATE TABLE erasure_key (key bytea NOT NULL)",
@@ -79,7 +106,7 @@ def upgrade() -> None:
         connection.execute(sa.text("UPDATE trend SET data = :data"), {"data": _converted_trend(snapshot)})
     # The log holds these events too, and a scheduler counts the whole log when it starts.
     op.execute("DELETE FROM observations")
-    for statement in _HISTORIES + _LISTS + _ERASURES + _MONITORING:
+    for statement in _HISTORIES + _LISTS + _CATALOG + _ERASURES + _MONITORING:
         op.execute(statement)
     connection.execute(sa.text("INSERT INTO erasure_key VALUES (:key)"), {"key": secrets.token_bytes(32)})
     op.execute("UPDATE erasures SET user_hash = sha256((SELECT key FROM erasure_key) || user_hash)")

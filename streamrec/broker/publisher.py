@@ -1,6 +1,6 @@
 """Producing records and waiting for Kafka's acknowledgements."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from confluent_kafka import KafkaError, Producer
 
@@ -29,16 +29,21 @@ class Publisher:
 
     def deliver(self, topic: str, records: Iterable[Outgoing]) -> None:
         """Return once every record is acknowledged. After an `OutageError`, some may have arrived or may yet."""
-        producer = self._connected()
+        self.deliver_to_each({topic: records})
+
+    def deliver_to_each(self, by_topic: Mapping[str, Iterable[Outgoing]]) -> None:
+        """As `deliver`, with one wait for all the topics."""
+        producer, names = self._connected(), " or ".join(by_topic)
         try:
             with clients.translated():
-                for key, value, headers in records:
-                    try:
-                        producer.produce(topic, value, key, headers=headers)  # type: ignore[arg-type]
-                    except BufferError:
-                        self._await_acknowledgements(producer, topic)
-                        producer.produce(topic, value, key, headers=headers)  # type: ignore[arg-type]
-                self._await_acknowledgements(producer, topic)
+                for topic, records in by_topic.items():
+                    for key, value, headers in records:
+                        try:
+                            producer.produce(topic, value, key, headers=headers)  # type: ignore[arg-type]
+                        except BufferError:
+                            self._await_acknowledgements(producer, names)
+                            producer.produce(topic, value, key, headers=headers)  # type: ignore[arg-type]
+                self._await_acknowledgements(producer, names)
         except BaseException:
             # What is still queued must not go out after the caller has given up its locks.
             self._producer = None

@@ -77,17 +77,17 @@ class Cluster:
         raise OutageError(f"Kafka is unreachable at {self._settings.kafka_brokers}: {cause}")
 
     def create_topics(self) -> list[str]:
-        """Create whichever of streamrec's four topics are missing, and return their names."""
+        """Create whichever of streamrec's own topics are missing, and return their names."""
         topics, partitions = self._settings.topics, self._settings.kafka.partitions
         sources = self.describe(self._settings.event_topics).values()
         wanted: dict[str, tuple[int, dict[str, str]]] = {
             # Equal partition counts keep one user's events, from all topics, on one worker.
             topics.events: (next((len(topic.partitions) for topic in sources), partitions), {}),
             topics.items: (1, {}),
-            topics.recommendations: (partitions, _LISTS),
+            **dict.fromkeys(self._settings.list_topics, (partitions, _LISTS)),
             topics.dead_letters: (1, {}),
         }
-        existing = self.describe(topics)
+        existing = self.describe(wanted)
         missing = [name for name in wanted if name not in existing]
         if missing:
             self._create({name: wanted[name] for name in missing})
@@ -131,7 +131,7 @@ class Cluster:
 
     def why_missing(self, name: str) -> str:
         """What to say of a topic that does not exist, after its name."""
-        if name in self._settings.topics:
+        if name in (*self._settings.topics, *self._settings.list_topics):
             return "does not exist; create it, or run `streamrec migrate`"
         source = next((key for key, source in self._settings.sources.items() if source.topic == name), "NAME")
         return f"does not exist, and streamrec creates no topic for a source; create it, or fix sources.{source}.topic"

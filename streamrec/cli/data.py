@@ -8,7 +8,8 @@ import typer
 lazy import msgspec
 
 from streamrec.cli import terminal
-from streamrec.cli.terminal import ConfigOption, JsonOption, SourceOption, connect, print_table, printable
+from streamrec.cli.terminal import ConfigOption, JsonOption, SlotOption, SourceOption, connect, print_table, printable
+from streamrec.errors import StreamrecError
 lazy from streamrec.events.files.parts import REJECTS_SUFFIX
 lazy from streamrec.events.files.tally import Tally
 lazy from streamrec.events.topics.decoder import Record
@@ -62,13 +63,16 @@ def tail(
     follow: Annotated[bool, typer.Option(help="Wait for more, or read what is there and stop.")] = True,
     count: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
     dead_letters: Annotated[bool, typer.Option("--dead-letters", help="Print dead letters instead.")] = False,
+    slot: SlotOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Print lists as they are published."""
     with connect(config) as deployment:
-        topics = deployment.settings.topics
-        topic = topics.dead_letters if dead_letters else topics.recommendations
+        topics, name = deployment.settings.topics, deployment.settings.slot(slot).name
+        if name not in deployment.settings.pushed_slots:
+            raise StreamrecError(f"the slot {name} has no topic; set slots.{name}.push, or use `streamrec recommend`")
+        topic = topics.dead_letters if dead_letters else topics.of_slot(name)
         records = streams.tail(deployment, topic, from_start or not follow, follow)
         wanted = (record for record in records if user is None or record.key() == user.encode(errors="replace"))
         for record in islice(wanted, count):

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from streamrec.cli.terminal import ConfigOption, JsonOption, connect, duration, print_json, print_table
+from streamrec.cli.terminal import ConfigOption, JsonOption, SlotOption, connect, duration, print_json, print_table
+lazy from streamrec.ranking.request import Request
 lazy from streamrec.services.queries import lists
 lazy from streamrec.services.queries.lists import Pick, Reasons
 lazy from streamrec.services.queries.status import read_status
@@ -45,12 +46,14 @@ def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 def recommend(
     user: str,
     explain: Annotated[bool, typer.Option("--explain", help="Show the signals and past items behind each.")] = False,
+    slot: SlotOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Rank one user's list now."""
     with connect(config) as deployment:
-        found = lists.recommend(deployment, SnapshotLoader(deployment.database).current, user, explain)
+        snapshot = SnapshotLoader(deployment.database, slots=[deployment.settings.slot(slot)]).current
+        found = lists.recommend(deployment, snapshot, user, explain, Request(slot=slot))
     if as_json:
         return print_json(found)
     _print_picks(

@@ -26,6 +26,7 @@ ConfigOption = Annotated[
 ]
 HtmlOption = Annotated[Path, typer.Option("--html", metavar="FILE", help="Where to write the report.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+SlotOption = Annotated[str | None, typer.Option(metavar="NAME", help="A slot of the settings, in place of `default`.")]
 SourceOption = Annotated[
     str | None, typer.Option("--source", metavar="NAME", help="Read the file through this table of the settings.")
 ]

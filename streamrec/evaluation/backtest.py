@@ -72,7 +72,7 @@ def run_backtest(
     human = ~_beyond_limit(events, users, settings.events.max_items_per_user)
     timeline = Timeline(events.take(human), users)
     start = plan.start if plan else split_time(events.time, last)
-    visits = timeline.visits(start, settings.ranking.allow_repeats)
+    visits = timeline.visits(start, bool(settings.ranking.allow_repeats))
     listed = visits.previous != NEVER
     if not listed.any():
         raise StreamrecError("nothing to judge: in the last part of the log, no returning user likes a new item")

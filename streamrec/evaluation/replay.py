@@ -12,8 +12,8 @@ from streamrec.progress import Progress
 from streamrec.ranking.model import Model
 from streamrec.ranking.pipeline import rank
 from streamrec.ranking.republish import due
+from streamrec.ranking.rules import Rules
 from streamrec.settings.ranking import RankingSettings
-from streamrec.signals.als.factors import ALL_AVAILABLE
 from streamrec.signals.registry import TrendCounts
 from streamrec.signals.snapshot import NO_TREND, HalfLives, Trend
 from streamrec.training.timeline import Timeline, Visits
@@ -101,7 +101,7 @@ def replay(
             for rows in queue[tick]:
                 histories = timeline.histories(visits.user[rows], method.known_before[rows])
                 trend = trends.snapshot(ranker.half_lives)
-                found[rows] = rank(histories, ranker.model, trend, ranker.settings, ALL_AVAILABLE).items
+                found[rows] = rank(histories, ranker.model, trend, Rules(ranker.settings.slot())).items
         progress("replaying", (tick + 1) / len(times))
     return lists
 

@@ -18,8 +18,18 @@ EVENT_COLUMNS = pl.Schema(
     }
 )
 EVENT_KEY = ["user_id", "identity", "item_id"]  # rows that agree in these are one event
-# A null leaves the stored title or availability as it is.
-ITEM_COLUMNS = pl.Schema({"item_id": pl.String(), "title": pl.String(), "available": pl.Boolean()})
+# A null leaves what is stored as it is.
+ITEM_COLUMNS = pl.Schema(
+    {
+        "item_id": pl.String(),
+        "title": pl.String(),
+        "available": pl.Boolean(),
+        "available_from": pl.Int64(),  # µs; ALWAYS_FROM clears it
+        "available_until": pl.Int64(),  # µs; ALWAYS_UNTIL clears it
+        "attributes": pl.String(),  # a JSON object, in which a null clears that attribute
+    }
+)
+ALWAYS_FROM, ALWAYS_UNTIL = -(2**62), 2**62
 
 # Every cause in `Decoded.dropped`.
 NO_USER = "no user"

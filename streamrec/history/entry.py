@@ -3,6 +3,8 @@
 Each field is a sum, a minimum, a maximum or a union, so an entry does not depend on the order of its events.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,7 +15,8 @@ NEVER = np.iinfo(np.int64).min  # as a time in µs
 STRENGTH_UNIT = 1000  # strengths are integers, since a sum of floats would depend on its order
 LIKE, DISLIKE = 1, -1
 RECENT_TYPES = 3
-LAST_TYPE = 31  # types with later codes share this one
+HIDE = 31  # the code of the type `hide`
+_LAST_TYPE = 30  # later types share this code
 
 ENTRY = np.dtype(
     [
@@ -30,6 +33,11 @@ ENTRY = np.dtype(
         ("opinion", "i1"),  # LIKE, DISLIKE or 0, which follows from the fields above
     ]
 )
+
+
+def type_codes(event_types: Sequence[str]) -> NDArray[np.int16]:
+    """The code that entries have for each of these types, which the log knows by their positions."""
+    return np.array([HIDE if kind == "hide" else min(at, _LAST_TYPE) for at, kind in enumerate(event_types)], np.int16)
 
 
 def model_strengths(entries: NDArray[np.void]) -> NDArray[np.int64]:
@@ -56,7 +64,7 @@ def opinion_of(strength: int, last_liked: int, last_disliked: int) -> int:
 @kernel
 def begin(entry: np.void, item: int, strength: int, time: int, kind: int) -> None:
     """Overwrite `entry` with that of one event. `time` is in µs, and `kind` is its type's code."""
-    second, kind = _second(time), min(kind, LAST_TYPE)
+    second, kind = _second(time), min(kind, HIDE)
     entry["item"], entry["count"], entry["strength"], entry["types"] = item, 1, strength, 1 << kind
     entry["first_seen"], entry["last_seen"], entry["opinion"] = second, time, np.sign(strength)
     entry["last_liked"], entry["last_disliked"] = time if strength > 0 else NEVER, time if strength < 0 else NEVER
@@ -68,7 +76,7 @@ def begin(entry: np.void, item: int, strength: int, time: int, kind: int) -> Non
 @kernel
 def add(entry: np.void, strength: int, time: int, kind: int) -> None:
     """Add one more event to `entry`."""
-    second, kind = _second(time), min(kind, LAST_TYPE)
+    second, kind = _second(time), min(kind, HIDE)
     entry["count"] += 1
     entry["strength"] += strength
     entry["types"] |= 1 << kind

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.ragged import Ragged
 from streamrec.arrays.simd import read_only
-from streamrec.history.entry import ENTRY, NEVER, STRENGTH_UNIT, add, begin
+from streamrec.history.entry import ENTRY, HIDE, NEVER, STRENGTH_UNIT, add, begin
 
 
 class Events(NamedTuple):
@@ -18,7 +18,7 @@ class Events(NamedTuple):
     item: NDArray[np.int32]  # item keys: small, not negative, with gaps
     strength: NDArray[np.int64]  # in 1/STRENGTH_UNIT; 0 is a skip, below 0 a dislike
     time: NDArray[np.int64]  # µs since the epoch
-    type: NDArray[np.int16]  # a code for each type, from 0
+    type: NDArray[np.int16]  # as `type_codes` gives them
 
     @classmethod
     def empty(cls, count: int = 0) -> Self:
@@ -75,11 +75,11 @@ class Histories(Ragged):
         return type(self)(*_merge(*self.arrays, order, *(read_only(np.asarray(column)) for column in events)))
 
     def dislikes_only(self, users: NDArray[np.bool_]) -> Self:
-        """The same rows, but those marked keep just the time of each item's last dislike, as a bot's history does."""
+        """The same rows, but those marked keep just what is hidden and when each item was last disliked, as bots do."""
         if not users.any():
             return self
         marked = np.repeat(users, self.lengths)
-        keep = ~marked | (self.entries["last_disliked"] != NEVER)
+        keep = ~marked | (self.entries["last_disliked"] != NEVER) | (self.entries["types"] >> HIDE != 0)
         kept = self.where(keep)
         _reduce_to_dislikes(kept.entries, np.flatnonzero(marked[keep]))
         return kept
@@ -88,8 +88,10 @@ class Histories(Ragged):
 @kernel
 def _reduce_to_dislikes(entries: NDArray, places: NDArray) -> None:
     for place in places:
-        begin(entries[place], entries[place]["item"], -STRENGTH_UNIT, entries[place]["last_disliked"], 0)
-        entries[place]["count"] = entries[place]["types"] = 0
+        entry = entries[place]
+        hidden, disliked = entry["types"] >> HIDE << HIDE, entry["last_disliked"] != NEVER
+        begin(entry, entry["item"], -STRENGTH_UNIT * disliked, entry["last_disliked"] * disliked, 0)
+        entry["count"], entry["types"] = 0, hidden
 
 
 @kernel

@@ -26,23 +26,21 @@ class Blend(NamedTuple):
         return weights * np.log1p(features / softness)
 
 
-def pick_best(
+def blended_scores(
     candidates: Candidates,
     features: NDArray[np.float32],
     blends: NDArray[np.float32],
     priors: NDArray[np.float32],
     chosen: NDArray[np.uint8],
-    items: NDArray[np.int32],
-    scores: NDArray[np.float32],
-) -> None:
-    """Write each user's best candidates into `items` and `scores`, (users, k), unless no personal feature counts.
+) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    """Each candidate's score, and for each user whether any personal feature counts.
 
     features: (personal columns, candidates), which is overwritten. blends: (blends, 2, personal columns), w and ε.
     priors: (blends, item keys), the other columns' part of the score. chosen: each user's blend.
     """
     _soften(candidates.starts, features, blends, chosen)
     np.log(features, out=features)  # NumPy's logarithm is vectorised, and numba's is not
-    _pick(candidates.starts, candidates.items, features, blends, priors, chosen, items, scores)
+    return _add_up(candidates.starts, candidates.items, features, blends, priors, chosen)
 
 
 @kernel
@@ -55,36 +53,19 @@ def _soften(starts: NDArray, features: NDArray, blends: NDArray, chosen: NDArray
 
 
 @kernel
-def _pick(
-    starts: NDArray,
-    keys: NDArray,
-    logs: NDArray,
-    blends: NDArray,
-    priors: NDArray,
-    chosen: NDArray,
-    items: NDArray,
-    scores: NDArray,
-) -> None:
-    k, personal_parts = items.shape[1], np.zeros(len(keys), np.float32)
+def _add_up(
+    starts: NDArray, keys: NDArray, logs: NDArray, blends: NDArray, priors: NDArray, chosen: NDArray
+) -> tuple[NDArray, NDArray]:
+    scores, personal = np.zeros(len(keys), np.float32), np.zeros(len(chosen), np.bool_)
     for user in range(len(chosen)):
         own = range(np.uint64(starts[user]), np.uint64(starts[user + 1]))
         for column in range(len(logs) - 1, -1, -1):
             weight = blends[chosen[user], 0, column]
             for at in own:
-                personal_parts[at] += weight * logs[column, at]
-        prior, length, worst, personal = priors[chosen[user]], 0, np.float32(-np.inf), False
+                scores[at] += weight * logs[column, at]
+        prior, counts = priors[chosen[user]], False
         for at in own:
-            personal |= personal_parts[at] > 0
-            score = personal_parts[at] + prior[np.uint32(keys[at])]
-            if score <= worst:
-                continue
-            place = min(length, k - 1)
-            length = place + 1
-            while place > 0 and scores[user, place - 1] < score:
-                items[user, place], scores[user, place] = items[user, place - 1], scores[user, place - 1]
-                place -= 1
-            items[user, place], scores[user, place] = keys[at], score
-            if length == k:
-                worst = scores[user, k - 1]
-        if not personal:
-            items[user], scores[user] = -1, 0
+            counts |= scores[at] > 0
+            scores[at] += prior[np.uint32(min(keys[at], len(prior) - 1))]
+        personal[user] = counts
+    return scores, personal

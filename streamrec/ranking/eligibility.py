@@ -7,52 +7,129 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
+from streamrec.arrays.ragged import Ragged
 from streamrec.arrays.simd import read_only
+from streamrec.history.entry import HIDE, RECENT_TYPES, SECOND
 from streamrec.history.histories import Histories
-from streamrec.settings.ranking import RankingSettings
+from streamrec.ranking.rules import NO_KEYS, Rules
 from streamrec.signals.als.factors import ALL_AVAILABLE
 from streamrec.signals.protocol import Candidates, Proposals
 
 _NO_LIMIT = 2**31 - 1
+VOTES_ONLY = -1  # as `Proposals.most`: they add no candidate, and only vote for those that are there
+
+
+class Context(NamedTuple):
+    """What eligibility depends on, besides the slot and the user."""
+
+    unavailable: NDArray[np.bool_] = ALL_AVAILABLE  # by item key; keys past its end are available
+    now: int | NDArray[np.int64] = 0  # µs, for all users or for each
+    exclude: NDArray[np.int32] = NO_KEYS  # by a request, as is `only`
+    only: NDArray[np.int32] | None = None
 
 
 class Eligibility(NamedTuple):
-    """A user may be offered any item that is not in their row of `excluded`, and not `unavailable`."""
+    """A user may be offered any item that is in their row of `only`, not in that of `excluded`, and not `blocked`."""
 
     excluded: Histories
-    unavailable: NDArray[np.bool_]  # by item key; keys past its end are available
+    blocked: NDArray[np.bool_]  # by item key; keys past its end are not
+    only: Ragged | None = None  # None allows all
 
     @classmethod
-    def of(
-        cls, histories: Histories, settings: RankingSettings, unavailable: NDArray[np.bool_] = ALL_AVAILABLE
-    ) -> Self:
-        """Items that the user has had are excluded or, where repeats are allowed, those that they dislike."""
-        if settings.allow_repeats:
-            histories = histories.where(histories.entries["opinion"] < 0)
-        return cls(histories, read_only(unavailable, np.bool_))
+    def of(cls, histories: Histories, rules: Rules, context: Context, keys: int = 0) -> Self:
+        """`keys` is one more than the highest that a signal may propose."""
+        slot, entries, only = rules.slot, histories.entries, None
+        excluded = histories
+        if slot.allow_repeats or slot.consumed_by:
+            had = (entries["types"] & rules.consumed_types) != 0 if slot.consumed_by else np.ones(len(entries), bool)
+            refused = (entries["opinion"] < 0) | (entries["types"] >> HIDE != 0)
+            if not slot.allow_repeats:
+                refused |= had
+            elif slot.cooldown_seconds:
+                now = np.repeat(np.broadcast_to(context.now, len(histories)), histories.lengths)
+                refused |= had & (_last_had(entries, rules) > now - slot.cooldown_seconds * SECOND)
+            excluded = histories.where(refused)
+            if slot.allow_repeats == "only":
+                only = Ragged(histories.starts, entries["item"]).where(had)
+        if context.only is not None:
+            users = len(histories)
+            only = Ragged(np.arange(users + 1) * len(context.only), np.tile(context.only, users))
+        if only is not None:
+            keys = max(keys, int(only.entries.max(initial=-1)) + 1)
+        return cls(excluded, read_only(_blocked(rules, context, keys), np.bool_), only)
+
+    def take(self, rows: NDArray[np.intp]) -> Eligibility:
+        return Eligibility(self.excluded.take(rows), self.blocked, self.only and self.only.take(rows))
+
+    def between(self, start: int, stop: int) -> Eligibility:
+        return Eligibility(
+            self.excluded.between(start, stop), self.blocked, self.only and self.only.between(start, stop)
+        )
+
+    def without(self, histories: Histories, marked: NDArray[np.bool_]) -> Eligibility:
+        """Also excluding these entries of the histories that it was made from."""
+        places, known = (
+            np.repeat(np.arange(len(h)), h.lengths) << 32 | h.entries["item"] for h in (histories, self.excluded)
+        )
+        marked = marked.copy()
+        marked[np.searchsorted(places, known)] = True
+        return self._replace(excluded=histories.where(marked))
 
     def gather(self, proposals: Sequence[Proposals], keys: int = _NO_LIMIT, most: int = _NO_LIMIT) -> Candidates:
         """Each user's first `most` distinct eligible proposals with keys under `keys`, in the order proposed.
 
-        `votes` is (proposals, candidates).
+        With `only`, the candidates are all of that row that are eligible. `votes` is (proposals, candidates).
         """
+        if self.only is not None:
+            allowed = Proposals.of_rows(self.only)
+            voters = [each._replace(most=VOTES_ONLY if len(each.votes) else 0) for each in proposals]
+            found = self._replace(only=None).gather([allowed, *voters], most=most)
+            return found._replace(votes=found.votes[1:])
         offsets = np.cumsum([0, *(len(each.items) for each in proposals)])
         items, votes = np.concatenate([each.items for each in proposals], dtype="i4"), np.zeros(offsets[-1], "f4")
         for each, offset in zip(proposals, offsets, strict=False):
             votes[offset : offset + len(each.votes)] = each.votes
         spans = np.array([each[:2] for each in proposals], np.int64) + offsets[:-1, None, None]
         limits = np.array([each.most for each in proposals], np.int64)
-        room = np.minimum(spans[:, 1] - spans[:, 0], limits[:, None]).sum()
-        rows = *self.excluded.arrays, self.unavailable
+        room = np.minimum(spans[:, 1] - spans[:, 0], limits.clip(0)[:, None]).sum()
+        rows = *self.excluded.arrays, self.blocked
         places = np.zeros(min(keys, items.max(initial=-1) + 1), np.int32)
         return Candidates(*_gather(*rows, spans, limits, most, items, votes, places, room))
+
+    def allows(self, lists: Ragged) -> NDArray[np.bool_]:
+        """For each user, whether their row of item keys holds only distinct items that they may be offered."""
+        listed = Proposals.of_rows(lists)._replace(votes=np.ones(len(lists.entries), np.float32))
+        found = self.gather([listed])
+        return np.diff(np.searchsorted(np.flatnonzero(found.votes[0]), found.starts)) == lists.lengths
+
+
+def _blocked(rules: Rules, context: Context, keys: int) -> NDArray[np.bool_]:
+    unavailable, qualifies = context.unavailable, rules.qualifies
+    if qualifies is None and not len(context.exclude):
+        return unavailable
+    highest = int(context.exclude.max(initial=0))
+    blocked = np.zeros(max(keys, highest + 1, len(unavailable), rules.catalog.size + 1), np.bool_)
+    if qualifies is not None:
+        blocked[: len(qualifies)], blocked[len(qualifies) :] = ~qualifies, ~qualifies[-1]
+    blocked[: len(unavailable)] |= unavailable
+    blocked[context.exclude] = True
+    return blocked
+
+
+def _last_had(entries: NDArray[np.void], rules: Rules) -> NDArray[np.int64]:
+    """In µs. A type that is not among an entry's most recent ones is taken to be as recent as the last of those."""
+    if not rules.slot.consumed_by:
+        return entries["last_seen"]
+    times = entries["recent_times"].astype(np.int64)
+    counts = rules.consumed_types >> entries["recent_types"].astype(np.int64) & 1
+    return np.maximum((times * counts).max(axis=1, initial=0), times[:, RECENT_TYPES - 1]) * SECOND
 
 
 @kernel
 def _gather(
     excluded_starts: NDArray,
     excluded: NDArray,
-    unavailable: NDArray,
+    blocked: NDArray,
     spans: NDArray,
     limits: NDArray,
     most: int,
@@ -77,9 +154,11 @@ def _gather(
                     continue
                 if places[item] > first:
                     sums[source, np.uint32(places[item] - 1)] += votes[at]
+                elif limits[source] == VOTES_ONLY:
+                    continue
                 elif filled == full:
                     break
-                elif places[item] != is_excluded and not (item < len(unavailable) and unavailable[item]):
+                elif places[item] != is_excluded and not (item < len(blocked) and blocked[item]):
                     items[np.uint64(filled)], sums[source, np.uint64(filled)] = item, votes[at]
                     places[item] = filled = filled + 1
         starts[user + 1] = filled

@@ -43,7 +43,7 @@ class RankingParams:
         present, away = (_overridden(blend, settings.weights, settings.softness) for blend in self.blends)
         values = replace(self, present=present, away=away).to_json()
         fixed = self.from_json(values | settings.model_dump(include=set(values), exclude_none=True))
-        return replace(fixed, recency=NO_RECENCY) if settings.plain_fold_in else fixed
+        return replace(fixed, recency=NO_RECENCY) if settings.is_plain else fixed
 
     def to_json(self) -> dict[str, Any]:
         """Under the names of the settings that fix them, and each blend by column name."""

@@ -1,6 +1,6 @@
-"""The one way from histories to lists: eligible items, candidates, features, scores, and filling short lists."""
+"""The one way from histories to lists: eligible items, candidates, features, scores, and arranging."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,16 +10,21 @@ from numpy.typing import NDArray
 from streamrec.arrays.jit import in_chunks
 from streamrec.history.histories import Histories
 from streamrec.history.recency import NO_RECENCY
-from streamrec.ranking.blend import pick_best
-from streamrec.ranking.eligibility import Eligibility
+from streamrec.ranking.arrange import MOST_USERS, Scored
+from streamrec.ranking.blend import blended_scores
+from streamrec.ranking.eligibility import Context, Eligibility
+from streamrec.ranking.fill import Filler, Undescribed
 from streamrec.ranking.model import Model
+from streamrec.ranking.orders import Orders
 from streamrec.ranking.params import AWAY_AFTER
-from streamrec.settings.ranking import RankingSettings
+from streamrec.ranking.rules import NO_KEYS, Rules, by_key
+from streamrec.signals.als.cold import cold_factors
+from streamrec.signals.als.signal import model_scores
 from streamrec.signals.protocol import Batch, Candidates, Proposals, Signal
 from streamrec.signals.registry import column_names
 from streamrec.signals.snapshot import NO_TREND, Trend
 
-_USERS_PER_TASK = 256
+_PLAIN_DEPTH_WITH_CAPS = 5  # times the list's length
 
 
 class Lists(NamedTuple):
@@ -30,112 +35,177 @@ class Lists(NamedTuple):
     lengths: NDArray[np.int32]
     personal: NDArray[np.bool_]  # whether the user's history shaped the ranking
     factors: NDArray[np.float32]  # (users, d), with d = 0 without a model
-    incomplete: NDArray[np.bool_]  # whether the model and the trend had too few items for it
+    incomplete: NDArray[np.bool_]  # whether the model and the trend had too few items for it, and may gain more
 
 
 def rank(
     histories: Histories,
     model: Model | None,
     trend: Trend | None,
-    settings: RankingSettings,
-    unavailable: NDArray[np.bool_],
-    catalog: Callable[[int], NDArray[np.int32]] | None = None,
+    rules: Rules,
+    context: Context = Context(),  # noqa: B008 (immutable)
+    undescribed: Undescribed | None = None,
+    user_factors: NDArray[np.float32] | None = None,
 ) -> Lists:
     """Each user's list. Pure and thread-safe, and a list does not depend on who else is in the batch.
 
-    `unavailable` is indexed by item key, and keys past its end are available. `catalog(n)` gives n item keys, or all if
-    there are fewer, and is called only when the model and the trend leave a list short.
+    `undescribed` is called only when all else leaves a list short. `user_factors` may come from another slot's lists.
     """
-    trend, eligibility = trend or NO_TREND, Eligibility.of(histories, settings, unavailable)
     if model is None:
-        (items, scores), factors = _empty_lists(histories, settings), np.empty((len(histories), 0), np.float32)
-    else:
-        pipeline = Pipeline(histories, model, trend, settings, eligibility)
-        (items, scores), factors = pipeline.personal_lists(), pipeline.user_factors
-    personal = items[:, 0] >= 0
+        return arranged(histories, None, trend, rules, context, None, undescribed)
+    user_factors = model.fold_in(histories) if user_factors is None else user_factors
+    pipeline = Pipeline(histories, model, trend or NO_TREND, rules, context, user_factors)
+    score = None if rules.slot.ranker == "trending" else pipeline.scored
+    return arranged(histories, model, trend, rules, context, score, undescribed, pipeline.eligibility)._replace(
+        factors=user_factors
+    )
 
-    def fill_from(order: NDArray[np.int32]) -> None:
-        short = np.flatnonzero(items[:, -1] < 0)
-        theirs = eligibility._replace(excluded=eligibility.excluded.take(short))
-        items[short], scores[short] = _filled(items[short], scores[short], personal[short], theirs, order, trend)
 
-    fallbacks = _fallbacks(model, trend)
-    while (incomplete := items[:, -1] < 0).any() and (order := next(fallbacks, None)) is not None:
-        fill_from(order)
-    if catalog and incomplete.any():
-        fill_from(catalog(int(eligibility.excluded.lengths.max()) + settings.list_length))
-    return Lists(items, scores, np.count_nonzero(items >= 0, axis=1).astype(np.int32), personal, factors, incomplete)
+def arranged(
+    histories: Histories,
+    model: Model | None,
+    trend: Trend | None,
+    rules: Rules,
+    context: Context,
+    score: Callable[[int, int], Scored] | None,
+    undescribed: Undescribed | None = None,
+    eligibility: Eligibility | None = None,
+) -> Lists:
+    """Lists that keep the rules, from `score(start, stop)`, which gives the eligible candidates of those users."""
+    trend, users, k = trend or NO_TREND, len(histories), rules.slot.list_length
+    eligibility = eligibility or Eligibility.of(histories, rules, context, key_count(model, trend, rules))
+    orders = Orders(rules, model, trend, int(np.max(context.now, initial=0)))
+    items, scores = np.empty((users, k), np.int32), np.empty((users, k), np.float32)
+    personal, incomplete = np.empty(users, np.bool_), np.empty(users, np.bool_)
+
+    def work(start: int, stop: int) -> None:
+        found = score(start, stop) if score else Scored(np.zeros(stop - start + 1, "i8"), NO_KEYS, np.empty(0, "f4"))
+        filler = Filler(found, eligibility.between(start, stop), rules, orders)
+        filler.fill(undescribed and (lambda most: undescribed(most + len(context.exclude))))
+        items[start:stop], scores[start:stop] = filler.lists[:2]
+        personal[start:stop], incomplete[start:stop] = np.diff(found.starts) > 0, filler.incomplete
+
+    in_chunks(work, users, MOST_USERS)
+    lengths = np.count_nonzero(items >= 0, axis=1).astype(np.int32)
+    if eligibility.only is not None and context.only is None:
+        personal |= lengths > 0  # all of it comes from the user's history
+    return Lists(items, scores, lengths, personal, np.empty((users, 0), np.float32), incomplete)
+
+
+def key_count(model: Model | None, trend: Trend, rules: Rules) -> int:
+    """One more than the highest item key that the model, the trend or the catalogue knows."""
+    named = max(int(keys.max(initial=-1)) for keys in (rules.pins[:, 0], rules.catalog.arrivals["item"]))
+    return max(trend.log_counts.shape[1], len(model.factors.row_of_key) if model else 0, rules.catalog.size, named + 1)
 
 
 class Pipeline:
     """The stages of `rank` that need a model, for one batch of users. Tuning and `explain` look into them."""
 
     def __init__(
-        self, histories: Histories, model: Model, trend: Trend, settings: RankingSettings, eligibility: Eligibility
+        self,
+        histories: Histories,
+        model: Model,
+        trend: Trend,
+        rules: Rules,
+        context: Context,
+        user_factors: NDArray[np.float32] | None = None,
     ) -> None:
-        self._model, self._settings, params = model, settings, model.params
-        self.user_factors = user_factors = model.fold_in(histories)
-        recency = NO_RECENCY if settings.plain_fold_in else params.recency
-        if settings.plain_fold_in and params.recency.floor != 1:
+        self._model, self._rules, params, slot = model, rules, model.params, rules.slot
+        self._keys, self._plain = key_count(model, trend, rules), slot.ranker == "fold_in"
+        self._orders = Orders(rules, model, trend, int(np.max(context.now, initial=0)))
+        self.away = (histories.last_active() <= trend.as_of - AWAY_AFTER).view(np.uint8)  # which blend applies
+        self.eligibility = self._scorable = Eligibility.of(histories, rules, context, self._keys)
+        if slot.allow_repeats is True and not self._plain and context.only is None:
+            self._scorable = self.eligibility.without(histories, _just_had(histories, self.away, rules))
+
+        if self._plain and params.recency.floor != 1:
             user_factors = model.factors.fold_in(histories)
-        learnt, sizes = (model.factors, recency, model.fitted), (settings.list_length, params.fold_in_candidates)
+        elif user_factors is None:
+            user_factors = model.fold_in(histories)
+        cold = cold_factors(model.factors, rules.catalog) if self._plain or params.uses("fold_in") else None
+        learnt = model.factors, cold, NO_RECENCY if self._plain else params.recency, model.fitted
+        sizes = slot.list_length, params.fold_in_candidates
         self.batch = Batch(
-            histories, user_factors, eligibility.excluded, eligibility.unavailable, *learnt, trend, *sizes
+            histories, user_factors, self._scorable.excluded, self._scorable.blocked, *learnt, trend, *sizes
         )
-        self._keys = max(trend.log_counts.shape[1], len(model.factors.row_of_key))
         self._personal = [signal for signal in model.signals if signal.personal]
         self._impersonal = [signal for signal in model.signals if not signal.personal]
 
-    @cached_property
-    def away(self) -> NDArray[np.uint8]:
-        """For each user, which of the model's two blends applies."""
-        return (self.batch.histories.last_active() <= self.batch.trend.as_of - AWAY_AFTER).view(np.uint8)
-
-    def personal_lists(self) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-        """Items and scores, (users, k). A row may be short, and is empty where the history says nothing."""
-        batch = self.batch
-        if self._settings.plain_fold_in:
-            return batch.factors.top(batch.user_factors, batch.list_length, batch.excluded, batch.unavailable)
-        items, scores = _empty_lists(batch.histories, self._settings)
-        blends = np.array(self._model.params.blends, np.float32).take(_columns_of(self._personal), axis=2)
-        priors, away = self._priors(), self.away
-
-        def work(start: int, stop: int) -> None:
-            some = slice(start, stop)
-            pick_best(
-                *self._candidates(batch.between(start, stop)), blends, priors, away[some], items[some], scores[some]
-            )
-
-        in_chunks(work, len(items), _USERS_PER_TASK)
-        return items, scores
+    def scored(self, start: int, stop: int) -> Scored:
+        """The candidates of these users. One of whom the history says nothing has none."""
+        batch, eligibility = self.batch.between(start, stop), self._scorable.between(start, stop)
+        if self._plain:
+            candidates = self._plain_candidates(batch, eligibility)
+            scores, personal = model_scores(batch, candidates), batch.user_factors.any(axis=1)
+        else:
+            candidates, features = self._candidates(batch, eligibility)
+            scores, personal = blended_scores(candidates, features, self._blends, self._priors, self.away[start:stop])
+        if self._rules.boosts is not None:
+            scores += by_key(self._rules.boosts, candidates.items)
+        if personal.all():
+            return Scored(candidates.starts, candidates.items, scores)
+        kept = np.flatnonzero(np.repeat(personal, np.diff(candidates.starts)))
+        return Scored(np.searchsorted(kept, candidates.starts), candidates.items[kept], scores[kept])
 
     def all_features(self) -> tuple[Candidates, NDArray[np.float32]]:
         """The candidates and their features, (columns, candidates). Those of a signal that is not in use are 0."""
-        candidates, personal = self._candidates(self.batch)
+        candidates, personal = self._candidates(self.batch, self._scorable)
         features = np.zeros((len(column_names()), len(candidates.items)), np.float32)
         features[_columns_of(self._personal)] = personal
-        features[_columns_of(self._impersonal)] = self._item_features()[:, candidates.items]
+        features[_columns_of(self._impersonal)] = self._item_features().take(candidates.items, axis=1, mode="clip")
         return candidates, features
 
-    def _candidates(self, batch: Batch) -> tuple[Candidates, NDArray[np.float32]]:
+    def _candidates(self, batch: Batch, eligibility: Eligibility) -> tuple[Candidates, NDArray[np.float32]]:
         """What any signal proposes, if eligible, and the personal signals' features of it."""
         # Of equal scores the first proposed wins, and in this order that is the trend's choice.
         proposals = {s.name: found for s in reversed(self._model.signals) if (found := s.candidates(batch))}
-        candidates = Eligibility(batch.excluded, batch.unavailable).gather(list(proposals.values()), self._keys)
-        votes = dict(zip(proposals, candidates.votes, strict=True))
+        candidates = eligibility.gather(
+            [*proposals.values(), *self._orders.proposals(len(batch.histories))], self._keys
+        )
+        votes = dict(zip(proposals, candidates.votes, strict=False))
         return candidates, _features(self._personal, batch, candidates, votes)
 
-    def _item_features(self) -> NDArray[np.float32]:
-        every_item = Candidates(np.array([0, self._keys]), np.arange(self._keys, dtype=np.int32), np.empty(0, "f4"))
-        return _features(self._impersonal, self.batch, every_item, {})
+    def _plain_candidates(self, batch: Batch, eligibility: Eligibility) -> Candidates:
+        depth = batch.list_length * (_PLAIN_DEPTH_WITH_CAPS if self._rules.slot.max_per else 1)
+        best = Proposals.by_row(batch.top(depth))
+        return eligibility.gather([best, *self._orders.proposals(len(batch.histories))], self._keys)
 
+    def _item_features(self) -> NDArray[np.float32]:
+        """(impersonal columns, keys + 1). The last key stands for every later one, of which nothing is known."""
+        keys = np.arange(max(self.batch.trend.log_counts.shape[1], len(self._model.factors.row_of_key)) + 1, dtype="i4")
+        return _features(
+            self._impersonal, self.batch, Candidates(np.array([0, len(keys)]), keys, np.empty(0, "f4")), {}
+        )
+
+    @cached_property
+    def _blends(self) -> NDArray[np.float32]:
+        return np.array(self._model.params.blends, np.float32).take(_columns_of(self._personal), axis=2)
+
+    @cached_property
     def _priors(self) -> NDArray[np.float32]:
-        """(blends, item keys): the part of each score that is the same for all users."""
+        """(blends, keys + 1): the part of each score that is the same for all users."""
         model, trend = self._model, self.batch.trend
         if trend not in model.priors:
             features, which = self._item_features(), _columns_of(self._impersonal)
             model.priors[trend] = np.array([blend.parts(features, which).sum(axis=0) for blend in model.params.blends])
         return model.priors[trend]
+
+
+def _just_had(histories: Histories, away: NDArray[np.uint8], rules: Rules) -> NDArray[np.bool_]:
+    """Marks the item of each present user's latest event, unless it came in a basket.
+
+    Fold-in scores that item highest of all, so a list with repeats would loop on it. It may still fill a short one.
+    """
+    entries, lengths = histories.entries, histories.lengths
+    latest, users = (
+        entries["last_seen"] == np.repeat(histories.last_active(), lengths),
+        np.repeat(np.arange(len(away)), lengths),
+    )
+    alone = (np.bincount(users[latest], minlength=len(away)) == 1) & (away == 0)
+    consumed = (
+        rules.consumed_types >> entries["recent_types"][:, 0].astype(np.int64) & 1 if rules.slot.consumed_by else 1
+    )
+    return latest & alone[users] & (consumed != 0)
 
 
 def _columns_of(signals: list[Signal]) -> list[int]:
@@ -147,28 +217,3 @@ def _features(signals: list[Signal], batch: Batch, candidates: Candidates, votes
     zeros = np.zeros((1, len(candidates.items)), np.float32)
     rows = (signal.features(batch, candidates._replace(votes=votes.get(signal.name, zeros[0]))) for signal in signals)
     return np.concatenate([zeros[:0], *rows], dtype=np.float32)
-
-
-def _empty_lists(histories: Histories, settings: RankingSettings) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-    shape = len(histories), settings.list_length
-    return np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
-
-
-def _fallbacks(model: Model | None, trend: Trend) -> Iterator[NDArray[np.int32]]:
-    """Orders to fill short lists from. Each is sorted only if those before it were not enough."""
-    yield trend.leaders
-    yield trend.order
-    if model is not None:
-        yield model.by_norm
-
-
-def _filled(
-    items: NDArray, scores: NDArray, personal: NDArray, eligibility: Eligibility, order: NDArray, trend: Trend
-) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-    """Lists completed from `order`. A trending list scores by the fast trend, and a personal one repeats its last."""
-    (users, k), had = items.shape, items >= 0
-    found = eligibility.gather([Proposals.by_row(items), Proposals.for_all(order, users, k)], most=k)
-    listed = np.arange(k) < np.diff(found.starts)[:, None]
-    items[listed], last = found.items, scores[np.arange(users), had.sum(axis=1) - 1]
-    added = np.where(personal[:, None], last[:, None], trend.strength_of(items)[0])
-    return items, np.where(listed & ~had, added, scores)

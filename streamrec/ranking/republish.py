@@ -22,7 +22,7 @@ def due(
     settings: RankingSettings,
 ) -> NDArray[np.bool_]:
     """Which users to rank again, from their newest event times and the `as_of` of the trends behind their lists."""
-    if trend is None or not settings.republish_per_second or (settings.plain_fold_in and model is not None):
+    if trend is None or not settings.republish_per_second or (settings.is_plain and model is not None):
         return np.zeros(len(last_active), np.bool_)
     half_life = (model.half_lives if model else DEFAULT_HALF_LIVES).fast
     two_blends = model is not None and model.params.present != model.params.away

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple, Self
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
-from streamrec.errors import StreamrecError
+from streamrec.errors import NotFoundError, StreamrecError
 from streamrec.settings.events import EventSettings
 from streamrec.settings.model import ModelSettings
 from streamrec.settings.ranking import RankingSettings
 from streamrec.settings.section import Section
 from streamrec.settings.services import HttpSettings, KafkaSettings, SchedulerSettings, WorkerSettings
+from streamrec.settings.slots import DEFAULT_SLOT, Slot, SlotSettings
 from streamrec.settings.sources import RegistrySettings, Source
 
 PREFIX = "STREAMREC_"
@@ -25,6 +26,9 @@ class Topics(NamedTuple):
     items: str
     recommendations: str
     dead_letters: str
+
+    def of_slot(self, name: str) -> str:
+        return self.recommendations if name == DEFAULT_SLOT else f"{self.recommendations}.{name}"
 
 
 class Settings(Section):
@@ -40,6 +44,7 @@ class Settings(Section):
     events: EventSettings = EventSettings()
     model: ModelSettings = ModelSettings()
     ranking: RankingSettings = RankingSettings()
+    slots: dict[str, SlotSettings] = Field(default_factory=dict, max_length=100)
     kafka: KafkaSettings = KafkaSettings()
     registry: RegistrySettings = RegistrySettings()
     worker: WorkerSettings = WorkerSettings()
@@ -55,6 +60,33 @@ class Settings(Section):
             self.kafka.recommendations_topic or f"{self.namespace}.recommendations",
             self.kafka.dead_letters_topic or f"{self.namespace}.dead-letters",
         )
+
+    @property
+    def pushed_slots(self) -> list[str]:
+        return [DEFAULT_SLOT, *(name for name, slot in self.slots.items() if slot.push)]
+
+    @property
+    def list_topics(self) -> list[str]:
+        return list(map(self.topics.of_slot, self.pushed_slots))
+
+    @property
+    def list_settings(self) -> dict[str, Any]:
+        """Each pushed slot as JSON: all that changes a pushed list without a retrain."""
+        return {name: self.slot(name).model_dump(mode="json") for name in self.pushed_slots}
+
+    @property
+    def all_slots(self) -> list[Slot]:
+        return list(map(self.slot, [DEFAULT_SLOT, *self.slots]))
+
+    def slot(self, name: str | None = None) -> Slot:
+        """With all that it inherits from `[ranking]`. Raises NotFoundError."""
+        default = self.ranking.slot()
+        if name in (None, DEFAULT_SLOT):
+            return default
+        if (own := self.slots.get(name or "")) is None:
+            raise NotFoundError(f"there is no slot {name}; found: {', '.join([DEFAULT_SLOT, *self.slots])}")
+        changes = {key: getattr(own, key) for key in own.model_fields_set - {"push"}}
+        return default.model_copy(update={"name": name, "where": {}, "also_where": (default.where,)} | changes)
 
     @property
     def group(self) -> str:
@@ -73,7 +105,7 @@ class Settings(Section):
     def required_topics(self) -> list[str]:
         """Items are optional, and so is the events topic where a source names another."""
         sources = [source.topic for source in self.sources.values() if source.topic]
-        return [*(sources or [self.topics.events]), self.topics.recommendations, self.topics.dead_letters]
+        return [*(sources or [self.topics.events]), *self.list_topics, self.topics.dead_letters]
 
     @field_validator("kafka_brokers")
     @classmethod
@@ -82,10 +114,27 @@ class Settings(Section):
             raise ValueError("a user and password belong in kafka.properties, as sasl.username and sasl.password")
         return brokers
 
+    @field_validator("slots")
+    @classmethod
+    def _named_for_topics(cls, slots: dict[str, SlotSettings]) -> dict[str, SlotSettings]:
+        for name in slots:
+            if name == DEFAULT_SLOT:
+                raise ValueError("the slot default is described by [ranking]")
+            if not re.fullmatch(r"[A-Za-z0-9_-]{1,63}", name):
+                raise ValueError(f"a slot's name is up to 63 letters, digits, - and _, unlike {name!r}")
+        return slots
+
+    @model_validator(mode="after")
+    def _consumed_by_known_types(self) -> Self:
+        for slot in self.all_slots:
+            if unknown := set(slot.consumed_by or ()) - self.events.counted_weights.keys():
+                raise ValueError(f"consumed_by in the slot {slot.name} names {min(unknown)}, which has no weight")
+        return self
+
     @model_validator(mode="after")
     def _one_use_for_each_topic(self) -> Self:
         sources = [source.topic for source in self.sources.values() if source.topic]
-        names = [*sources, *(self.topics[1:] if self.topics.events in sources else self.topics)]
+        names = [*sources, *(self.topics[1:] if self.topics.events in sources else self.topics), *self.list_topics[1:]]
         if shared := sorted({name for name in names if names.count(name) > 1}):
             raise ValueError(f"the topic {shared[0]} is named for two purposes")
         return self

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from streamrec.settings.section import Section
 from streamrec.settings.sources import Texts
 
-DEFAULT_WEIGHTS = {"click": 1.0, "listen": 1.0, "like": 3.0, "purchase": 5.0, "dislike": -5.0}
+DEFAULT_WEIGHTS = {"click": 1.0, "listen": 1.0, "like": 3.0, "purchase": 5.0, "dislike": -5.0, "hide": 0.0}
 DEFAULT_MISSING = ("undefined", "null", "NaN", "(not set)", "[object Object]")
 
 

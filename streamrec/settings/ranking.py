@@ -1,21 +1,15 @@
 """What goes into a list."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from streamrec.settings.section import Section
+from streamrec.settings.slots import Slot, SlotRules
 
 
-class RankingSettings(Section):
-    list_length: int = Field(20, ge=1, le=500)
-    """Items in a list."""
-
-    allow_repeats: bool = False
-    """Let a list hold items that the user has had, except those they dislike."""
-
+class RankingSettings(SlotRules):
     plain_fold_in: bool = False
-    """Rank by plain fold-in alone. Trending then serves only users whom the model cannot place, and fills lists."""
+    """The same as `ranker = "fold_in"`: plain fold-in alone, with trending for users whom the model cannot place."""
 
     trend_interval_seconds: float = Field(60, gt=0)
     """How often the scheduler publishes a new trend snapshot."""
@@ -48,9 +42,18 @@ class RankingSettings(Section):
     """How many of its own best items fold-in adds to the candidates; with 0 it only scores them. Tuned unless set."""
 
     @property
-    def of_lists(self) -> dict[str, Any]:
-        """The settings that change a list without a retrain."""
-        return self.model_dump(include={"list_length", "allow_repeats", "plain_fold_in"})
+    def is_plain(self) -> bool:
+        return self.plain_fold_in or self.ranker == "fold_in"
+
+    def slot(self) -> Slot:
+        """The slot `default`."""
+        rules = {name: getattr(self, name) for name in SlotRules.model_fields}
+        return Slot.model_validate(rules | ({"ranker": "fold_in"} if self.is_plain else {}))
+
+    def for_tuning(self) -> RankingSettings:
+        """One model serves all slots, so it is tuned without rules."""
+        kept = {"list_length": self.list_length, "allow_repeats": bool(self.allow_repeats)}
+        return self.model_copy(update=dict(SlotRules.model_validate(kept)) | {"plain_fold_in": self.is_plain})
 
     @field_validator("weights", "softness")
     @classmethod

@@ -6,12 +6,14 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.arrays.ragged import Ragged
 from streamrec.history.histories import Histories
 from streamrec.history.recency import Recency
 from streamrec.signals.als.factors import Factors
 from streamrec.signals.snapshot import Arrays, Trend
 
 _NO_VOTES = np.empty(0, np.float32)
+_COLD_CANDIDATES = 2
 
 
 class Column(NamedTuple):
@@ -29,8 +31,9 @@ class Batch(NamedTuple):
     histories: Histories
     user_factors: NDArray[np.float32]  # (users, d)
     excluded: Histories  # for each user, the items that they may not be offered
-    unavailable: NDArray[np.bool_]  # by item key; keys past its end are available
+    blocked: NDArray[np.bool_]  # by item key, those that nobody may be offered; keys past its end are not
     factors: Factors
+    cold: Factors | None  # of items that the model lacks, estimated from their attributes
     recency: Recency
     fitted: Mapping[str, Arrays]  # by signal name, what `Signal.fit` returned
     trend: Trend
@@ -41,6 +44,14 @@ class Batch(NamedTuple):
         """A view of some of the users."""
         histories, excluded = self.histories.between(start, stop), self.excluded.between(start, stop)
         return self._replace(histories=histories, excluded=excluded, user_factors=self.user_factors[start:stop])
+
+    def top(self, count: int) -> NDArray[np.int32]:
+        """(users, about `count`), padded with -1: the model's best eligible items, and the best few that it lacks."""
+        parts = [np.empty((len(self.user_factors), 0), np.int32)]
+        for factors, most in (self.factors, count), (self.cold, _COLD_CANDIDATES):
+            if factors and most:
+                parts.append(factors.top(self.user_factors, most, self.excluded, self.blocked)[0])
+        return np.hstack(parts)
 
 
 class Proposals(NamedTuple):
@@ -56,6 +67,11 @@ class Proposals(NamedTuple):
     def for_all(cls, items: NDArray[np.int32], users: int, most: int) -> Self:
         """The same items, best first, for every user."""
         return cls(np.zeros(users, np.int64), np.full(users, len(items)), items, most)
+
+    @classmethod
+    def of_rows(cls, rows: Ragged) -> Self:
+        """All of each user's row of item keys."""
+        return cls(rows.starts[:-1], rows.starts[1:], rows.entries, len(rows.entries))
 
     @classmethod
     def by_row(cls, items: NDArray[np.int32]) -> Self:

@@ -1,77 +1,112 @@
-"""The catalogue: each item's key, title and availability."""
+"""Reading the catalogue, and giving items their keys."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from streamrec.store import state
+from streamrec.catalog.catalog import ARRIVAL
+from streamrec.catalog.item import AttributeValue, Item
 from streamrec.store.columns import Array, fetch_columns
 from streamrec.store.database import Transaction, cursor
-from streamrec.store.schema import items
+from streamrec.store.schema import attributes, items
 
 # Filtering first keeps conflicts from using up keys, which index arrays.
 _CREATE = """
 INSERT INTO items (id) SELECT id FROM unnest(%b::text[]) wanted (id)
 WHERE NOT EXISTS (SELECT FROM items WHERE items.id = wanted.id) ORDER BY id COLLATE "C" ON CONFLICT DO NOTHING
 """
-_SET = """
-UPDATE items SET {0} = given.value FROM unnest(%b::text[], %b::{1}[]) given (id, value)
-WHERE items.id = given.id AND items.{0} IS DISTINCT FROM given.value
+_WHOLE = """
+SELECT id, key, offered, described > 0, title, available, available_from, available_until, attributes::text
+FROM items WHERE id = ANY(%b::text[])
 """
+_PAGE_ITEMS = 200_000
 
 
-class Item(NamedTuple):
+class Named(NamedTuple):
     key: int
     id: str
     title: str | None
-    available: bool
+
+
+class Stored(NamedTuple):
+    key: int
+    offered: bool  # available and within its window, as lists take it to be
+    described: bool  # whether any record has named it
+    item: Item
+
+
+class AttributeUse(NamedTuple):
+    items: int
+    numbers: int  # those of them in which it is a number
 
 
 def give_keys(tx: Transaction, ids: list[str]) -> dict[str, int]:
     """Each id's key, creating the items that are missing."""
-    wanted = Array(ids)
-    cursor(tx).execute(_CREATE, [wanted])
-    return dict(cursor(tx).execute("SELECT id, key FROM items WHERE id = ANY(%b::text[])", [wanted]).fetchall())
+    cursor(tx).execute(_CREATE, [Array(ids)])
+    return keys_of(tx, ids)
 
 
-def by_key(tx: Transaction, keys: Iterable[int]) -> dict[int, Item]:
-    query = "SELECT key, id, title, available FROM items WHERE key = ANY(%b::int4[])"
-    return {row[0]: Item(*row) for row in cursor(tx).execute(query, [Array(np.fromiter(keys, np.int32))]).fetchall()}
+def keys_of(tx: Transaction, ids: list[str]) -> dict[str, int]:
+    """The keys of those that exist."""
+    query = "SELECT id, key FROM items WHERE id = ANY(%b::text[])"
+    return dict(cursor(tx).execute(query, [Array(ids)]).fetchall()) if ids else {}
 
 
-def by_id(tx: Transaction, item_id: str) -> Item | None:
-    row = tx.execute(sa.select(items).filter_by(id=item_id)).first()
-    return Item(*row) if row else None
+def by_key(tx: Transaction, keys: Iterable[int]) -> dict[int, Named]:
+    query = "SELECT key, id, title FROM items WHERE key = ANY(%b::int4[])"
+    return {row[0]: Named(*row) for row in cursor(tx).execute(query, [Array(np.fromiter(keys, np.int32))]).fetchall()}
 
 
-def update(tx: Transaction, titles: dict[str, str], availability: dict[str, bool]) -> None:
-    """Change items that already have keys."""
-    state.read(tx, lock=True)  # one writer at a time, so the order of rows cannot deadlock
-    cursor(tx).execute(_SET.format("title", "text"), [Array(list(titles)), Array(list(titles.values()))])
-    flags = np.fromiter(availability.values(), bool)
-    query = _SET.format("available", "bool") + "RETURNING available"
-    changed = {available for (available,) in cursor(tx).execute(query, [Array(list(availability)), Array(flags)])}
-    if changed:
-        state.mark(tx, "catalog_changed")
-    if True in changed:  # an item that is back may belong in any list, while one that is gone leaves only its own
-        state.mark(tx, "lists_outdated")
+def by_id(tx: Transaction, ids: list[str]) -> dict[str, Stored]:
+    """Those that exist."""
+    return {
+        row[0]: Stored(*row[1:4], Item(*row[4:8], msgspec.json.decode(row[8])))  # type: ignore[call-arg]
+        for row in cursor(tx).execute(_WHOLE, [Array(ids)]).fetchall()
+    }
 
 
-def unavailable(tx: Transaction) -> NDArray[np.bool_]:
-    """Indexed by key. Keys past its end are available."""
-    keys = fetch_columns(tx, "SELECT key FROM items WHERE NOT available", [], {"key": "i4"})["key"]
-    mask = np.zeros(keys.max(initial=-1) + 1, bool)
-    mask[keys] = True
+def unavailable(tx: Transaction, known: NDArray[np.bool_] | None = None, as_of: int = 0) -> NDArray[np.bool_]:
+    """By key, whether an item is not offered. Keys past its end are.
+
+    Given the result `known` from when `State.catalog_changed` was `as_of`, only what has changed is read.
+    """
+    condition = "NOT offered" if known is None else f"changed > {as_of:d} AND changed > 0"
+    found = fetch_columns(tx, f"SELECT key, offered FROM items WHERE {condition}", [], {"key": "i4", "offered": "?"})
+    before = np.zeros(0, np.bool_) if known is None else known
+    mask = np.pad(before, (0, max(0, found["key"].max(initial=-1) + 1 - len(before))))
+    mask[found["key"]] = ~found["offered"]
     return mask
 
 
-def available_keys(tx: Transaction, most: int) -> NDArray[np.int32]:
-    """Those of the newest `most` available items."""
-    query = "SELECT key FROM items WHERE available ORDER BY key DESC LIMIT %s"
+def described_since(tx: Transaction, time: int) -> Iterator[list[tuple[int, dict[str, AttributeValue]]]]:
+    """In pages, the key and attributes of each item that was first described, or whose attributes changed, later."""
+    query = f"SELECT key FROM items WHERE changed > {time:d} AND changed > 0 AND described > {time:d}"
+    keys = np.sort(fetch_columns(tx, query, [], {"key": "i4"})["key"])
+    for start in range(0, len(keys), _PAGE_ITEMS):
+        page = Array(keys[start : start + _PAGE_ITEMS])
+        rows = cursor(tx).execute("SELECT key, attributes::text FROM items WHERE key = ANY(%b::int4[])", [page])
+        yield [(key, msgspec.json.decode(text)) for key, text in rows.fetchall()]
+
+
+def arrivals(tx: Transaction, after: int) -> NDArray[np.void]:
+    """ARRIVAL records of the items that became known or available after this time in µs, by key."""
+    query = "SELECT key AS item, since FROM items WHERE since > %s ORDER BY key"
+    return np.rec.fromarrays(fetch_columns(tx, query, [after], {"item": "i4", "since": "i8"}).values(), ARRIVAL)
+
+
+def undescribed(tx: Transaction, most: int) -> NDArray[np.int32]:
+    """The keys of the newest `most` items that only events have named."""
+    query = "SELECT key FROM items WHERE described = 0 ORDER BY key DESC LIMIT %s"
     return fetch_columns(tx, query, [most], {"key": "i4"})["key"]
+
+
+def attribute_use(tx: Transaction) -> dict[str, AttributeUse]:
+    """By the `normal_name` of each attribute that some item has."""
+    return {name: AttributeUse(*counts) for name, *counts in tx.execute(sa.select(attributes))}
 
 
 def count(tx: Transaction) -> int:

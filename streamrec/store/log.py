@@ -8,6 +8,7 @@ import numpy as np
 import psycopg
 from numpy.typing import NDArray
 
+from streamrec.history.entry import type_codes
 from streamrec.history.histories import Events, strengths
 from streamrec.store.columns import Array, copy_in, fetch_columns
 from streamrec.store.database import Transaction, cursor
@@ -61,7 +62,8 @@ class LogRows(NamedTuple):
 
     def weighted(self, user: NDArray[np.int32], state: State) -> Events:
         weights = np.array([state.weights.get(kind, 0.0) for kind in state.event_types], np.float64)
-        return Events(user, self.item_key, strengths(weights[self.type], self.value, self.skipped), self.at, self.type)
+        strength = strengths(weights[self.type], self.value, self.skipped)
+        return Events(user, self.item_key, strength, self.at, type_codes(state.event_types)[self.type])
 
 
 def append(tx: Transaction, rows: LogRows) -> bool:

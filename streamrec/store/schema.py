@@ -5,10 +5,13 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB
 
+from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL
+
 metadata = sa.MetaData()
 
 _ID = sa.Text(collation="C")  # byte order, so that every process locks in one order
 _TIME = sa.DateTime(timezone=True)
+_CLOCK = "(extract(epoch FROM now()) * 1000000)::bigint"
 
 
 def _required(name: str, kind: Any, default: str | None = None) -> sa.Column[Any]:
@@ -35,12 +38,17 @@ state = sa.Table(
     _required("vectors_changed", sa.BigInteger, "0"),
     _required("output_lost", sa.BigInteger, "0"),
     _required("lists_outdated", sa.BigInteger, "0"),  # the last change after which every list must be ranked again
-    _required("list_settings", JSONB, "'{}'"),  # those that all workers rank with; empty until one has started
+    _required("list_settings", JSONB, "'{}'"),  # by name, the slots that all workers push; empty until one has started
     sa.Column("half_lives", JSONB),  # the active model's
     sa.Column("trend_counted_with", JSONB),  # the snapshot's half-lives, and then its `weights_version`
     _required("deployment_id", sa.Text, '"left"(md5((gen_random_uuid())::text), 8)'),  # marks its output records
     sa.Column("versioned_in", sa.Text),  # the database epoch in which model versions were last known to be unused
     _required("model_changed", sa.BigInteger, "0"),
+    _required("catalog_described", sa.BigInteger, "0"),  # the `catalog_changed` of the last change to attributes
+    _required("catalog_grew", sa.BigInteger, "0"),  # and of the last after which an item may belong in any list
+    _required("catalog_refreshed", sa.BigInteger, "0"),  # the last `lists_outdated` that such a change caused
+    sa.Column("next_window_change", sa.BigInteger),
+    _required("ever_pushed", JSONB, "'[]'"),  # names of slots, whose topics may still hold a user's list
 )
 
 offsets = sa.Table(
@@ -61,7 +69,25 @@ items = sa.Table(
     sa.Column("id", _ID, nullable=False, unique=True),
     sa.Column("title", sa.Text),
     _required("available", sa.Boolean, "true"),
-    sa.Index("items_unavailable", "key", postgresql_where=sa.text("NOT available")),
+    _required("available_from", sa.BigInteger, f"{ALWAYS_FROM}"),
+    _required("available_until", sa.BigInteger, f"{ALWAYS_UNTIL}"),
+    _required("attributes", JSONB, "'{}'"),
+    _required("offered", sa.Boolean, "true"),  # available and within its window, as lists take it to be
+    sa.Column("next_change", sa.BigInteger),  # when its window next opens or closes
+    _required("known_at", sa.BigInteger, _CLOCK),
+    _required("since", sa.BigInteger, _CLOCK),  # `available_from`, or else `known_at`
+    _required("changed", sa.BigInteger, "0"),  # the `catalog_changed` of its last change to `offered` or `described`
+    _required("described", sa.BigInteger, "0"),  # that of its last change of attributes; 0 if no record has named it
+    sa.Index("items_unavailable", "key", postgresql_where=sa.text("NOT offered")),
+    sa.Index("items_changed", "changed", postgresql_where=sa.text("changed > 0")),
+    sa.Index("items_next_change", "next_change", postgresql_where=sa.text("next_change IS NOT NULL")),
+    sa.Index("items_undescribed", "key", postgresql_where=sa.text("described = 0")),
+    sa.Index("items_since", "since"),
+)
+
+# How many items have each attribute, under its `normal_name`, and in how many it is a number.
+attributes = sa.Table(
+    "attributes", metadata, _key("name", _ID), _required("items", sa.BigInteger), _required("numbers", sa.BigInteger)
 )
 
 # Only `key` and `id` are indexed, so that updates stay on their page.
@@ -85,6 +111,7 @@ users = sa.Table(
     _required("history", sa.LargeBinary, "''"),
     _required("history_length", sa.Integer, "0"),  # its entries, so that their memory is known before they are read
     _required("incomplete", sa.Boolean, "false"),  # the model and the trend could not fill the list
+    _required("slot_lists", sa.LargeBinary, "''"),  # those of the other pushed slots
 )
 
 events = sa.Table(

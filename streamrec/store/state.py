@@ -1,12 +1,14 @@
 """The one row that says which model and weights are in force, and when lists last had cause to change."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from streamrec.errors import OutageError
 from streamrec.settings.events import EventSettings
+from streamrec.settings.slots import DEFAULT_SLOT, Slot
 from streamrec.store import revisions, schema
 from streamrec.store.database import CLOCK, Transaction, cursor
 
@@ -35,7 +37,17 @@ class State:
     deployment_id: str
     versioned_in: str | None
     model_changed: int
+    catalog_described: int
+    catalog_grew: int
+    catalog_refreshed: int
+    next_window_change: int | None
+    ever_pushed: list[str]
     database_epoch: str  # differs after a restart or restore, when anything cached may be wrong
+
+    @cached_property
+    def slots(self) -> dict[str, Slot]:
+        """Those that all workers push, by name, with `default` first."""
+        return {DEFAULT_SLOT: Slot()} | {name: Slot.model_validate(each) for name, each in self.list_settings.items()}
 
     @property
     def basis(self) -> int:
@@ -97,11 +109,14 @@ def note_versions_unused(tx: Transaction) -> None:
 
 
 def set_list_settings(tx: Transaction, settings: dict[str, Any]) -> None:
-    """Have all workers rank with these. If they are new, every list is outdated."""
-    if tx.execute(
-        schema.state.update().where(schema.state.c.list_settings != settings).values(list_settings=settings)
-    ).rowcount:
+    """Have all workers push these slots. Any change outdates every list, and a further slot has all published anew."""
+    before = read(tx, lock=True)
+    if before.list_settings != settings:
+        names = sorted({*before.ever_pushed, *settings} - {DEFAULT_SLOT})
+        tx.execute(schema.state.update().values(list_settings=settings, ever_pushed=names))
         mark(tx, "lists_outdated")
+        if settings.keys() - before.slots.keys():
+            mark(tx, "output_lost")
 
 
 def activate(tx: Transaction, version: int, pinned: bool) -> None:

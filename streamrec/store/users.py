@@ -14,6 +14,7 @@ from streamrec.store.columns import TID, Array, fetch_columns
 from streamrec.store.database import ContentionError, Transaction, cursor
 
 SCORED_ITEM = np.dtype([("item", "<i4"), ("score", "<f4")])
+SLOT_ITEM = np.dtype([("slot", "<u4"), ("item", "<i4"), ("score", "<f4"), ("personal", "?")])
 
 _KINDS: dict[str, Any] = {
     "ctid": TID,
@@ -24,16 +25,17 @@ _KINDS: dict[str, Any] = {
     "history": ["u1"],
     "factor": ["<f4"],
     "list": [SCORED_ITEM],
+    "slot_lists": [SLOT_ITEM],
 }
 _SQL_TYPES = {"i8": "int8", "i4": "int4", "?": "bool"}
 
 # Groups of columns.
 SUMMARY = ("event_count", "last_active", "weights_version", "bot", "history_length")
 HISTORY = (*SUMMARY, "history")
-LIST = ("revision", "model_version", "personal", "stale", "list")
+LIST = ("revision", "model_version", "personal", "stale", "list", "slot_lists")
 STAMP = ("model_version", "ranked_at", "basis", "incomplete")
 RANKING = tuple(dict.fromkeys((*LIST, *STAMP, "factor")))
-FRESHNESS = (*STAMP, "last_active", "weights_version", "revision", "stale", "list")
+FRESHNESS = (*STAMP, "last_active", "weights_version", "revision", "stale", "list", "slot_lists")
 
 _CREATE = """
 INSERT INTO users (id) SELECT id FROM unnest(%b::text[]) wanted (id)
@@ -63,6 +65,7 @@ class Users:
     history_length: NDArray[np.int32]
     history: Histories
     factor: Ragged
+    slot_lists: Ragged
     list: Ragged
 
     def __init__(self, columns: dict[str, Any]) -> None:

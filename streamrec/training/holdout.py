@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from streamrec.history.entry import NEVER, SECOND
 from streamrec.history.histories import Events, Histories
 from streamrec.history.recency import Recency
-from streamrec.ranking.eligibility import Eligibility
+from streamrec.ranking.eligibility import Context, Eligibility
 from streamrec.ranking.model import Model
 from streamrec.ranking.params import AWAY_AFTER, RankingParams
 from streamrec.ranking.pipeline import rank
 from streamrec.ranking.republish import BACK_OFF
+from streamrec.ranking.rules import Rules
 from streamrec.settings.ranking import RankingSettings
-from streamrec.signals.als.factors import ALL_AVAILABLE, Factors
+from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.ials import AlsParams, train
 from streamrec.signals.registry import counters, fit_signals
 from streamrec.signals.snapshot import Arrays, HalfLives, Trend
@@ -63,13 +64,13 @@ class Holdout:
         self, events: Events, users: int, settings: RankingSettings, seed: int, model_seconds: float = DAY_SECONDS
     ) -> None:
         """`model_seconds` is how long a model serves, which is how old the holdout lets its own get."""
-        rng = np.random.default_rng(seed)
+        rng, settings = np.random.default_rng(seed), settings.for_tuning()
         if len(events.user) > MOST_EVENTS:
             events = events.take((rng.random(users) < MOST_EVENTS / len(events.user))[events.user])
         self.settings, self._timeline = settings, Timeline(events, users)
         share = _HELD_OUT if len(events.user) > _FEW_EVENTS else _HELD_OUT_OF_FEW
         self.cut = split_time(events.time, share) if len(events.user) else 0
-        visits = self._timeline.visits(self.cut, settings.allow_repeats)
+        visits = self._timeline.visits(self.cut, bool(settings.allow_repeats))
         visits = visits.take(np.flatnonzero(visits.previous != NEVER))
         if len(visits.time) > _ENOUGH_VISITS:
             as_old_as_a_model = int(visits.time[-1] - model_seconds * SECOND)
@@ -83,6 +84,10 @@ class Holdout:
 
         self.factors, self._fitted = lru_cache(3)(self._fit), fit_signals(self._training)
         self._log_counts, self._counted = lru_cache(6)(self._count_items), lru_cache(4)(self._count_signals)
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.settings.slot())
 
     @property
     def can_judge(self) -> bool:
@@ -119,12 +124,14 @@ class Holdout:
     def fold_in_gains(self, half: Half, factors: Factors, recency: Recency) -> NDArray[np.float64]:
         """For each target, the NDCG of fold-in alone."""
         user_factors = factors.fold_in(half.histories, recency.weights(half.histories))
-        lists, _ = factors.top(user_factors, self.settings.list_length, *Eligibility.of(half.histories, self.settings))
+        eligibility = Eligibility.of(half.histories, self.rules, Context())
+        lists, _ = factors.top(user_factors, self.settings.list_length, eligibility.excluded)
         return gains(positions(lists, half.visits.targets))
 
     def _ranked_gains(self, trends: Iterator[tuple[Moment, Trend]], model: Model | None) -> NDArray[np.float64]:
+        rules = self.rules
         places = [
-            positions(rank(moment.histories, model, trend, self.settings, ALL_AVAILABLE).items, moment.visits.targets)
+            positions(rank(moment.histories, model, trend, rules).items, moment.visits.targets)
             for moment, trend in trends
         ]
         return gains(np.concatenate(places))

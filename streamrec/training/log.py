@@ -12,6 +12,7 @@ from streamrec.errors import StreamrecError
 from streamrec.events.batch import EVENT_COLUMNS, EVENT_KEY, NO_WEIGHT
 from streamrec.events.files.reader import read_events
 from streamrec.events.files.tally import REJECTED, VALID, Tally
+from streamrec.history.entry import type_codes
 from streamrec.history.histories import Events, strengths
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
@@ -56,7 +57,7 @@ def read_log(path: Path, source: Source, settings: EventSettings, tally: Tally) 
     )
     (user, user_ids), (item, item_ids) = _numbered(rows["user_id"]), _numbered(rows["item_id"])
     weight = rows["type"].replace_strict(weights, return_dtype=pl.Float64).to_numpy()
-    kind = rows["type"].cast(pl.Enum(list(weights))).to_physical().to_numpy().astype(np.int16)
+    kind = type_codes(list(weights))[rows["type"].cast(pl.Enum(list(weights))).to_physical().to_numpy()]
     value = rows["value"].to_numpy(writable=True)
     strength = strengths(weight, value, rows["skipped"].to_numpy())
     events = Events(user, item, strength, rows["time"].to_numpy(writable=True), kind)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamrec.history.recency import Recency
 from streamrec.ranking.blend import Blend
-from streamrec.ranking.eligibility import Eligibility
+from streamrec.ranking.eligibility import Context
 from streamrec.ranking.model import Model
 from streamrec.ranking.params import AWAY_AFTER, RankingParams
 from streamrec.ranking.pipeline import Pipeline
@@ -147,8 +147,7 @@ def _with_fitted_blends(holdout: Holdout, als_params: AlsParams, start: RankingP
 def _choices(holdout: Holdout, model: Model) -> Choices:
     parts = []
     for moment, trend in holdout.trends(holdout.first, model.half_lives):
-        eligibility = Eligibility.of(moment.histories, holdout.settings)
-        candidates, features = Pipeline(moment.histories, model, trend, holdout.settings, eligibility).all_features()
+        candidates, features = Pipeline(moment.histories, model, trend, holdout.rules, Context()).all_features()
         items, lengths, targets = candidates.items, np.diff(candidates.starts), moment.visits.targets
         rows = np.arange(len(lengths)) << 32
         liked = np.isin(np.repeat(rows, lengths) | items, np.repeat(rows, targets.lengths) | targets.entries["item"])

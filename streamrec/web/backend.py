@@ -58,7 +58,7 @@ class Backend:
         self.deployment = deployment
         self.services = services
         self.status = SharedStatus(partial(read_status, deployment))
-        self._loader = SnapshotLoader(deployment.database, warm=True)
+        self._loader = SnapshotLoader(deployment.database, warm=True, slots=deployment.settings.all_slots)
         self._publisher = Publisher(deployment.settings)
         # The publisher's one thread. While Kafka is down, erasures queue here and leave the others to recommendations.
         self._eraser = ThreadPoolExecutor(1, thread_name_prefix="eraser")

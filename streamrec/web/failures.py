@@ -7,10 +7,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from streamrec.errors import NotFoundError, OutageError, StreamrecError
+from streamrec.errors import BadRequestError, NotFoundError, OutageError, StreamrecError
 from streamrec.store.models import DamagedModelError
 
-_STATUSES = {NotFoundError: 404, DamagedModelError: 409, OutageError: 503, StreamrecError: 400}
+_STATUSES = {NotFoundError: 404, BadRequestError: 422, DamagedModelError: 409, OutageError: 503, StreamrecError: 400}
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,13 @@ from streamrec.history.histories import Histories
 from streamrec.history.observations import observe
 from streamrec.ranking.pipeline import rank
 from streamrec.ranking.republish import due
+from streamrec.ranking.rules import Rules
 from streamrec.settings import Settings
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.snapshot import HalfLives
 from streamrec.training.timeline import Timeline
 from tests import planted
-from tests.planted import ALL, DAY, HOUR, LIKE, MINUTE, SKIP, START, events
+from tests.planted import DAY, HOUR, LIKE, MINUTE, SKIP, START, events
 
 SMALL = Settings(model={"factors": 8, "sweeps": 4})
 PLAN = Plan(START + 8 * DAY, retrain_seconds=86_400, trend_seconds=3_600)
@@ -48,7 +49,7 @@ def test_the_replay_finds_the_lists_of_a_worker_that_takes_one_event_at_a_time()
         arrived = timeline.events.take(timeline.events.time == hour)
         counts.add(observe(histories, arrived))
         histories, stale[arrived.user] = histories.merge(arrived), True
-        lists[stale], ranked_at[stale] = rank(histories, model, trend, settings, ALL).items[stale], trend.as_of
+        lists[stale], ranked_at[stale] = rank(histories, model, trend, Rules(settings.slot())).items[stale], trend.as_of
 
     visits = timeline.visits(times[0] + 1, repeats=False)
     rankers = [Ranker(tick, model, half_lives, settings) for tick, model in models.items()]

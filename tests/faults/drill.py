@@ -232,9 +232,9 @@ class Drill:
             "wrong vectors": len(wrong),
         }
 
-    def stale_last_records(self):
+    def stale_last_records(self, slot):
         """Users whose last record is not their stored list from the active model, with the highest revision."""
-        last, highest, consumer = {}, Counter(), self.system.consumer(self.system.topics.recommendations)
+        last, highest, consumer = {}, Counter(), self.system.consumer(self.system.topics.of_slot(slot))
 
         def stale():
             self.supervise()
@@ -247,8 +247,12 @@ class Drill:
             for user, count in self.counts.items():
                 found = json.loads(last.get(user) or "{}")
                 expected = {"event_count": count, "model_version": active, "revision": highest[user]}
-                repeats = any(item["item_id"] in self.vectors[user] for item in found.get("items", ()))
-                if repeats or not expected.items() <= found.items() or revisions.get(user) != highest[user]:
+                had = {item["item_id"] in self.vectors[user] for item in found.get("items", ())}
+                if (
+                    had - {slot == "again"}
+                    or not expected.items() <= found.items()
+                    or revisions.get(user) != highest[user]
+                ):
                     wrong.add(user)
             return wrong
 
@@ -265,6 +269,7 @@ def run(folder, seed, faults, events, report=lambda line: None):
     settings = {
         "worker": {"batch_size": 1000, "delivery_timeout_seconds": 3},
         "ranking": {"list_length": 5, "trend_interval_seconds": 5} | UNTUNED,
+        "slots": {"again": {"allow_repeats": "only", "push": True}},
         "model": {"alpha": 10, "regularization": 10, "sweeps": 2},
         "sources": {"second": {"topic": "second"}},
         "kafka": {"partitions": 3},
@@ -284,7 +289,9 @@ def run(folder, seed, faults, events, report=lambda line: None):
             report(f"{number}/{len(plan)} {fault}")
             getattr(drill, fault)()
         drill.heal()
-        wrong = drill.faults_in_state() | {"stale last records": drill.stale_last_records()}
+        wrong = drill.faults_in_state() | {
+            "stale last records": sum(map(drill.stale_last_records, system.settings.pushed_slots))
+        }
         wrong["verify's differences"] = len(system.differences())
         wrong["crashes"] = sum("Traceback" in log.read_text() for log in folder.glob("*.log"))
     return Counter(plan), drill.sent, wrong

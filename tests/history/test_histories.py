@@ -59,7 +59,9 @@ def test_a_bots_dislikes_do_not_depend_on_when_it_became_one(log, rng):
     cut = rng.randint(0, len(log))
     early = from_stored(to_stored(Histories.of(columns(log[:cut]), 2).dislikes_only(bots)))
     assert early.merge(columns(log[cut:])).dislikes_only(bots).entries.tobytes() == whole.entries.tobytes()
-    assert set(whole.row(0)["item"]) == {item for user, item, strength, *_ in log if user == 0 and strength < 0}
+    assert set(whole.row(0)["item"]) == {
+        item for user, item, strength, _, kind in log if user == 0 and (strength < 0 or kind >= 31)
+    }
 
 
 @pytest.mark.parametrize(

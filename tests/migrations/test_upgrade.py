@@ -25,7 +25,7 @@ KEPT = [
     "SELECT key, id, title, available FROM items ORDER BY 1",
     "SELECT topic, partition, next_offset FROM offsets ORDER BY 1, 2",
     "SELECT version, created_at, report, outcome FROM models ORDER BY 1",
-    "SELECT active_version, pinned, weights, event_types FROM state",
+    "SELECT active_version, pinned, weights - 'hide', event_types - 'hide' FROM state",
 ]
 
 
@@ -74,6 +74,7 @@ def test_nothing_is_lost_and_the_deployment_carries_on(released):
     assert system.sql("SELECT count(*) > 0 FROM observations") == [(True,)]
     system.cli("migrate")
     assert [system.sql(query) for query in KEPT] == before
+    assert system.sql("SELECT weights->'hide', event_types->>5 FROM state") == [(0, "hide")]
     assert system.differences() == []
 
     # Before any service has run, answers come from the old model and trend, and from the whole history.

@@ -6,13 +6,12 @@ import pytest
 from streamrec.history.histories import Histories
 from streamrec.history.observations import latest_likes, observe
 from streamrec.ranking.pipeline import rank
-from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.snapshot import HalfLives
 from tests import planted
 from tests.planted import ALL, DAY, DISLIKE, GENRE, HOUR, LIKE, MINUTE, SECOND, SKIP, START, events, joined
 
 END, MADE_UP, QUICK = START + 10 * DAY, 1000, HalfLives(600.0, 9600.0)
-DEFAULT = RankingSettings()
+DEFAULT = planted.rules()
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +62,7 @@ def test_only_a_positive_event_makes_an_item_recent(last):
 def test_an_item_played_often_and_then_disliked_is_not_offered_and_pulls_nothing_up(plain_fold_in):
     log = planted.tastes()
     played = events(0, [65] + [5] * 11, END + MINUTE * np.arange(12), [LIKE] * 11 + [DISLIKE])
-    settings = RankingSettings(allow_repeats=True, plain_fold_in=plain_fold_in, list_length=240)
-    lists = rank(Histories.of(played, 1), planted.model_of(*log), planted.trend_of(*log), settings, ALL)
+    rules = planted.rules(allow_repeats=True, plain_fold_in=plain_fold_in, list_length=240)
+    lists = rank(Histories.of(played, 1), planted.model_of(*log), planted.trend_of(*log), rules, ALL)
     assert (lists.lengths[0], 5 in lists.items) == (239, False)
     assert set(lists.items[0, :15] // GENRE) == {2}

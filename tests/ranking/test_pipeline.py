@@ -9,16 +9,16 @@ from streamrec.history.histories import Histories
 from streamrec.history.observations import observe
 from streamrec.history.recency import Recency
 from streamrec.ranking.blend import Blend
+from streamrec.ranking.eligibility import Context
 from streamrec.ranking.explain import explain
 from streamrec.ranking.model import Model
 from streamrec.ranking.params import RankingParams
 from streamrec.ranking.pipeline import rank
-from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.registry import column_names
 from tests import planted
 from tests.planted import ALL, DAY, DISLIKE, GENRE, HOUR, LIKE, MINUTE, SKIP, START, events, history
 
-DEFAULT, PLAIN = RankingSettings(), RankingSettings(plain_fold_in=True)
+DEFAULT, PLAIN = planted.rules(), planted.rules(plain_fold_in=True)
 
 
 def only(signal):
@@ -26,8 +26,8 @@ def only(signal):
     return blend._replace(weights=tuple(float(name == signal) for name in column_names()))
 
 
-def explained(history, model, trend, settings):
-    return explain(rank(history, model, trend, settings, ALL), history, model, trend, settings, ALL)
+def explained(history, model, trend, rules):
+    return explain(rank(history, model, trend, rules, ALL), history, model, trend, rules, ALL)
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +46,9 @@ def mixed():
     return Histories.of(log, users + 1), model, planted.trend_of(log.take(log.item % 14 != 0), users)
 
 
-@pytest.mark.parametrize("settings", [DEFAULT, PLAIN])
-def test_a_new_user_gets_the_genre_they_liked(genres, settings):
-    lists = rank(history([61, 65, 70]), *genres, settings, ALL)
+@pytest.mark.parametrize("rules", [DEFAULT, PLAIN])
+def test_a_new_user_gets_the_genre_they_liked(genres, rules):
+    lists = rank(history([61, 65, 70]), *genres, rules, ALL)
     assert set(lists.items[0] // GENRE) == {2}
     assert lists.personal[0]
 
@@ -73,11 +73,11 @@ def test_an_item_newer_than_the_model_is_recommended_through_followers_and_the_t
     assert 999 in rank(Histories.empty(1), genres[0], counts.snapshot(), DEFAULT, ALL).items
 
 
-@pytest.mark.parametrize("settings", [DEFAULT, PLAIN])
+@pytest.mark.parametrize("rules", [DEFAULT, PLAIN])
 @pytest.mark.parametrize("vector", [Histories.empty(1), history([5000]), history([5000, 3], SKIP)])
-def test_a_user_whom_nothing_places_gets_the_trending_list(genres, settings, vector):
+def test_a_user_whom_nothing_places_gets_the_trending_list(genres, rules, vector):
     model, trend = genres
-    lists = rank(vector, model, trend, settings, ALL)
+    lists = rank(vector, model, trend, rules, ALL)
     assert lists.items[0].tolist() == [item for item in trend.order if item not in vector.entries["item"]][:20]
     assert not lists.personal[0] and not lists.factors.any()
 
@@ -100,39 +100,37 @@ def test_a_user_who_had_the_whole_top_of_a_long_trend_gets_the_rest():
 
 
 @pytest.mark.parametrize("has", ["model and trend", "model", "trend", "nothing"])
-@pytest.mark.parametrize(
-    "settings", [DEFAULT, PLAIN, RankingSettings(allow_repeats=True), RankingSettings(list_length=100)]
-)
-def test_lists_are_full_ordered_finite_and_allowed(mixed, has, settings):
+@pytest.mark.parametrize("rules", [DEFAULT, PLAIN, planted.rules(allow_repeats=True), planted.rules(list_length=100)])
+def test_lists_are_full_ordered_finite_and_allowed(mixed, has, rules):
     histories, model, trend = mixed
     model, trend = model if "model" in has else None, trend if "trend" in has else None
     unavailable = np.arange(100) % 6 == 2
-    lists = rank(histories, model, trend, settings, unavailable)
+    lists = rank(histories, model, trend, rules, Context(unavailable))
     known = {*(model.factors.keys if model else ()), *(trend.order if trend else ())} - {*np.flatnonzero(unavailable)}
     for user, length in enumerate(lists.lengths):
         had = histories.row(user)
-        allowed = known - set(had["item"][had["opinion"] < 0] if settings.allow_repeats else had["item"])
+        allowed = known - set(had["item"][had["opinion"] < 0] if rules.slot.allow_repeats else had["item"])
         items, scores = lists.items[user, :length], lists.scores[user, :length]
-        assert len(set(items)) == length == min(settings.list_length, len(allowed))
+        assert len(set(items)) == length == min(rules.slot.list_length, len(allowed))
         assert set(items) <= allowed and (lists.items[user, length:] == -1).all()
         assert np.isfinite(scores).all() and (np.diff(scores) <= 0).all()
 
 
-@pytest.mark.parametrize("settings", [DEFAULT, PLAIN])
-def test_a_list_does_not_depend_on_the_batch(mixed, settings):
+@pytest.mark.parametrize("rules", [DEFAULT, PLAIN])
+def test_a_list_does_not_depend_on_the_batch(mixed, rules):
     histories, model, trend = mixed
-    together = rank(histories, model, trend, settings, ALL)
+    together = rank(histories, model, trend, rules, ALL)
     for users in ([0], [299, 17, 260], []):
-        alone = rank(histories.take(users), model, trend, settings, ALL)
+        alone = rank(histories.take(users), model, trend, rules, ALL)
         np.testing.assert_equal(tuple(alone), tuple(column[users] for column in together))
 
 
-@pytest.mark.parametrize("settings", [DEFAULT, PLAIN])
+@pytest.mark.parametrize("rules", [DEFAULT, PLAIN])
 @pytest.mark.parametrize("recency", [Recency(0.25, 0.0), Recency(2.0, 0.1), Recency(64.0, 0.0), Recency(1.0, 1.0)])
-def test_the_factor_is_the_exact_fold_in_even_where_the_blend_ignores_it(mixed, settings, recency):
+def test_the_factor_is_the_exact_fold_in_even_where_the_blend_ignores_it(mixed, rules, recency):
     histories, model, trend = mixed
     model = replace(model, params=RankingParams(recency).without_fold_in())
-    factors = rank(histories, model, trend, settings, ALL).factors
+    factors = rank(histories, model, trend, rules, ALL).factors
     for user in range(0, len(histories), 7):
         exact = model.reference_factor(histories.row(user))
         assert np.linalg.norm(factors[user] - exact) <= 1e-3 * np.linalg.norm(exact)
@@ -161,12 +159,12 @@ def test_a_model_survives_bytes_and_refuses_factors_that_are_not_finite(mixed):
         Model.from_bytes(pack(arrays))
 
 
-@pytest.mark.parametrize("settings", [DEFAULT, PLAIN, RankingSettings(list_length=100)])
-def test_explanations_add_up_to_the_scores_of_the_list(mixed, settings):
+@pytest.mark.parametrize("rules", [DEFAULT, PLAIN, planted.rules(list_length=100)])
+def test_explanations_add_up_to_the_scores_of_the_list(mixed, rules):
     histories, model, trend = mixed
-    lists = rank(histories, model, trend, settings, ALL)
+    lists = rank(histories, model, trend, rules, ALL)
     for user in [0, 1, *range(6, len(histories), 21)]:
-        explanations = explained(histories.take([user]), model, trend, settings)
+        explanations = explained(histories.take([user]), model, trend, rules)
         assert [why.item for why in explanations] == lists.items[user, : lists.lengths[user]].tolist()
         for why, score in zip(explanations, lists.scores[user], strict=False):
             assert sum(why.signals.values()) == pytest.approx(score, abs=1e-4)

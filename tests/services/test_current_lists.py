@@ -2,6 +2,8 @@
 
 import pytest
 
+from streamrec.ranking.pipeline import rank
+from streamrec.ranking.rules import Rules
 from streamrec.services.admin import versions
 from streamrec.services.queries.status import read_status
 from streamrec.services.runtime.snapshot import SnapshotLoader
@@ -26,7 +28,7 @@ def pushed(system):
 def ranked_afresh(system):
     snapshot, ids = SnapshotLoader(system.deployment.database).current, dict(system.sql("SELECT key, id FROM items"))
     users, histories = system.stored_histories()
-    lists = snapshot.rank(histories, system.settings.ranking)
+    lists = rank(histories, snapshot.model, snapshot.trend, Rules(system.settings.slot()))
     return {user: [ids[key] for key in keys if key >= 0] for user, keys in zip(users, lists.items, strict=True)}
 
 

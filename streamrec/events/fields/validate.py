@@ -9,7 +9,7 @@ import polars as pl
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from streamrec.events.batch import NO_ITEM, NO_USER, NO_WEIGHT, count_values
+from streamrec.events.batch import ITEM_COLUMNS, NO_ITEM, NO_USER, NO_WEIGHT, count_values
 from streamrec.events.fields import identity
 from streamrec.events.fields.cells import Cells, has_any, read_flags, read_text
 from streamrec.events.fields.dates import DateOrder, usual_order
@@ -159,4 +159,5 @@ def valid_items(table: Table) -> pl.DataFrame:
     status.reject(no_item, "item_id is missing")
     titles, _ = read_text(table.columns.get("title"), "title", status, MAX_TITLE_BYTES)
     available = read_flags(table.columns.get("available"), "available", status)
-    return status.keep(pl.DataFrame({"item_id": items, "title": titles.replace("", None), "available": available}))
+    rows = pl.DataFrame({"item_id": items, "title": titles.replace("", None), "available": available})
+    return status.keep(rows.match_to_schema(ITEM_COLUMNS, missing_columns="insert"))

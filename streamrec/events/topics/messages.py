@@ -62,6 +62,7 @@ class RecommendationList(Struct):
     source: Literal["personal", "trending"]
     generated_at: Annotated[datetime, Meta(tz=True)]
     items: list[ScoredItem]
+    slot: str = "default"
 
 
 class DeadLetter(Struct):

@@ -7,6 +7,7 @@ from functools import partial
 from streamrec.broker.registry import require_registry
 from streamrec.broker.topics import MIN_IN_SYNC, NO_TOPIC_IDS, Topic, in_sync_replicas
 from streamrec.errors import StreamrecError
+from streamrec.services.queries.idle_rules import idle_rules
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.schedule import trigger_for
 from streamrec.store import migrate, offsets
@@ -22,13 +23,15 @@ def check(deployment: Deployment) -> list[Finding]:
     settings = deployment.settings
     findings = [_attempt("schedule", lambda: trigger_for(settings.scheduler))]
     findings.append(_attempt("Postgres", lambda: _database(deployment)))
+    if not findings[-1].problem and any(slot.attributes or slot.pin for slot in settings.all_slots):
+        findings.append(_attempt("rules", lambda: _rules(deployment)))
     if settings.registry.url:
         findings.append(_attempt("Schema Registry", lambda: require_registry(settings.registry)))
     findings.append(kafka := _attempt("Kafka", lambda: deployment.cluster))
     if kafka.problem:
         return findings
     found: dict[str, Topic] = {}
-    for name in [*settings.input_topics, settings.topics.recommendations, settings.topics.dead_letters]:
+    for name in [*settings.input_topics, *settings.list_topics, settings.topics.dead_letters]:
         findings.append(_attempt(f"topic {name}", partial(_topic, deployment, name, found)))
     findings.append(_attempt(f"group {settings.group}", lambda: _lacking({"READ"}, deployment.cluster.group_rights())))
     findings.append(_attempt("partitioning", lambda: _partitioning(deployment, found)))
@@ -52,6 +55,11 @@ def _database(deployment: Deployment) -> Iterator[str]:
         yield from dict.fromkeys(at.halted for at in offsets.read(tx).values() if at.halted)
 
 
+def _rules(deployment: Deployment) -> Iterator[str]:
+    with deployment.database.transaction() as tx:
+        yield from idle_rules(tx, deployment.settings.all_slots)
+
+
 def _topic(deployment: Deployment, name: str, found: dict[str, Topic]) -> Iterator[str]:
     settings, cluster = deployment.settings, deployment.cluster
     found |= cluster.describe([name], rights=True)
@@ -59,7 +67,7 @@ def _topic(deployment: Deployment, name: str, found: dict[str, Topic]) -> Iterat
         if name in settings.required_topics:
             yield cluster.why_missing(name)
         return
-    holds_lists = name == settings.topics.recommendations
+    holds_lists = name in settings.list_topics
     needed = {"WRITE"} if name == settings.topics.dead_letters else {"READ"}
     yield from _lacking({"READ", "WRITE", "DESCRIBE_CONFIGS"} if holds_lists else needed, topic.rights or None)
     if not topic.has_id:

@@ -45,7 +45,9 @@ def erase(deployment: Deployment, publisher: Publisher, user_id: str, repeat: Er
         histories.recompute(tx, row, np.ones(1, bool), now)
         # The tombstone carries the erasure, so that it can be repeated if a restore of the database undoes it.
         record = tombstone(user_id, int(row.revision[0]), now.deployment_id, erasure)
-        publisher.deliver(deployment.settings.topics.recommendations, [record])
+        topics = deployment.settings.topics
+        others = deployment.cluster.describe(map(topics.of_slot, now.ever_pushed)) if now.ever_pushed else {}
+        publisher.deliver_to_each({name: [record] for name in (topics.recommendations, *others)})
         if row.event_count[0]:
             histories.save_unranked(tx, row, "revision")
         else:

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamrec.ranking.eligibility import Eligibility
+from streamrec.arrays.ragged import Ragged
+from streamrec.ranking.eligibility import Context, Eligibility
 from streamrec.ranking.model import Model
+from streamrec.ranking.pipeline import Lists, rank
 from streamrec.services.runtime.snapshot import RankingSnapshot
 from streamrec.services.writing.histories import recompute
-from streamrec.settings.ranking import RankingSettings
-from streamrec.signals.protocol import Proposals
+from streamrec.settings.slots import DEFAULT_SLOT
+from streamrec.signals.trend.counts import wall_clock
 from streamrec.store.database import Transaction
+from streamrec.store.slot_lists import in_slot
 from streamrec.store.state import State
 from streamrec.store.users import Users
 
@@ -47,21 +50,31 @@ def check_factors(rows: Users, model: Model) -> Iterator[Difference]:
             yield Difference(user, "factor", f"is {error:.2g} away from the exact solution, of length {length:.2g}")
 
 
-def check_lists(rows: Users, snapshot: RankingSnapshot, settings: RankingSettings) -> Iterator[Difference]:
-    """Hold every list to the rules, and rank afresh those that claim to come from this very snapshot."""
-    stored, k = rows.list, settings.list_length
-    listed = Proposals(
-        stored.starts[:-1], stored.starts[1:], stored.entries["item"], int(stored.lengths.max(initial=0))
-    )
-    eligible = np.diff(Eligibility.of(rows.history, settings, snapshot.unavailable).gather([listed]).starts)
-    broken = (eligible != stored.lengths) | (stored.lengths > k) | (stored.lengths < k) & ~rows.incomplete
-    for user in rows.where(broken).id:
-        yield Difference(user, "list", f"is not {k} distinct items that the user may be offered")
+def check_lists(rows: Users, snapshot: RankingSnapshot) -> Iterator[Difference]:
+    """Hold every list of every pushed slot to its rules, and rank afresh those that claim to be from this snapshot."""
+    context = Context(snapshot.unavailable, wall_clock())
+    for name, rules in snapshot.pushed.items():
+        (has, own), slot = in_slot(rows, name), rules.slot
+        suffix = "" if name == DEFAULT_SLOT else f", in the slot {name}"
+        yield from (Difference(user, "list", f"is missing{suffix}") for user in rows.where(~has).id)
+        listed = Ragged(own.list.starts, own.list.entries["item"])
+        eligibility = Eligibility.of(own.history, rules, context, int(listed.entries.max(initial=0)) + 1)
+        broken = ~eligibility.allows(listed) | (listed.lengths > slot.list_length)
+        if not slot.attributes and slot.allow_repeats != "only":
+            broken |= (listed.lengths < slot.list_length) & ~own.incomplete
+        for user in own.where(broken).id:
+            yield Difference(user, "list", f"is not {slot.list_length} distinct items that may be offered{suffix}")
 
-    rows = rows.where(~broken & (rows.basis == snapshot.state.basis))
-    fresh = snapshot.rank(rows.history, settings)
+        # Where the clock or items that only events have named had a say, a list cannot be made again.
+        repeatable = ~(own.incomplete & bool(slot.pin)) & (not slot.reads_clock)
+        own = own.where(~broken & repeatable & (own.basis == snapshot.state.basis))
+        for user in _unlike(own, rank(own.history, snapshot.model, snapshot.trend, rules, context)):
+            yield Difference(user, "list", f"is not what the active model, trend, catalogue and settings give{suffix}")
+
+
+def _unlike(rows: Users, fresh: Lists) -> Iterator[str]:
     for row, user in enumerate(rows.id):
         items, scores = fresh.items[row, : fresh.lengths[row]], fresh.scores[row, : fresh.lengths[row]]
         found, tolerance = rows.list.row(row)[: len(items)], _SCORE_TOLERANCE * np.abs(scores).max(initial=0)
         if len(found) < len(items) or ((found["item"] != items) & (np.abs(found["score"] - scores) > tolerance)).any():
-            yield Difference(user, "list", "is not what the active model, trend, catalogue and settings give")
+            yield user

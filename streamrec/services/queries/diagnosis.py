@@ -8,6 +8,7 @@ from streamrec.positions import Partition
 from streamrec.services.queries.facts import BEHIND, LATE, Facts
 from streamrec.services.queries.problems import REMEDIES, Problem
 from streamrec.services.runtime.schedule import retrains_overdue
+from streamrec.settings.slots import differing_settings
 from streamrec.store.activity import LOGGED
 from streamrec.store.intake import Minute
 
@@ -125,11 +126,11 @@ def _trend(facts: Facts) -> Findings:
 def _settings(facts: Facts) -> Findings:
     in_force, differing = facts.state.list_settings, dict[str, list[str]]()
     for worker in facts.workers:
-        own = worker["list_settings"] or {}
-        if others := [f"{key} {own.get(key)}, not {value}" for key, value in in_force.items() if own.get(key) != value]:
-            differing.setdefault(" and ".join(others).lower(), []).append(worker["worker"])
+        if in_force and (others := differing_settings(worker["list_settings"] or {}, in_force)):
+            differing.setdefault(", ".join(others), []).append(worker["worker"])
     for difference, names in differing.items():
-        yield "SettingsDiffer", f"{_workers(names)} started with other [ranking] settings: {difference}"
+        yield "SettingsDiffer", f"{_workers(names)} started with other values of {difference}"
+    yield from (("RuleIdle", rule) for rule in facts.idle_rules)
     if facts.state.rebuilding:
         yield "RebuildNeeded", "a rebuild has begun and has not finished"
     elif not facts.state.counts_as(facts.settings.events):

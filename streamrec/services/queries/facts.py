@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from streamrec.errors import StreamrecError
 from streamrec.positions import Partition, Position
+from streamrec.services.queries.idle_rules import idle_rules
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.settings import Settings
 from streamrec.store import activity, intake, models, offsets, retrains, state, trend
@@ -52,6 +53,7 @@ class Facts:
     model: Version | None  # the active one
     retrains: list[Retrain]  # newest first
     trend_queued_at: datetime | None  # the oldest event that the trend lacks
+    idle_rules: list[str]
 
     @property
     def awaits_events(self) -> bool:
@@ -95,6 +97,7 @@ def read_facts(deployment: Deployment) -> Facts:
             model=next((v for v in models.versions(tx) if v.version == now.active_version), None),
             retrains=retrains.recent(tx, 5),
             trend_queued_at=trend.oldest_queued(tx),
+            idle_rules=idle_rules(tx, [*settings.all_slots, *now.slots.values()]),
         )
 
 

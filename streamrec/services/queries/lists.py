@@ -8,15 +8,17 @@ import numpy as np
 
 from streamrec.errors import NotFoundError, StreamrecError
 from streamrec.events.fields.cells import MAX_ID_BYTES
-from streamrec.history.entry import DISLIKE, LAST_TYPE, NEVER, SECOND, STRENGTH_UNIT
+from streamrec.history.entry import DISLIKE, NEVER, SECOND, STRENGTH_UNIT, type_codes
 from streamrec.history.histories import Histories
 from streamrec.ranking.explain import Explanation, explain
+from streamrec.ranking.pipeline import rank
+from streamrec.ranking.request import Request, after_clicks, keys_of, rules_for
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
 from streamrec.services.writing.histories import recompute_outdated
 from streamrec.store import items, state, users
 from streamrec.store.database import Transaction
-from streamrec.store.items import Item
+from streamrec.store.items import Named
 from streamrec.store.state import State
 from streamrec.store.users import Users
 
@@ -51,6 +53,7 @@ class Recommendations:
     """A list as on the topic, with titles. `revision` is that of the user's last record there, or 0."""
 
     user_id: str
+    slot: str
     revision: int
     event_count: int
     model_version: int | None
@@ -81,32 +84,39 @@ def check_id(kind: str, text: str) -> None:
 
 
 def recommend(
-    deployment: Deployment, snapshot: RankingSnapshot, user_id: str | None, reasons: bool = False
+    deployment: Deployment,
+    snapshot: RankingSnapshot,
+    user_id: str | None,
+    reasons: bool = False,
+    request: Request = Request(),  # noqa: B008 (immutable)
 ) -> Recommendations:
-    """Rank one user's list now. An unknown user, or None, gets the trending list."""
-    settings, history, revision, count = deployment.settings.ranking, Histories.empty(1), 0, 0
+    """Rank one user's list now. An unknown user, or None, has no history. Raises as `rules_for` does."""
+    history, revision, count, ranked_with = Histories.empty(1), 0, 0, (snapshot.model, snapshot.trend)
     if user_id is not None:
         check_id("a user", user_id)
     with deployment.database.transaction() as tx:
         if user_id is not None and len(row := _read_user(tx, user_id, snapshot.state)):
             history, revision, count = row.history, int(row.revision[0]), int(row.event_count[0])
-        lists = snapshot.rank(history, settings, partial(items.available_keys, tx))
+        known_keys = items.keys_of(tx, request.item_ids)
+        rules, context = rules_for(request, known_keys, snapshot.known(deployment.settings))
+        history = after_clicks(history, keys_of(request.items, known_keys), snapshot.ranked_at)
+        lists = rank(history, *ranked_with, rules, context, partial(items.undescribed, tx))
         keys = lists.items[0, : lists.lengths[0]].tolist()
-        why = explain(lists, history, snapshot.model, snapshot.trend, settings, snapshot.unavailable) if reasons else []
+        why = explain(lists, history, *ranked_with, rules, context) if reasons else []
         named = items.by_key(tx, {*keys, *(cause.item for each in why for cause in each.because[:_CAUSES_SHOWN])})
     picks = [
         Pick(named[key].id, _short(lists.scores[0, at]), named[key].title, _reasons(why[at], named) if why else None)
         for at, key in enumerate(keys)
     ]
-    source = "personal" if lists.personal[0] else "trending"
-    return Recommendations(user_id or "", revision, count, snapshot.version or None, source, datetime.now(UTC), picks)
+    origin = snapshot.version or None, "personal" if lists.personal[0] else "trending", datetime.now(UTC)
+    return Recommendations(user_id or "", rules.slot.name, revision, count, *origin, picks)
 
 
 def similar(deployment: Deployment, snapshot: RankingSnapshot, item_id: str, count: int) -> list[Pick]:
     """Up to `count` neighbours by the cosine of item factors. Raises NotFoundError if the model lacks the item."""
     check_id("an item", item_id)
     with deployment.database.transaction() as tx:
-        if (item := items.by_id(tx, item_id)) is None:
+        if (item := items.by_id(tx, [item_id]).get(item_id)) is None:
             raise NotFoundError(f"there is no item {item_id}")
         if snapshot.model is None:
             raise NotFoundError("there is no model yet; run `streamrec retrain --wait`")
@@ -138,7 +148,7 @@ def _read_user(tx: Transaction, user_id: str, known: State) -> Users:
     return row
 
 
-def _past_item(entry: np.void, item: Item, event_types: list[str]) -> PastItem:
+def _past_item(entry: np.void, item: Named, event_types: list[str]) -> PastItem:
     def moment(field: str) -> datetime | None:
         return None if entry[field] == NEVER else datetime.fromtimestamp(entry[field] / SECOND, UTC)
 
@@ -149,7 +159,11 @@ def _past_item(entry: np.void, item: Item, event_types: list[str]) -> PastItem:
         last_seen=datetime.fromtimestamp(entry["last_seen"] / SECOND, UTC),
         first_seen=datetime.fromtimestamp(int(entry["first_seen"]), UTC),
         events=int(entry["count"]),
-        types=[kind for code, kind in enumerate(event_types[:LAST_TYPE]) if entry["types"] >> code & 1],
+        types=[
+            kind
+            for kind, code in zip(event_types, type_codes(event_types).tolist(), strict=True)
+            if entry["types"] >> code & 1
+        ],
         disliked=bool(entry["opinion"] == DISLIKE),
         last_liked=moment("last_liked"),
         last_disliked=moment("last_disliked"),
@@ -161,7 +175,7 @@ def _short(score: np.float32) -> float:
     return float(str(score))
 
 
-def _reasons(why: Explanation, named: dict[int, Item]) -> Reasons:
+def _reasons(why: Explanation, named: dict[int, Named]) -> Reasons:
     shown, rest = why.because[:_CAUSES_SHOWN], why.because[_CAUSES_SHOWN:]
     because = [Because(named[cause.item].id, named[cause.item].title, cause.contribution) for cause in shown]
     return Reasons(why.signals, why.shares, because, sum(cause.contribution for cause in rest))

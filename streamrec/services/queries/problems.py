@@ -13,6 +13,7 @@ REMEDIES = {
     "DeadLetters": "fix the producer or its source, and resend what `streamrec tail --dead-letters --from-start` shows",
     "NothingUsable": "give their types a weight in events.weights and run `streamrec rebuild`, or correct their source",
     "FieldNotRead": "after changing a source, restart the workers",
+    "RuleIdle": "correct it or load the items; until then, lists may hold items that it should keep out",
     "NoScheduler": "start `streamrec scheduler`, or `streamrec run`",
     "ListsLate": "this ends when workers catch up; more workers would be quicker",
     "RetrainFailed": "the active model is unchanged; `streamrec retrain --wait` tries again now",

@@ -2,27 +2,37 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.catalog.catalog import Catalog
 from streamrec.errors import OutageError, StreamrecError
 from streamrec.formats import NewerFormatError
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
 from streamrec.ranking import republish
+from streamrec.ranking.eligibility import Context
+from streamrec.ranking.fill import Undescribed
 from streamrec.ranking.model import Model
 from streamrec.ranking.params import RankingParams
 from streamrec.ranking.pipeline import Lists, rank
+from streamrec.ranking.request import Known
+from streamrec.ranking.rules import Rules, compiled
 from streamrec.services.runtime import metrics
+from streamrec.services.runtime.catalog_loader import load_catalog
 from streamrec.services.runtime.logs import logger
+from streamrec.settings import Settings
 from streamrec.settings.ranking import RankingSettings
-from streamrec.signals.als.factors import ALL_AVAILABLE
+from streamrec.settings.slots import Slot
 from streamrec.signals.registry import TrendCounts
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, Trend
+from streamrec.signals.trend.counts import wall_clock
 from streamrec.store import items, models, state, trend
 from streamrec.store.database import Database, Transaction
 from streamrec.store.state import State
@@ -40,6 +50,7 @@ class RankingSnapshot:
     model: Model | None
     trend: Trend | None
     unavailable: NDArray[np.bool_]
+    catalog: Catalog
 
     @property
     def ranked_at(self) -> int:
@@ -49,15 +60,25 @@ class RankingSnapshot:
         """Whether its model is the one that `current` says is active."""
         return self.version == (current.active_version or 0)
 
-    def list_settings(self, own: RankingSettings) -> RankingSettings:
-        """A process's own settings, with those that all pushed lists share in their place."""
-        return own.model_copy(update=self.state.list_settings)
+    @cached_property
+    def pushed(self) -> dict[str, Rules]:
+        """The rules of each slot that workers push, by name, with `default` first."""
+        return {name: compiled(slot, self.catalog, self.state.event_types) for name, slot in self.state.slots.items()}
 
-    def rank(
-        self, histories: Histories, settings: RankingSettings, catalog: Callable[[int], NDArray[np.int32]] | None = None
-    ) -> Lists:
-        """As `pipeline.rank`."""
-        return rank(histories, self.model, self.trend, settings, self.unavailable, catalog)
+    def known(self, settings: Settings) -> Known:
+        """What a request is answered from, now."""
+        return Known(settings, self.catalog, self.unavailable, self.state.event_types, wall_clock())
+
+    def rank_pushed(self, histories: Histories, undescribed: Undescribed | None = None) -> dict[str, Lists]:
+        """These users' lists in each pushed slot, from one fold-in."""
+        context, factors = (
+            Context(self.unavailable, wall_clock()),
+            self.model.fold_in(histories) if self.model else None,
+        )
+        return {
+            name: rank(histories, self.model, self.trend, rules, context, undescribed, factors)
+            for name, rules in self.pushed.items()
+        }
 
 
 def _warm_up(model: Model | None) -> None:
@@ -68,8 +89,8 @@ def _warm_up(model: Model | None) -> None:
     counts.add(observe(Histories.empty(1), events))
     histories, trend = Histories.of(events, 1), Trend.from_bytes(counts.snapshot().to_bytes())
     every_signal = model and replace(model, params=RankingParams())
-    for each in (model, every_signal):
-        rank(histories, each, trend, RankingSettings(), ALL_AVAILABLE, lambda most: keys)
+    for each, repeats in product((model, every_signal), (False, "only")):
+        rank(histories, each, trend, Rules(Slot(allow_repeats=repeats)), Context(), lambda most: keys)
     republish.due(events.time, events.time, model, trend, RankingSettings())
 
 
@@ -87,9 +108,12 @@ def load_model(tx: Transaction, version: int) -> Model:
 class SnapshotLoader:
     """Polls the state row on a thread of its own, so that loading a new model pauses nothing."""
 
-    def __init__(self, database: Database, warm: bool = False) -> None:
-        """`warm` is for services: a model's kernels are compiled before it serves, and its damage is recorded."""
-        self._database, self._warm = database, warm
+    def __init__(self, database: Database, warm: bool = False, slots: Sequence[Slot] = ()) -> None:
+        """`warm` is for services: a model's kernels are compiled before it serves, and its damage is recorded.
+
+        `slots` are those that will be asked for, besides the pushed ones.
+        """
+        self._database, self._warm, self._slots = database, warm, slots
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="loader", daemon=True)
         self._retry_at = 0.0
@@ -139,6 +163,8 @@ class SnapshotLoader:
                 models.set_damaged(tx, new.state.active_version, not new.is_active(new.state))
         if self._warm and not (old and old.model is new.model):
             _warm_up(new.model)
+        if self._warm and new.model and not (old and old.catalog is new.catalog and old.model is new.model):
+            new.rank_pushed(Histories.empty(1))  # derives what the rules need, so that no batch has to
         metrics.MODEL_VERSION.set(new.version)
         return new
 
@@ -158,9 +184,14 @@ class SnapshotLoader:
             counted = old.trend
         else:
             counted = Trend.from_bytes(data) if (data := trend.load(tx)) else None
-        same_catalog = old and old.state.catalog_changed == now.catalog_changed
-        unavailable = old.unavailable if old and same_catalog else items.unavailable(tx)
-        return RankingSnapshot(now, version, model, counted, unavailable)
+        if old and old.state.catalog_changed == now.catalog_changed:
+            unavailable = old.unavailable
+        else:
+            unavailable = (
+                items.unavailable(tx, old.unavailable, old.state.catalog_changed) if old else items.unavailable(tx)
+            )
+        catalog = load_catalog(tx, now, [*self._slots, *now.slots.values()], (old.state, old.catalog) if old else None)
+        return RankingSnapshot(now, version, model, counted, unavailable, catalog)
 
     def _sound_model(self, tx: Transaction, now: State, old: RankingSnapshot | None) -> tuple[int, Model | None]:
         """The active model; if it is damaged, the one in use, or else the newest sound one before it."""

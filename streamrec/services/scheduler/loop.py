@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -36,7 +36,7 @@ class Scheduler:
         deployment.cluster.require(deployment.settings.topics.recommendations)
         self._name = f"{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:6]}"
         self._keeper = TrendKeeper(deployment)
-        self._repair: OutputRepair | None = None
+        self._repairs: dict[str, OutputRepair] = {}  # by slot
         self._leading = False
         self._outages = Outages()
         self._failure: Exception | None = None
@@ -64,7 +64,7 @@ class Scheduler:
         finally:
             stop.set()
             jobs.shutdown()
-            self._close_repair()
+            self._close_repairs(list(self._repairs))
             with suppress(OutageError), self._database.transaction() as tx:
                 retrains.release_lease(tx, self._name)
         if self._failure:
@@ -113,17 +113,20 @@ class Scheduler:
                 retrains.request(tx, cause)
 
     def _repair_output(self) -> None:
-        try:
-            self._repair = self._repair or OutputRepair(self._deployment)
-            self._repair.step()
-        except OutageError:
-            self._close_repair()
-            raise
+        with self._database.transaction() as tx:
+            slots = state.read(tx).slots
+        self._close_repairs(self._repairs.keys() - slots.keys())
+        for slot in slots:
+            try:
+                self._repairs[slot] = self._repairs.get(slot) or OutputRepair(self._deployment, slot)
+                self._repairs[slot].step()
+            except OutageError:
+                self._close_repairs(self._repairs.keys() & {slot})
+                raise
 
-    def _close_repair(self) -> None:
-        repair, self._repair = self._repair, None
-        if repair:
-            repair.close()
+    def _close_repairs(self, slots: Iterable[str]) -> None:
+        for slot in slots:
+            self._repairs.pop(slot).close()
 
     def _prune(self) -> None:
         with self._database.transaction() as tx:

@@ -1,4 +1,4 @@
-"""Tailing the output topic, so that each user's last record ends up being the stored one.
+"""Tailing each output topic, so that each user's last record ends up being the stored one.
 
 A worker can lose its lock, deliver late and die, or be acknowledged and never commit. Both leave a wrong record last.
 """
@@ -18,6 +18,7 @@ from streamrec.services.runtime.logs import logger
 from streamrec.services.writing.list_publisher import ListPublisher, next_revisions
 from streamrec.services.writing.records import Mark, mark_of, tombstone
 from streamrec.services.writing.store_cache import StoreCache
+from streamrec.settings.slots import DEFAULT_SLOT
 from streamrec.store import erasures, offsets, state, users
 from streamrec.store.erasures import Erasure
 
@@ -42,10 +43,10 @@ class Seen(NamedTuple):
 class OutputRepair:
     """Republishes users whose last record is not their stored list. After any error, make a new one."""
 
-    def __init__(self, deployment: Deployment) -> None:
+    def __init__(self, deployment: Deployment, slot: str = DEFAULT_SLOT) -> None:
         self._deployment = deployment
         self._database, self._cluster = deployment.database, deployment.cluster
-        self._name = deployment.settings.topics.recommendations
+        self._name = deployment.settings.topics.of_slot(slot)
         self._publisher = Publisher(deployment.settings)
         self._cache = StoreCache(self._database)
         self._lists = ListPublisher(deployment.settings, self._cache, self._publisher)

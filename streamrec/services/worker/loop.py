@@ -21,7 +21,8 @@ from streamrec.services.worker.refresh import Refresher
 from streamrec.services.writing.event_writer import EventWriter
 from streamrec.services.writing.list_publisher import ListPublisher
 from streamrec.services.writing.store_cache import StoreCache
-from streamrec.store import activity
+from streamrec.signals.trend.counts import wall_clock
+from streamrec.store import activity, item_changes
 from streamrec.store.database import retrying
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
@@ -39,7 +40,7 @@ class Worker:
         self._cache = StoreCache(deployment.database)
         deployment.cluster.require(*settings.required_topics)
         publisher = Publisher(settings)
-        publisher.warm_up(settings.topics.recommendations, settings.topics.dead_letters)
+        publisher.warm_up(*settings.list_topics, settings.topics.dead_letters)
         lists = ListPublisher(settings, self._cache, publisher)
         self._decoder = BatchDecoder(settings)
         self._ingest = Ingest(deployment, EventWriter(self._cache), lists, publisher)
@@ -126,7 +127,14 @@ class Worker:
             self._refresher.restart()  # a worker that left may have written stale lists
         consumer.mirror()
         self._meter.set_lag(consumer.lag())
+        self._follow_clock()
         self._checked_at = time.monotonic()
+
+    def _follow_clock(self) -> None:
+        least_gap = self._deployment.settings.ranking.trend_interval_seconds / 2
+        if item_changes.is_due(self._loader.current.state, wall_clock(), least_gap):
+            with self._deployment.database.transaction() as tx:
+                item_changes.follow_clock(tx, least_gap)
 
     def _recover(self, consumer: GroupConsumer, error: OutageError, stop: threading.Event) -> None:
         logger.warning("retrying", cause=str(error), after_seconds=self._backoff)

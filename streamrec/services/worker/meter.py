@@ -25,7 +25,7 @@ class Meter:
     def __init__(self, deployment: Deployment, loader: SnapshotLoader, outages: Outages) -> None:
         self._database, self._loader, self._outages = deployment.database, loader, outages
         self._name = f"{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:6]}"
-        self._list_settings = deployment.settings.ranking.of_lists
+        self._list_settings = deployment.settings.list_settings
         self._lock = threading.Lock()
         self._since = time.monotonic() - activity.SAMPLE_SECONDS
         self._events = self._lists = self._lag = 0

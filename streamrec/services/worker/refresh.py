@@ -102,13 +102,12 @@ class Refresher:
 
     def _sort_out(self, rows: Users, snapshot: RankingSnapshot, now: State) -> tuple[NDArray[np.bool_], ...]:
         """Lists that must be published again; those that must be ranked again; and those due for a timed republish."""
-        stale, ranking = (
-            staleness(rows, snapshot.state, snapshot.unavailable),
-            snapshot.list_settings(self._settings.ranking),
-        )
+        stale = staleness(rows, snapshot.state, snapshot.unavailable, snapshot.pushed.values())
         if not snapshot.is_active(now) or not _same_epoch(snapshot.state, now):  # leave the rest to the next snapshot
             unpublished = staleness(rows, now, snapshot.unavailable).unpublished
             return unpublished, stale.ineligible, np.zeros(len(rows), bool)
+        plain = all(slot.ranker == "fold_in" for slot in snapshot.state.slots.values())
+        ranking = self._settings.ranking.model_copy(update={"plain_fold_in": plain, "ranker": "learned"})
         aging = republish.due(rows.last_active, rows.ranked_at, snapshot.model, snapshot.trend, ranking)
         return stale.unpublished | (rows.model_version != snapshot.version), stale.any, aging
 
@@ -125,9 +124,10 @@ class Refresher:
             unpublished = self._sort_out(rows, snapshot, now)[0]
             rewritten = users.HISTORY if (rows.weights_version != now.weights_version).any() else ()
             histories.load(tx, rows, now)
-            old_list, was_personal = rows.list, rows.personal
+            old_list, old_others, was_personal = rows.list, rows.slot_lists, rows.personal
             self._lists.rank(rows, snapshot)
             changed = unpublished | (rows.personal != was_personal) | _differ(old_list, rows.list)
+            changed |= _differ(old_others, rows.slot_lists)
             users.save(tx, rows.where(~changed), users.STAMP)
             self._lists.publish(tx, rows.where(changed), rewritten + users.RANKING)
         metrics.LISTS.labels(cause).inc(published := int(changed.sum()))
@@ -145,5 +145,6 @@ def _differ(old: Ragged, new: Ragged) -> NDArray[np.bool_]:
     """In items or their order. Scores alone are not worth a record."""
     differ = old.lengths != new.lengths
     old, new = (lists.take(np.flatnonzero(~differ)) for lists in (old, new))
-    differ[~differ] = new.any(old.entries["item"] != new.entries["item"])
+    fields = [name for name in new.entries.dtype.names or () if name != "score"]
+    differ[~differ] = new.any(np.logical_or.reduce([old.entries[name] != new.entries[name] for name in fields]))
     return differ

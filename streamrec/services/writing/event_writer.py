@@ -9,13 +9,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from streamrec.catalog.item import records_of
 from streamrec.events.batch import NO_WEIGHT, count_values
 from streamrec.history.histories import Events
 from streamrec.history.observations import OBSERVATION, observe
 from streamrec.services.runtime import metrics
 from streamrec.services.writing import histories
 from streamrec.services.writing.store_cache import StoreCache
-from streamrec.store import erasures, items, log, trend, users
+from streamrec.store import erasures, item_changes, log, trend, users
 from streamrec.store.activity import LOGGED
 from streamrec.store.database import Transaction
 from streamrec.store.log import LogRows
@@ -138,12 +139,9 @@ class EventWriter:
         self._cache.items.keys(rows["item_id"].to_list())
 
     def record_items(self, tx: Transaction, rows: pl.DataFrame) -> None:
-        """Store titles and availability. Of several values for one item, the last wins."""
+        """Apply rows of ITEM_COLUMNS to the catalogue, in order."""
         self._cache.confirm(tx)
-        titles, availability = (
-            dict(rows.select("item_id", name).drop_nulls().rows()) for name in ("title", "available")
-        )
-        items.update(tx, titles, availability)
+        item_changes.update(tx, records_of(rows))
 
 
 def _distinct(texts: pl.Series) -> tuple[list[str], NDArray[np.int64]]:

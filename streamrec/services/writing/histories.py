@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.history.entry import HIDE
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
 from streamrec.history.stored import from_stored, to_stored
@@ -30,7 +31,7 @@ def parts_of(rows: Users, now: State) -> list[NDArray[np.intp]]:
     """Positions of rows that hold `users.SUMMARY`, in runs whose histories and lists fit in memory together."""
     unknown = np.minimum(rows.event_count, now.max_items_per_user)
     lengths = np.where(rows.weights_version == now.weights_version, rows.history_length, unknown)
-    part = np.cumsum(lengths + now.list_settings.get("list_length", 0)) // MOST_ENTRIES
+    part = np.cumsum(lengths + sum(slot["list_length"] for slot in now.list_settings.values())) // MOST_ENTRIES
     return np.split(np.arange(len(part)), np.flatnonzero(np.diff(part)) + 1)
 
 
@@ -70,7 +71,9 @@ def add_events(rows: Users, events: Events, now: State) -> NDArray[np.bool_]:
     rows.event_count, rows.last_active = rows.event_count + added, rows.last_active.copy()
     np.maximum.at(rows.last_active, events.user, events.time)
     merged = rows.history.merge(
-        events.take(~rows.bot[events.user] | (events.strength < 0)) if rows.bot.any() else events
+        events.take(~rows.bot[events.user] | (events.strength < 0) | (events.type == HIDE))
+        if rows.bot.any()
+        else events
     )
     rows.bot = rows.bot | (merged.lengths > now.max_items_per_user)
     rows.history = merged.dislikes_only(rows.bot)

@@ -31,10 +31,10 @@ class ItemCache:
                 known.update(given)
         return np.fromiter(map(known.__getitem__, ids), np.int32, len(ids))
 
-    def available_keys(self, most: int) -> NDArray[np.int32]:
-        """As `items.available_keys`, and never cached, since a batch may just have added some."""
+    def undescribed(self, most: int) -> NDArray[np.int32]:
+        """As `items.undescribed`, and never cached, since a batch may just have added some."""
         with self._database.transaction() as tx:
-            return items.available_keys(tx, most)
+            return items.undescribed(tx, most)
 
     def load_json(self, tx: Transaction, keys: NDArray[np.int32]) -> None:
         """Make sure that `spans` covers these keys."""

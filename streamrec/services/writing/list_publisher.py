@@ -10,8 +10,10 @@ from streamrec.services.writing import records
 from streamrec.services.writing.records import list_records
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings import Settings
-from streamrec.store import state, users
+from streamrec.settings.slots import DEFAULT_SLOT
+from streamrec.store import slot_lists, state, users
 from streamrec.store.database import ContentionError, Transaction
+from streamrec.store.slot_lists import SlotLists, in_slot
 from streamrec.store.users import SCORED_ITEM, Users
 
 
@@ -19,7 +21,7 @@ class ListPublisher:
     """Ranks locked rows, saves them and puts their lists on the output topic."""
 
     def __init__(self, settings: Settings, cache: StoreCache, publisher: Publisher) -> None:
-        self._topic, self._ranking = settings.topics.recommendations, settings.ranking
+        self._topics = settings.topics
         self._cache, self._publisher = cache, publisher
         records.warm_up()
 
@@ -27,26 +29,34 @@ class ListPublisher:
         """Give the rows new factors and lists, in memory."""
         if snapshot.state.database_epoch != self._cache.assumed().database_epoch:
             raise ContentionError("the model is being reloaded after a restart or restore of the database")
-        lists = snapshot.rank(rows.history, snapshot.list_settings(self._ranking), self._cache.items.available_keys)
+        by_slot = snapshot.rank_pushed(rows.history, self._cache.items.undescribed)
+        rows.incomplete = np.logical_or.reduce([each.incomplete for each in by_slot.values()])
+        lists = by_slot.pop(DEFAULT_SLOT)
+        others = {name: SlotLists(each.items, each.scores, each.personal) for name, each in by_slot.items()}
+        rows.slot_lists = slot_lists.pack(others, len(rows))
         filled = lists.items >= 0
         listed = np.empty(np.count_nonzero(filled), SCORED_ITEM)
         listed["item"], listed["score"] = lists.items[filled], lists.scores[filled]
         count, width = lists.factors.shape
         rows.list = Ragged.from_lengths(lists.lengths, listed)
         rows.factor = Ragged(np.arange(count + 1) * width, lists.factors.ravel())
-        rows.personal, rows.incomplete = lists.personal, lists.incomplete
+        rows.personal = lists.personal
         rows.stale = np.zeros(count, bool)
         rows.model_version = np.full(count, snapshot.version, np.int32)
         rows.ranked_at = np.full(count, snapshot.ranked_at, np.int64)
         rows.basis = np.full(count, snapshot.state.basis, np.int64)
 
     def publish(self, tx: Transaction, rows: Users, columns: tuple[str, ...]) -> None:
-        """Save `columns` of the locked rows under a new revision, and put their lists on the topic."""
+        """Save `columns` of the locked rows under a new revision, and put their lists on their slots' topics."""
         if not len(rows):
             return
         rows.revision = next_revisions(tx, rows)
-        outgoing = list_records(tx, rows, self._cache.items, self._cache.assumed().deployment_id)
-        with in_background(self._publisher.deliver, self._topic, outgoing):
+        now, items = self._cache.assumed(), self._cache.items
+        outgoing = {
+            self._topics.of_slot(name): list_records(tx, in_slot(rows, name)[1], name, items, now.deployment_id)
+            for name in now.list_settings or [DEFAULT_SLOT]
+        }
+        with in_background(self._publisher.deliver_to_each, outgoing):
             users.save(tx, rows, columns)
 
 

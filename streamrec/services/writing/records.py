@@ -14,12 +14,13 @@ from streamrec.events.topics.decoder import Record
 from streamrec.services.writing.item_cache import ItemCache
 from streamrec.store.database import Transaction
 from streamrec.store.erasures import Erasure
-from streamrec.store.users import SCORED_ITEM, Users
+from streamrec.store.users import SCORED_ITEM, SLOT_ITEM, Users
 
 REVISION, DEPLOYMENT, ERASED_UNTIL, ERASED_AHEAD = "revision", "deployment", "erased-until", "erased-ahead"
 
 _LIST = (
-    b'{"user_id":%b,"revision":%d,"event_count":%d,"model_version":%b,"source":"%b","generated_at":"%bZ","items":[%b]}'
+    b'{"user_id":%b,"slot":"SLOT","revision":%d,"event_count":%d,"model_version":%b,"source":"%b",'
+    b'"generated_at":"%bZ","items":[%b]}'
 )
 _BEFORE_ID = np.frombuffer(b'{"item_id":', np.uint8)
 _BEFORE_SCORE = np.frombuffer(b',"score":', np.uint8)
@@ -36,7 +37,9 @@ class Mark(NamedTuple):
     erasure: Erasure | None
 
 
-def list_records(tx: Transaction, users: Users, catalog: ItemCache, deployment_id: str) -> Iterator[Outgoing]:
+def list_records(
+    tx: Transaction, users: Users, slot: str, catalog: ItemCache, deployment_id: str
+) -> Iterator[Outgoing]:
     """Each user's stored list. Whatever it needs from the database is read before this returns."""
     listed = users.list.entries
     catalog.load_json(tx, listed["item"])
@@ -49,12 +52,13 @@ def list_records(tx: Transaction, users: Users, catalog: ItemCache, deployment_i
         r: (str(time).encode(), _headers(r, deployment_id)) for r, time in zip(revisions.tolist(), times, strict=True)
     }
     versions = {v: b"%d" % v if v else b"null" for v in np.unique(users.model_version).tolist()}
+    form = _LIST.replace(b"SLOT", slot.encode())
     quote, sources = msgspec.json.encode, (b"trending", b"personal")
     columns = (column.tolist() for column in (users.revision, users.event_count, users.model_version, users.personal))
     return (
         (
             user.encode(),
-            _LIST
+            form
             % (quote(user), revision, count, versions[version], sources[personal], stamps[revision][0], items[a:b]),
             stamps[revision][1],
         )
@@ -91,7 +95,8 @@ def warm_up() -> None:
     """Compile the kernels that publishing needs, before any transaction does."""
     lists = Ragged(np.zeros(2, np.int64), np.empty(0, SCORED_ITEM)).take(np.zeros(1))
     _items_as_json(*lists.arrays, np.zeros((0, 2), np.int64), np.empty(0, np.uint8))
-    Ragged(np.zeros(2, np.int64), np.empty(0, np.float32)).take(np.zeros(1))
+    for kind in np.float32, SLOT_ITEM:
+        Ragged(np.zeros(2, np.int64), np.empty(0, kind)).take(np.zeros(1))
 
 
 def _headers(revision: int, deployment_id: str) -> Headers:

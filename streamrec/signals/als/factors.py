@@ -138,12 +138,16 @@ class Factors:
         best = best[np.lexsort((best, -cosines[best]))]
         return self.keys[rows[best]], cosines[best].clip(-1, 1)
 
-    def contributions(
-        self, entries: NDArray[np.void], keys: NDArray, weights: NDArray | None = None
-    ) -> NDArray[np.float64]:
-        """(keys, entries): what each of one user's entries adds to each item's score. A row sums to the score."""
+    def vectors(self, keys: NDArray) -> NDArray[np.float32]:
+        """(keys, d): these items' factors, which are 0 for any that the model lacks."""
         rows = self.rows_of(np.asarray(keys))
-        return (self.items[rows] * (rows >= 0)[:, None]) @ influence_reference(self, entries, weights).T
+        return self.items[rows] * (rows >= 0)[:, None]
+
+    def contributions(
+        self, entries: NDArray[np.void], vectors: NDArray, weights: NDArray | None = None
+    ) -> NDArray[np.float64]:
+        """(vectors, entries): what each of one user's entries adds to each item's score. A row sums to the score."""
+        return vectors @ influence_reference(self, entries, weights).T
 
     def arrays(self) -> dict[str, NDArray]:
         """The stored form, as named arrays."""

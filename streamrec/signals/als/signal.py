@@ -14,36 +14,48 @@ class FoldIn(Signal):
 
     def candidates(self, batch: Batch) -> Proposals | None:
         """The model's own best items, where tuning found them worth their cost or no trend offers any."""
-        if not batch.fold_in_candidates and batch.trend.log_counts.size:
-            return None
-        count = max(batch.fold_in_candidates, batch.list_length)
-        return Proposals.by_row(batch.factors.top(batch.user_factors, count, batch.excluded, batch.unavailable)[0])
+        if batch.fold_in_candidates or not batch.trend.log_counts.size:
+            return Proposals.by_row(batch.top(max(batch.fold_in_candidates, batch.list_length)))
+        return Proposals.by_row(batch.top(0)) if batch.cold else None
 
     def features(self, batch: Batch, candidates: Candidates) -> NDArray[np.float32]:
-        factors = batch.factors
-        return _score(batch.user_factors, factors.row_of_key, factors.padded_items, *candidates[:2])[None]
+        return _over_the_best(candidates.starts, model_scores(batch, candidates))[None]
 
     def explain(self, batch: Batch, items: NDArray[np.int32]) -> NDArray[np.float64]:
         entries = batch.histories.row(0)
-        return batch.factors.contributions(entries, items, batch.recency.reference_weights(entries))
+        vectors = batch.factors.vectors(items) + (batch.cold.vectors(items) if batch.cold else 0)
+        return batch.factors.contributions(entries, vectors, batch.recency.reference_weights(entries))
+
+
+def model_scores(batch: Batch, candidates: Candidates) -> NDArray[np.float32]:
+    """For each candidate, its factor times its user's. An item that has no factor scores 0."""
+    scores = np.zeros(len(candidates.items), np.float32)
+    for factors in filter(None, (batch.factors, batch.cold)):
+        _multiply(batch.user_factors, factors.row_of_key, factors.padded_items, *candidates[:2], scores)
+    return scores
 
 
 @kernel
-def _score(user_factors: NDArray, row_of_key: NDArray, matrix: NDArray, starts: NDArray, items: NDArray) -> NDArray:
-    """An item that is newer than the model scores 0."""
-    feature = np.zeros(len(items), np.float32)
+def _multiply(
+    user_factors: NDArray, row_of_key: NDArray, matrix: NDArray, starts: NDArray, items: NDArray, scores: NDArray
+) -> None:
     for user in range(len(user_factors)):
-        best = np.float32(0)
         for at in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
             row = row_of_key[np.uint32(items[at])] if items[at] < len(row_of_key) else -1
             if row >= 0:
                 score = np.float32(0)
                 for column in range(np.uint64(user_factors.shape[1])):
                     score += user_factors[np.uint64(user), column] * matrix[np.uint32(row), column]
-                feature[at] = max(score, np.float32(0))
-                best = max(best, score)
-        if best > 0:
-            scale = 1 / np.float64(best)
-            for at in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
-                feature[at] *= scale
-    return feature
+                scores[at] = score
+
+
+@kernel
+def _over_the_best(starts: NDArray, scores: NDArray) -> NDArray:
+    for user in range(len(starts) - 1):
+        own, best = range(np.uint64(starts[user]), np.uint64(starts[user + 1])), np.float32(0)
+        for at in own:
+            best = max(best, scores[at])
+        scale = 1 / np.float64(best) if best > 0 else 0.0
+        for at in own:
+            scores[at] = max(scores[at], np.float32(0)) * scale
+    return scores

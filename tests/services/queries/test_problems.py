@@ -162,7 +162,7 @@ def test_workers_with_other_list_settings_are_named(system):
     [old] = read_status(system.deployment).workers
     system.configure(ranking={"list_length": 5})
     system.worker()
-    expected = f"worker {old['worker']} started with other [ranking] settings: list_length 20, not 5"
+    expected = f"worker {old['worker']} started with other values of ranking.list_length"
     assert problems(system) == {"SettingsDiffer": expected}
 
 

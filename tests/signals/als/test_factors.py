@@ -39,7 +39,7 @@ def test_similar_ranks_other_available_items_by_cosine():
 def test_contributions_add_up_to_the_score():
     factors, user = random_factors(50), histories_of(0, [0, 3, 4, 6, 9], [1000, 0, 1000, -1000, 9000])
     weights = np.array([0.5, 1, 1, 1, 1], np.float32)
-    parts = factors.contributions(user.row(0), np.array([30, 33, 34]), weights)
+    parts = factors.contributions(user.row(0), factors.vectors(np.array([30, 33, 34])), weights)
     scores = factors.items[10:12] @ factors.fold_in(user, weights)[0]
     assert parts.sum(axis=1) == pytest.approx([*scores, 0], rel=1e-3)
     assert (parts[0] != 0).tolist() == [True, False, False, False, True]

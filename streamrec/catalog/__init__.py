@@ -1,0 +1,1 @@
+"""What is known of items besides their events: attributes, availability and age."""

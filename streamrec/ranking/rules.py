@@ -1,0 +1,114 @@
+"""A slot's rules, compiled against the catalogue into arrays by item key."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.catalog.catalog import NO_CATALOG, Catalog
+from streamrec.catalog.memo import Memo
+from streamrec.history.entry import SECOND, type_codes
+from streamrec.settings.slots import AttributeTest, Reserve, Slot
+
+NO_KEYS = np.empty(0, np.int32)
+_MEMO_SIZE = 200
+
+
+class Caps(NamedTuple):
+    """Item a has the capped values `values[starts[a]:starts[a + 1]]`. A list holds at most `limits[v]` of value v."""
+
+    starts: NDArray[np.int64]
+    values: NDArray[np.int32]
+    limits: NDArray[np.int32]
+
+
+class Rules:
+    """Arrays by item key end with one element that stands for every later key. Threads may share one."""
+
+    def __init__(
+        self,
+        slot: Slot,
+        catalog: Catalog = NO_CATALOG,
+        event_types: Sequence[str] = (),
+        in_view: NDArray[np.int32] = NO_KEYS,
+    ) -> None:
+        """`event_types` are as the log numbers them. `in_view` holds the items that `same` compares with."""
+        self.slot, self.catalog, self._event_types, self._in_view = slot, catalog, event_types, in_view
+        self.memo = Memo(_MEMO_SIZE)  # for what also depends on a model or a trend
+
+    @cached_property
+    def qualifies(self) -> NDArray[np.bool_] | None:
+        """Whether each item passes `where`. None if there is no test."""
+        return self._passing(self.slot.tests) if self.slot.tests else None
+
+    @cached_property
+    def boosts(self) -> NDArray[np.float32] | None:
+        """What is added to each item's score. None if there is no boost."""
+        parts = [self._passing(boost.where.items()) * np.float32(math.log(boost.by)) for boost in self.slot.boost]
+        return np.sum(parts, axis=0, dtype=np.float32) if parts else None
+
+    @cached_property
+    def caps(self) -> Caps:
+        columns, most = [self.catalog.attribute(name) for name in self.slot.max_per], tuple(self.slot.max_per.values())
+
+        def compile_caps() -> Caps:
+            matrix, column_of_value = self.catalog.values_matrix(columns)
+            limits = np.array(most, np.int32)[column_of_value]
+            return Caps(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), limits)
+
+        if not columns:
+            return Caps(np.zeros(1, np.int64), NO_KEYS, NO_KEYS)
+        return self.catalog.memo.get(("caps", *self.slot.max_per.items()), columns, compile_caps)
+
+    @cached_property
+    def pins(self) -> NDArray[np.int32]:
+        """(pins, 2): the key and the place, from 0, of each that is known and within the list, by place."""
+        keys, length = self.catalog.pinned, self.slot.list_length
+        found = [(keys[p.item_id], p.position - 1) for p in self.slot.pin if p.item_id in keys and p.position <= length]
+        return np.array(found, np.int32).reshape(-1, 2)
+
+    @cached_property
+    def consumed_types(self) -> int:
+        """A bit for the code of each type in `consumed_by`."""
+        codes = dict(zip(self._event_types, type_codes(self._event_types).tolist(), strict=True))
+        return sum({1 << codes[kind] for kind in self.slot.consumed_by or () if kind in codes})
+
+    def reserved(self, reserve: Reserve, now: int) -> NDArray[np.bool_]:
+        """Whether each item may take one of the reserve's places, at this time in µs."""
+        matches = self._passing(reserve.where.items())
+        if reserve.newer_than_seconds is None:
+            return matches
+        arrivals = self.catalog.arrivals
+        new = arrivals["item"][arrivals["since"] > now - reserve.newer_than_seconds * SECOND]
+        reserved = np.zeros(int(new.max(initial=-1)) + 2, np.bool_)
+        reserved[new] = by_key(matches, new)
+        return reserved
+
+    def _passing(self, tests: Iterable[tuple[str, AttributeTest]]) -> NDArray[np.bool_]:
+        return self.catalog.passing((name, part) for name, test in tests for part in self._absolute(name, test))
+
+    def _absolute(self, name: str, test: AttributeTest) -> list[AttributeTest]:
+        """With `same` turned into values. Where no item is in view, it tests nothing."""
+        if test.same is None:
+            return [test]
+        rest = test.model_copy(update={"same": None})
+        if not len(self._in_view):
+            return [rest]
+        values = self.catalog.attribute(name).values_of(self._in_view)
+        return [rest, AttributeTest.model_construct(same=True, **{"any" if test.same else "not_": values})]  # type: ignore[arg-type]
+
+
+def compiled(slot: Slot, catalog: Catalog, event_types: Sequence[str], in_view: NDArray[np.int32] = NO_KEYS) -> Rules:
+    """As `Rules`, but reused for as long as the catalogue is the same."""
+    compares = len(in_view) > 0 and any(test.same is not None for _, test in slot.all_tests())
+    in_view = in_view if compares else NO_KEYS
+    name = slot.model_dump_json(), tuple(event_types), in_view.tobytes()
+    return catalog.compiled.get(name, [], lambda: Rules(slot, catalog, event_types, in_view))
+
+
+def by_key(values: NDArray, keys: NDArray[np.int32]) -> NDArray:
+    """Look keys up in one of the arrays of `Rules`."""
+    return values.take(keys, mode="clip")
