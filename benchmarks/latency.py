@@ -1,12 +1,13 @@
 """From the moment that an event is handed to a producer until the broker has a list that reflects it.
 
-One worker and the scheduler run on default settings, at 2,000 events/s: first undisturbed, then through a retrain,
-its swap, and the refresh of every user.
+One worker and the scheduler run on default settings, at 2,000 events/s: first undisturbed, then with 1,000 stock
+changes a second, and then through a retrain, its swap, and the refresh of every user.
 """
 
 import argparse
 import bisect
 import json
+import random
 import time
 from collections import Counter, defaultdict
 
@@ -16,6 +17,7 @@ from benchmarks import data_file, finish, live
 from tests.system import System
 
 RATE, WARM_UP_SECONDS, STEADY_SECONDS = 2_000, 5, 65  # a trend snapshot falls within the steady part
+STOCK_RATE, MOST_STOCK_COST = 1_000, 1.5
 MUST_REACH_MS = {"steady": 100, "retrain": 500}
 
 
@@ -26,9 +28,14 @@ class Feed:
         self._producer.list_topics(system.topics.events, timeout=30)
         self.sent: list[tuple[str, int, float]] = []  # user, their event count, when
 
-    def play(self, seconds: float) -> None:
-        started, first = time.monotonic(), len(self.sent)
+    def play(self, seconds: float, stock: list[str] | None = None) -> None:
+        """Random items of `stock` change meanwhile: a tenth of the changes withdraw one, and the others restock one."""
+        started, first, changes, rng = time.monotonic(), len(self.sent), 0, random.Random(0)
         while (elapsed := time.monotonic() - started) < seconds:
+            while stock and changes < elapsed * STOCK_RATE:
+                change = {"item_id": rng.choice(stock), "available": rng.random() > 0.1}
+                self._producer.produce(self._system.topics.items, json.dumps(change), change["item_id"])
+                changes += 1
             for number in range(len(self.sent), first + int(elapsed * RATE)):
                 user, value = self._records[number % len(self._records)]
                 self._counts[user] += 1
@@ -63,7 +70,9 @@ def measure(name: str) -> dict[str, np.ndarray]:
         feed.play(WARM_UP_SECONDS)
         warm = len(feed.sent)
         feed.play(STEADY_SECONDS)
-        steady, retrain = len(feed.sent), system.spawn("retrain", "--wait", "--force")
+        steady = len(feed.sent)
+        feed.play(STEADY_SECONDS, log["item_id"].unique().sort().to_list())
+        stocked, retrain = len(feed.sent), system.spawn("retrain", "--wait", "--force")
         with system.connect(autocommit=True) as db:
             stale = "SELECT 1 FROM users, state WHERE model_version <> active_version LIMIT 1"
             system.eventually(
@@ -73,7 +82,7 @@ def measure(name: str) -> dict[str, np.ndarray]:
             raise SystemExit(retrain.log.read_text())
         feed.play(3)
         delays = feed.delays()
-    return {"steady": delays[warm:steady], "retrain": delays[steady:]}
+    return {"steady": delays[warm:steady], "stock changes": delays[steady:stocked], "retrain": delays[stocked:]}
 
 
 if __name__ == "__main__":
@@ -82,6 +91,8 @@ if __name__ == "__main__":
     delays = measure(parser.parse_args().log)
     figures = {phase: np.percentile(values, [50, 99]) for phase, values in delays.items()}
     missed = [f"{phase} p99 of {limit} ms" for phase, limit in MUST_REACH_MS.items() if figures[phase][1] > limit]
+    if figures["stock changes"][1] > MOST_STOCK_COST * figures["steady"][1]:
+        missed.append(f"a p99 with stock changes of {MOST_STOCK_COST} times the steady one")
     finish(
         "latency",
         "; ".join(f"{phase} median {p50:.0f} ms, p99 {p99:.0f} ms" for phase, (p50, p99) in figures.items()),

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+SECOND_SLOT = "again"  # of items that the user has had
+
 
 @dataclass
 class Step:
@@ -46,6 +48,7 @@ class DisplayState:
     fraction: float = 0  # of the stream
     events: list[FollowedEvent] = field(default_factory=list)
     lists: list[FollowedList] = field(default_factory=list)  # only those that differ from the one before
+    again: list[str] = field(default_factory=list)  # their latest list in SECOND_SLOT
     imported: int = 0
     sent: int = 0
     lists_read: int = 0

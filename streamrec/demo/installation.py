@@ -9,12 +9,15 @@ from typing import Any
 
 import msgspec
 
+from streamrec.demo.display_state import SECOND_SLOT
 from streamrec.errors import StreamrecError
 from streamrec.local.process import Guarded
 from streamrec.local.servers import local_servers
 from streamrec.progress import Progress
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.settings import PREFIX, Settings
+
+_NEED_A_CATALOG = {"where", "max_per", "boost", "pin", "reserve"}
 
 
 class Installation:
@@ -53,10 +56,12 @@ class Installation:
 
 def demo_tables(user_settings: Settings) -> dict[str, Any]:
     """The demo's settings: those of the user's that shape lists, and none that names a server, a topic or a port."""
+    ranking = user_settings.ranking.model_dump(mode="json", exclude_unset=True, exclude=_NEED_A_CATALOG)
     return {
         "events": user_settings.events.model_dump(mode="json", exclude_unset=True),
         "model": user_settings.model.model_dump(mode="json", exclude_unset=True, exclude={"cluster_address"}),
-        "ranking": {"trend_interval_seconds": 5} | user_settings.ranking.model_dump(mode="json", exclude_unset=True),
+        "ranking": {"trend_interval_seconds": 5} | ranking,
+        "slots": {SECOND_SLOT: {"allow_repeats": "only", "list_length": 5, "push": True}},
         "scheduler": {"min_events": 1, "retrain_on_growth": 0},
         "kafka": {"partitions": 1},
     }

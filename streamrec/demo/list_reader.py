@@ -7,7 +7,7 @@ from operator import countOf
 import msgspec
 
 from streamrec.broker.reader import TopicReader
-from streamrec.demo.display_state import DisplayState, FollowedEvent, FollowedList, counted
+from streamrec.demo.display_state import SECOND_SLOT, DisplayState, FollowedEvent, FollowedList, counted
 from streamrec.events.topics.messages import Event, RecommendationList
 from streamrec.services.runtime.deployment import Deployment
 
@@ -15,11 +15,12 @@ _TITLES_LOGGED = 3
 
 
 class ListReader:
-    """Follows the output topic, times each event until its list arrives, and updates the display."""
+    """Follows both slots' topics, times each event until its list arrives, and updates the display."""
 
     def __init__(self, deployment: Deployment, display: DisplayState, imported: Counter[str]) -> None:
-        topic, cluster = deployment.settings.topics.recommendations, deployment.cluster
-        self._reader = TopicReader(deployment.settings, cluster.first_offsets(cluster.require(topic)[topic].partitions))
+        topics = deployment.cluster.require(*deployment.settings.list_topics).values()
+        starts = deployment.cluster.first_offsets(partition for topic in topics for partition in topic.partitions)
+        self._reader = TopicReader(deployment.settings, starts)
         self._display, self._event_counts = display, imported
         self._awaited: defaultdict[str, deque[tuple[int, float]]] = defaultdict(deque)  # event count, time sent
         self._version_of: dict[str, int | None] = {}
@@ -47,6 +48,10 @@ class ListReader:
         display, records, now = self._display, self._reader.poll(wait), time.monotonic()
         for record in records:
             found = msgspec.json.decode(record.value() or b"", type=RecommendationList)
+            if found.slot == SECOND_SLOT:
+                if found.user_id == display.user:
+                    display.again = [item.item_id for item in found.items]
+                continue
             self._track(found, now)
             if found.user_id == display.user:
                 self._record_followed_list(found)

@@ -3,7 +3,7 @@
 import itertools
 import shlex
 
-from streamrec.demo.display_state import DisplayState, counted
+from streamrec.demo.display_state import SECOND_SLOT, DisplayState, counted
 
 
 def measurements(display: DisplayState) -> list[tuple[str, str]]:
@@ -15,6 +15,7 @@ def measurements(display: DisplayState) -> list[tuple[str, str]]:
         ("events", f"{display.imported:,} imported, {display.sent:,} streamed at a pace for watching"),
         ("event to list", f"{display.delay}, from sending to reading"),
         ("followed user", f"{counted(streamed, 'event')}; their list changed {counted(changes, 'time')}"),
+        (f"their slot {SECOND_SLOT}", ", ".join(map(display.title, display.again[:3])) or "empty"),
         ("models", models),
         ("at the end", f"every list was current, for {counted(display.users, 'user')}"),
         *(("note", note) for note in display.notes),

@@ -12,10 +12,10 @@ from rich.spinner import Spinner
 from rich.table import Column, Table
 from rich.text import Text
 
-from streamrec.demo.display_state import DisplayState, FollowedEvent, FollowedList, counted
+from streamrec.demo.display_state import SECOND_SLOT, DisplayState, FollowedEvent, FollowedList, counted
 
 _WIDEST = 120
-_LINES_BESIDE_LIST = 12
+_LINES_BESIDE_LIST, _LINES_OF_SECOND_SLOT = 12, 3
 _SHORTEST_LIST, _LONGEST_LIST = 3, 20
 _SLOW_STEP_SECONDS = 3
 
@@ -26,10 +26,12 @@ class View:
         self._spinner = Spinner("dots", style="cyan")
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        rows = max(_SHORTEST_LIST, min(_LONGEST_LIST, console.height - _LINES_BESIDE_LIST))
+        room = console.height - _LINES_BESIDE_LIST
+        second_slot = room - _LINES_OF_SECOND_SLOT >= _SHORTEST_LIST + 2
+        rows = max(_SHORTEST_LIST, min(_LONGEST_LIST, room - second_slot * _LINES_OF_SECOND_SLOT))
         heading = Text.assemble(("streamrec demo", "bold cyan"), "  ", self._text(self._display.label, "yellow"))
         heading.no_wrap, heading.overflow = True, "ellipsis"
-        body = self._stream(rows) if self._display.streaming else self._steps()
+        body = self._stream(rows, second_slot) if self._display.streaming else self._steps()
         yield from console.render(Group(heading, body), options.update_width(min(options.max_width, _WIDEST)))
 
     def _text(self, value: object, style: str = "") -> Text:
@@ -49,7 +51,7 @@ class View:
         footer = Text("Everything runs on this machine, and its data is thrown away. Ctrl-C stops.", "dim")
         return Group(Padding(table, 1), footer)
 
-    def _stream(self, rows: int) -> RenderableType:
+    def _stream(self, rows: int, second_slot: bool) -> RenderableType:
         display = self._display
         lists = display.lists[-2:]
         origin = f"{lists[-1].source}, model {lists[-1].version or 'none'}" if lists else "none yet"
@@ -58,7 +60,11 @@ class View:
             _panel(self._events(display.events[-rows:]), self._text(f"Events in: {display.user}"), "blue", rows),
             _panel(self._list(lists, rows), Text(f"List out: {origin}"), "green", rows),
         )
-        return Group(panels, _panel(self._system(), Text("Kafka → worker → Postgres → Kafka"), "bright_black", 5))
+        again = self._text("  ·  ".join(map(display.title, display.again)) or "Nothing yet.")
+        second = _panel(again, Text(f"Second slot out: {SECOND_SLOT}"), "green", 1)
+        return Group(
+            panels, second, _panel(self._system(), Text("Kafka → worker → Postgres → Kafka"), "bright_black", 5)
+        )
 
     def _events(self, events: list[FollowedEvent]) -> Table:
         table = Table.grid(Column(max_width=9), Column(ratio=1), Column(), padding=(0, 1), expand=True)
