@@ -1,16 +1,19 @@
 """Commands that look, and change nothing."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from streamrec.cli.terminal import ConfigOption, JsonOption, SlotOption, connect, duration, print_json, print_table
 lazy from streamrec.ranking.request import Request
-lazy from streamrec.services.queries import lists
+lazy from streamrec.services.queries import lists, related
 lazy from streamrec.services.queries.lists import Pick, Reasons
 lazy from streamrec.services.queries.status import read_status
 lazy from streamrec.services.runtime.snapshot import SnapshotLoader
 lazy from streamrec.store.retrains import Retrain
+
+CountOption = Annotated[int | None, typer.Option(min=1, max=500, help="The list's length. Default: the slot's.")]
 
 
 def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
@@ -63,17 +66,35 @@ def recommend(
 
 def similar(
     item: str,
-    count: Annotated[int, typer.Option(min=1, max=500)] = 20,
+    count: CountOption = None,
+    slot: SlotOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List an item's nearest neighbours."""
+    """List alternatives to an item."""
+    _print_related(related.similar, "Similar to", item, Request(slot=slot, limit=count), config, as_json)
+
+
+def together(
+    item: str,
+    count: CountOption = None,
+    slot: SlotOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List what is had in the same visit or basket as an item."""
+    _print_related(related.together, "Together with", item, Request(slot=slot, limit=count), config, as_json)
+
+
+def _print_related(
+    query: Callable[..., list[Pick]], heading: str, item: str, request: Request, config: ConfigOption, as_json: bool
+) -> None:
     with connect(config) as deployment:
-        snapshot = SnapshotLoader(deployment.database).current
-        picks = lists.similar(deployment, snapshot, item, count)
+        snapshot = SnapshotLoader(deployment.database, slots=[deployment.settings.slot(request.slot)]).current
+        picks = query(deployment, snapshot, item, request)
     if as_json:
-        return print_json({"item_id": item, "model_version": snapshot.version, "items": picks})
-    _print_picks(picks, f"Nearest to {item}, by cosine in model {snapshot.version}")
+        return print_json({"item_id": item, "model_version": snapshot.version or None, "items": picks})
+    _print_picks(picks, f"{heading} {item}, from model {snapshot.version or '–'}")
 
 
 def _described(job: Retrain) -> str:

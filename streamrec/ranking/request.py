@@ -63,6 +63,10 @@ class Request(Section):
             place = ".".join(map(str, first["loc"][:2]))
             raise BadRequestError(f"bad {place}: {first['msg'].removeprefix('Value error, ')}") from None
 
+    def about(self, item_id: str) -> Self:
+        """For this item's page, where it is in view."""
+        return self.model_copy(update={"items": (*self.items, item_id)})
+
     @property
     def item_ids(self) -> list[str]:
         """All that it names."""

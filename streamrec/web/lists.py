@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from fastapi import APIRouter
 from fastapi.concurrency import run_in_threadpool
 
-from streamrec.services.queries import lists
+from streamrec.ranking.request import Request
+from streamrec.services.queries import lists, related
 from streamrec.services.queries.lists import PastItem, Pick, Recommendations
 from streamrec.web.parameters import Id, Limit, Shared
 
@@ -49,7 +50,9 @@ async def trending(backend: Shared) -> Recommendations:
 def similar(backend: Shared, item_id: Id, limit: Limit = 20) -> Similar:
     """The item's nearest neighbours, by the cosine of item factors."""
     snapshot = backend.snapshot
-    return Similar(item_id, snapshot.version, lists.similar(backend.deployment, snapshot, item_id, limit))
+    return Similar(
+        item_id, snapshot.version, related.similar(backend.deployment, snapshot, item_id, Request(limit=limit))
+    )
 
 
 @router.get("/users/{id:path}/history")

@@ -1,4 +1,4 @@
-"""Answering for one user or item now, from the stored vector and the current model."""
+"""Answering for one user now, from the stored vector and the current model."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from streamrec.errors import NotFoundError, StreamrecError
+from streamrec.errors import StreamrecError
 from streamrec.events.fields.cells import MAX_ID_BYTES
 from streamrec.history.entry import DISLIKE, NEVER, SECOND, STRENGTH_UNIT, type_codes
 from streamrec.history.histories import Histories
@@ -105,28 +105,13 @@ def recommend(
         why = explain(lists, history, *ranked_with, rules, context) if reasons else []
         named = items.by_key(tx, {*keys, *(cause.item for each in why for cause in each.because[:_CAUSES_SHOWN])})
     picks = [
-        Pick(named[key].id, _short(lists.scores[0, at]), named[key].title, _reasons(why[at], named) if why else None)
+        Pick(
+            named[key].id, short_score(lists.scores[0, at]), named[key].title, _reasons(why[at], named) if why else None
+        )
         for at, key in enumerate(keys)
     ]
     origin = snapshot.version or None, "personal" if lists.personal[0] else "trending", datetime.now(UTC)
     return Recommendations(user_id or "", rules.slot.name, revision, count, *origin, picks)
-
-
-def similar(deployment: Deployment, snapshot: RankingSnapshot, item_id: str, count: int) -> list[Pick]:
-    """Up to `count` neighbours by the cosine of item factors. Raises NotFoundError if the model lacks the item."""
-    check_id("an item", item_id)
-    with deployment.database.transaction() as tx:
-        if (item := items.by_id(tx, [item_id]).get(item_id)) is None:
-            raise NotFoundError(f"there is no item {item_id}")
-        if snapshot.model is None:
-            raise NotFoundError("there is no model yet; run `streamrec retrain --wait`")
-        if snapshot.model.factors.rows_of(np.array([item.key], np.int32))[0] < 0:
-            raise NotFoundError(
-                f"model {snapshot.version} does not know {item_id}: nobody had liked it by that retrain"
-            )
-        keys, scores = snapshot.model.factors.similar(item.key, count, snapshot.unavailable)
-        named = items.by_key(tx, keys)
-    return [Pick(named[key].id, _short(s), named[key].title) for key, s in zip(keys.tolist(), scores, strict=True)]
 
 
 def history(deployment: Deployment, user_id: str, count: int) -> list[PastItem]:
@@ -170,7 +155,7 @@ def _past_item(entry: np.void, item: Named, event_types: list[str]) -> PastItem:
     )
 
 
-def _short(score: np.float32) -> float:
+def short_score(score: np.float32) -> float:
     """Without the digits that widening to a double would invent."""
     return float(str(score))
 
