@@ -1,6 +1,7 @@
 """Which items a user may be offered. This module alone decides it."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from streamrec.arrays.ragged import Ragged
 from streamrec.arrays.simd import read_only
 from streamrec.history.entry import HIDE, RECENT_TYPES, SECOND
 from streamrec.history.histories import Histories
-from streamrec.ranking.rules import NO_KEYS, Rules
+from streamrec.ranking.rules import NO_KEYS, Rules, by_key
 from streamrec.signals.als.factors import ALL_AVAILABLE
 from streamrec.signals.protocol import Candidates, Proposals
 
@@ -38,19 +39,11 @@ class Eligibility(NamedTuple):
     @classmethod
     def of(cls, histories: Histories, rules: Rules, context: Context, keys: int = 0) -> Self:
         """`keys` is one more than the highest that a signal may propose."""
-        slot, entries, only = rules.slot, histories.entries, None
-        excluded = histories
+        slot, excluded, only = rules.slot, histories, None
         if slot.allow_repeats or slot.consumed_by:
-            had = (entries["types"] & rules.consumed_types) != 0 if slot.consumed_by else np.ones(len(entries), bool)
-            refused = (entries["opinion"] < 0) | (entries["types"] >> HIDE != 0)
-            if not slot.allow_repeats:
-                refused |= had
-            elif slot.cooldown_seconds:
-                now = np.repeat(np.broadcast_to(context.now, len(histories)), histories.lengths)
-                refused |= had & (_last_had(entries, rules) > now - slot.cooldown_seconds * SECOND)
-            excluded = histories.where(refused)
+            excluded = histories.where(reduce(np.logical_or, _refusals(histories, rules, context).values()))
             if slot.allow_repeats == "only":
-                only = Ragged(histories.starts, entries["item"]).where(had)
+                only = Ragged(histories.starts, histories.entries["item"]).where(_had(histories.entries, rules))
         if context.only is not None:
             users = len(histories)
             only = Ragged(np.arange(users + 1) * len(context.only), np.tile(context.only, users))
@@ -101,6 +94,36 @@ class Eligibility(NamedTuple):
         listed = Proposals.of_rows(lists)._replace(votes=np.ones(len(lists.entries), np.float32))
         found = self.gather([listed])
         return np.diff(np.searchsorted(np.flatnonzero(found.votes[0]), found.starts)) == lists.lengths
+
+
+def objections(item: int, history: Histories, rules: Rules, context: Context) -> list[str]:
+    """The names of all that makes an item ineligible for one user. `Rules.failed_tests` has the detail of `where`."""
+    key, its_entry = np.array([item], np.int32), history.entries["item"] == item
+    only = Eligibility.of(history, rules, context).only
+    found = {
+        "unavailable": context.unavailable[item : item + 1].any(),
+        "where": rules.qualifies is not None and not by_key(rules.qualifies, key)[0],
+        "excluded": item in context.exclude,
+        **{name: refused[its_entry].any() for name, refused in _refusals(history, rules, context).items()},
+        "not_had" if context.only is None else "not_asked_for": only is not None and item not in only.entries,
+    }
+    return [name for name, holds in found.items() if holds]
+
+
+def _had(entries: NDArray[np.void], rules: Rules) -> NDArray[np.bool_]:
+    return (entries["types"] & rules.consumed_types) != 0 if rules.slot.consumed_by else np.ones(len(entries), bool)
+
+
+def _refusals(histories: Histories, rules: Rules, context: Context) -> dict[str, NDArray[np.bool_]]:
+    """By the name of each rule, the entries whose items it leaves out."""
+    slot, entries = rules.slot, histories.entries
+    refused = {"hidden": entries["types"] >> HIDE != 0, "disliked": entries["opinion"] < 0}
+    if not slot.allow_repeats:
+        refused["had"] = _had(entries, rules)
+    elif slot.cooldown_seconds:
+        now = np.repeat(np.broadcast_to(context.now, len(histories)), histories.lengths)
+        refused["cooldown"] = _had(entries, rules) & (_last_had(entries, rules) > now - slot.cooldown_seconds * SECOND)
+    return refused
 
 
 def _blocked(rules: Rules, context: Context, keys: int) -> NDArray[np.bool_]:

@@ -114,9 +114,9 @@ class Pipeline:
         self._keys, self._plain = key_count(model, trend, rules), slot.ranker == "fold_in"
         self._orders = Orders(rules, model, trend, int(np.max(context.now, initial=0)))
         self.away = (histories.last_active() <= trend.as_of - AWAY_AFTER).view(np.uint8)  # which blend applies
-        self.eligibility = self._scorable = Eligibility.of(histories, rules, context, self._keys)
+        self.eligibility = self.scorable = Eligibility.of(histories, rules, context, self._keys)
         if slot.allow_repeats is True and not self._plain and context.only is None:
-            self._scorable = self.eligibility.without(histories, _just_had(histories, self.away, rules))
+            self.scorable = self.eligibility.without(histories, _just_had(histories, self.away, rules))
 
         if self._plain and params.recency.floor != 1:
             user_factors = model.factors.fold_in(histories)
@@ -126,14 +126,14 @@ class Pipeline:
         learnt = model.factors, cold, NO_RECENCY if self._plain else params.recency, model.fitted
         sizes = slot.list_length, params.fold_in_candidates
         self.batch = Batch(
-            histories, user_factors, self._scorable.excluded, self._scorable.blocked, *learnt, trend, *sizes
+            histories, user_factors, self.scorable.excluded, self.scorable.blocked, *learnt, trend, *sizes
         )
         self._personal = [signal for signal in model.signals if signal.personal]
         self._impersonal = [signal for signal in model.signals if not signal.personal]
 
     def scored(self, start: int, stop: int) -> Scored:
         """The candidates of these users. One of whom the history says nothing has none."""
-        batch, eligibility = self.batch.between(start, stop), self._scorable.between(start, stop)
+        batch, eligibility = self.batch.between(start, stop), self.scorable.between(start, stop)
         if self._plain:
             candidates = self._plain_candidates(batch, eligibility)
             scores, personal = model_scores(batch, candidates), batch.user_factors.any(axis=1)
@@ -149,7 +149,7 @@ class Pipeline:
 
     def all_features(self) -> tuple[Candidates, NDArray[np.float32]]:
         """The candidates and their features, (columns, candidates). Those of a signal that is not in use are 0."""
-        candidates, personal = self._candidates(self.batch, self._scorable)
+        candidates, personal = self._candidates(self.batch, self.scorable)
         features = np.zeros((len(column_names()), len(candidates.items)), np.float32)
         features[_columns_of(self._personal)] = personal
         features[_columns_of(self._impersonal)] = self._item_features().take(candidates.items, axis=1, mode="clip")

@@ -31,7 +31,8 @@ def _as_id(given: object) -> str:
     return text
 
 
-Ids = Annotated[tuple[Annotated[str, BeforeValidator(_as_id)], ...], Field(max_length=MOST_IDS)]
+GivenId = Annotated[str, BeforeValidator(_as_id)]
+Ids = Annotated[tuple[GivenId, ...], Field(max_length=MOST_IDS)]
 
 
 class Request(Section):

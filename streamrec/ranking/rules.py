@@ -1,7 +1,7 @@
 """A slot's rules, compiled against the catalogue into arrays by item key."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -86,6 +86,17 @@ class Rules:
         reserved = np.zeros(int(new.max(initial=-1)) + 2, np.bool_)
         reserved[new] = by_key(matches, new)
         return reserved
+
+    def uncapped(self, item: int) -> Rules:
+        """The same rules, except that no cap counts this item, which must be described."""
+        rules, (starts, values, limits) = Rules(self.slot, self.catalog, self._event_types, self._in_view), self.caps
+        own, later = slice(*starts[item : item + 2]), np.arange(len(starts)) > item
+        rules.caps = Caps(starts - later * (own.stop - own.start), np.delete(values, own), limits)
+        return rules
+
+    def failed_tests(self, item: int, where: Mapping[str, AttributeTest]) -> list[str]:
+        """The attributes whose test in `where` the item fails."""
+        return [name for name, test in where.items() if not by_key(self._passing([(name, test)]), np.array([item]))[0]]
 
     def _passing(self, tests: Iterable[tuple[str, AttributeTest]]) -> NDArray[np.bool_]:
         return self.catalog.passing((name, part) for name, test in tests for part in self._absolute(name, test))

@@ -131,5 +131,8 @@ class HttpSettings(Section):
     token: SecretStr | None = None
     """Bearer token for everything but the health checks."""
 
+    app_token: SecretStr | None = None
+    """A second bearer token, which opens only lists, items and `POST /events`. Needs `token`."""
+
     probe_port: int | None = Field(None, ge=1, le=65535)
     """Where a worker or scheduler answers `/healthz`, `/readyz` and `/metrics`. Off unless set."""

@@ -15,6 +15,7 @@ SECONDS = Histogram(
 )
 
 _MAX_BODY_BYTES = 1024
+_LARGER_BODIES = {"/recommendations": 2**20, "/events": 2**22, "/items": 2**22}
 _METHODS = "GET", "HEAD", "POST", "DELETE"
 _POLICY = (
     b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
@@ -37,12 +38,13 @@ class Envelope:
         # Matched after decoding, an id's slashes would be the route's, and `a\n` would pass for `a`.
         scope["path"] = scope["raw_path"].decode("latin-1")
         started, status, received = time.perf_counter(), 500, 0
+        most = _LARGER_BODIES.get(scope["path"], _MAX_BODY_BYTES)
 
         async def receive_capped() -> Message:
             nonlocal received
             message = await receive()
-            if (received := received + len(message.get("body", b""))) > _MAX_BODY_BYTES:
-                raise HTTPException(413, f"a body holds at most {_MAX_BODY_BYTES} bytes")
+            if (received := received + len(message.get("body", b""))) > most:
+                raise HTTPException(413, f"a body holds at most {most} bytes")
             return message
 
         async def send_protected(message: Message) -> None:

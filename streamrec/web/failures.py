@@ -32,7 +32,7 @@ def handle_failures(app: FastAPI) -> None:
         first = error.errors()[0]
         if isinstance(first.get("input"), bytes):
             return failure(415, "a body needs `Content-Type: application/json`")
-        return failure(422, f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
+        return failure(422, f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}")
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> JSONResponse:

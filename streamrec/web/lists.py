@@ -1,23 +1,29 @@
-"""Routes about one user or item."""
+"""Routes about users and their lists."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException, Query
 from fastapi.concurrency import run_in_threadpool
+from fastapi.requests import HTTPConnection
+from pydantic import model_validator
 
-from streamrec.ranking.request import Request
-from streamrec.services.queries import lists, related
-from streamrec.services.queries.lists import PastItem, Pick, Recommendations
-from streamrec.web.parameters import Id, Limit, Shared
+from streamrec.ranking.request import GivenId, Request
+from streamrec.services.queries import lists
+from streamrec.services.queries.lists import PastItem, Recommendations
+from streamrec.services.queries.placement import Placement, placement
+from streamrec.web.backend import Backend
+from streamrec.web.guard import FROM_APP
+from streamrec.web.parameters import Asked, Id, Limit, Shared
 
 router = APIRouter(tags=["lists"])
 
 
 @dataclass(frozen=True)
-class Similar:
-    item_id: str
-    model_version: int
-    items: list[Pick]
+class SlotInfo:
+    name: str
+    list_length: int
+    push: bool
 
 
 @dataclass(frozen=True)
@@ -33,26 +39,64 @@ class Erased:
     existed: bool
 
 
+class ListBody(Request):
+    user_id: GivenId | None = None
+    """Whose history to rank from. Default: a visitor who has none."""
+
+    explain: bool = False
+    """Add each item's reasons."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, body: object) -> object:
+        if not isinstance(body, dict):
+            return body
+        return {name: value for name, value in body.items() if value is not None or name not in cls.model_fields}
+
+
 # Excluding defaults leaves `reasons` out of a pick that has none.
 @router.get("/users/{id:path}/recommendations", response_model_exclude_defaults=True)
-async def recommendations(backend: Shared, user_id: Id, explain: bool = False) -> Recommendations:
+async def recommendations(
+    backend: Shared, connection: HTTPConnection, user_id: Id, asked: Asked, explain: bool = False
+) -> Recommendations:
     """The user's list, ranked now; the trending list for a stranger. `explain` adds each item's reasons."""
-    return await run_in_threadpool(lists.recommend, backend.deployment, backend.snapshot, user_id, explain)
+    return await _ranked(backend, connection, user_id, explain, asked)
+
+
+@router.post("/recommendations", response_model_exclude_defaults=True)
+async def recommendations_for(
+    backend: Shared, connection: HTTPConnection, body: ListBody | None = None, explain: bool = False
+) -> Recommendations:
+    """A list for a user, a basket or both, or a ranking of given items. Nothing is stored."""
+    body = body or ListBody()
+    return await _ranked(backend, connection, body.user_id, explain or body.explain, body)
 
 
 @router.get("/trending", response_model_exclude_defaults=True)
-async def trending(backend: Shared) -> Recommendations:
+async def trending(backend: Shared, connection: HTTPConnection, asked: Asked) -> Recommendations:
     """The list for a user with no history."""
-    return await run_in_threadpool(lists.recommend, backend.deployment, backend.snapshot, None)
+    return await _ranked(backend, connection, None, False, asked)
 
 
-@router.get("/items/{id:path}/similar", response_model_exclude_defaults=True)
-def similar(backend: Shared, item_id: Id, limit: Limit = 20) -> Similar:
-    """The item's nearest neighbours, by the cosine of item factors."""
-    snapshot = backend.snapshot
-    return Similar(
-        item_id, snapshot.version, related.similar(backend.deployment, snapshot, item_id, Request(limit=limit))
-    )
+async def _ranked(
+    backend: Backend, connection: HTTPConnection, user_id: str | None, explain: bool, asked: Request
+) -> Recommendations:
+    if explain and user_id is not None and connection.scope[FROM_APP]:
+        raise HTTPException(403, "explain names items of the user's history, so it needs http.token")
+    return await run_in_threadpool(lists.recommend, backend.deployment, backend.snapshot, user_id, explain, asked)
+
+
+@router.get("/slots")
+async def slots(backend: Shared) -> list[SlotInfo]:
+    """The kinds of list, with `default` first."""
+    settings = backend.deployment.settings
+    return [SlotInfo(slot.name, slot.list_length, slot.name in settings.pushed_slots) for slot in settings.all_slots]
+
+
+@router.get("/users/{id:path}/why")
+def why(backend: Shared, user_id: Id, item: Annotated[str, Query(description="Its id.")], asked: Asked) -> Placement:
+    """The item's position in the user's list, or else every rule that keeps it out."""
+    return placement(backend.deployment, backend.snapshot, user_id, item, asked)
 
 
 @router.get("/users/{id:path}/history")

@@ -5,7 +5,10 @@ from urllib.parse import unquote
 
 from fastapi import Depends, HTTPException, Path, Query, Request
 
-from streamrec.errors import StreamrecError
+from streamrec.errors import BadRequestError, StreamrecError
+from streamrec.events.fields.paths import normal_name
+from streamrec.ranking.request import Request as ListRequest
+from streamrec.settings.slots import MOST_ITEMS
 from streamrec.web.backend import Backend
 
 # These are coroutines because FastAPI would send a plain function to another thread and back.
@@ -28,14 +31,31 @@ async def _id(
     return dots or unquote(id, errors="surrogateescape")
 
 
+async def _list_request(
+    slot: Annotated[str | None, Query(description="Default: the one that `[ranking]` describes.")] = None,
+    limit: Annotated[int | None, Query(ge=1, le=MOST_ITEMS, description="Default: the slot's `list_length`.")] = None,
+    exclude: Annotated[tuple[str, ...], Query(description="An item to leave out.")] = (),
+    where: Annotated[
+        tuple[str, ...], Query(description="`NAME:VALUE`. An item needs one of the values given for each name.")
+    ] = (),
+) -> ListRequest:
+    spellings, values = dict[str, str](), dict[str, list[str]]()
+    for test in where:
+        name, _, value = test.partition(":")
+        if not name or not value:
+            raise BadRequestError(f"query.where: {test!r} is not NAME:VALUE")
+        values.setdefault(spellings.setdefault(normal_name(name), name), []).append(value)
+    return ListRequest.of(slot=slot, limit=limit, exclude=exclude, where=values)
+
+
 async def refuse_unknown_options(request: Request) -> None:
     """Refuse whatever the route's OpenAPI description lacks. Ignored, `?dry_run=true` would let an erasure go ahead."""
     described = request.app.openapi()["paths"][request.scope["route"].path_format][request.method.lower()]
-    known = [each["name"] for each in described.get("parameters", ()) if each["in"] == "query"]
+    known = {each["name"]: each["schema"] for each in described.get("parameters", ()) if each["in"] == "query"}
     for name in request.query_params:
         if name not in known:
             raise HTTPException(422, f"query.{name}: unknown option; this route takes {', '.join(known) or 'none'}")
-        if len(request.query_params.getlist(name)) > 1:
+        if known[name].get("type") != "array" and len(request.query_params.getlist(name)) > 1:
             raise HTTPException(422, f"query.{name}: given more than once")
     # Some clients always send an empty object.
     if "requestBody" not in described and (await request.body()).strip() not in (b"", b"{}"):
@@ -44,4 +64,5 @@ async def refuse_unknown_options(request: Request) -> None:
 
 Shared = Annotated[Backend, Depends(_backend)]
 Id = Annotated[str, Depends(_id)]
+Asked = Annotated[ListRequest, Depends(_list_request)]
 Limit = Annotated[int, Query(ge=1, le=500)]

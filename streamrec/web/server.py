@@ -14,7 +14,7 @@ from streamrec.services.runtime.logs import logger
 from streamrec.settings.services import HttpSettings
 from streamrec.web.app import create_app
 from streamrec.web.backend import Backend
-from streamrec.web.guard import is_loopback, token_of
+from streamrec.web.guard import is_loopback, tokens_of
 from streamrec.web.listening import listen
 
 _WATCH_SECONDS = 0.5
@@ -98,7 +98,7 @@ class WebServer:
 
 
 def _listen(settings: HttpSettings) -> socket.socket:
-    place, token = f"{settings.host}:{settings.port}", token_of(settings)
+    place, token = f"{settings.host}:{settings.port}", tokens_of(settings)[0]
 
     def require_token(address: str) -> None:
         if token is None and not is_loopback(address):

@@ -1,5 +1,8 @@
 import pytest
 
+from streamrec.errors import StreamrecError
+from streamrec.settings.services import HttpSettings
+from streamrec.web.guard import tokens_of
 from tests.system import System
 from tests.web.serving import TOKEN, operator_state, served
 
@@ -69,3 +72,32 @@ def test_every_answer_carries_the_policy(api):
     for response in [api.get("/"), api.get("/nothing"), api.post("/unpin", headers=FOREIGN[0])]:
         assert "default-src 'none'" in response.headers["Content-Security-Policy"]
         assert response.headers["Cache-Control"] == "no-store"
+
+
+def test_the_app_token_opens_lists_items_and_events_and_nothing_else(system):
+    system.configure(http={"app_token": "for apps"})
+    with served(system, TOKEN) as api:
+        paths, before = api.get("/openapi.json", auth=("", TOKEN)).json()["paths"], operator_state(system)
+        assert api.get("/trending", auth=("", "for apps")).status_code == 401
+        api.headers["Authorization"] = "Bearer for apps"
+        routes = [(verb.upper(), path) for path, item in paths.items() for verb in item]
+        routes += [("GET", path) for path in ("/", "/static/main.js", "/openapi.json")]
+        opened = {f"{v} {path}" for v, path in routes if api.request(v, path.replace("{id}", "1")).status_code != 403}
+        assert opened == {
+            *["GET /users/{id}/recommendations", "GET /trending", "POST /recommendations"],
+            *["GET /items/{id}", "GET /items/{id}/similar", "GET /healthz", "GET /readyz"],
+        }
+        for path in ["/users/a/recommendations/history", "/users/a%2Frecommendations", "/users/a/history?/items/"]:
+            assert api.get(path).status_code == 403
+        assert api.get("/users/a/recommendations?explain=true").status_code == 403
+        assert api.post("/recommendations", json={"user_id": "a", "explain": True}).status_code == 403
+        assert api.post("/recommendations?explain=true", json={"user_id": "a"}).status_code == 403
+        assert api.post("/recommendations", json={"items": ["a"], "explain": True}).is_success
+        assert api.get("/trending", headers=FOREIGN[0]).status_code == 403
+        assert operator_state(system) == before
+
+
+@pytest.mark.parametrize("token", [None, "same"])
+def test_an_app_token_that_would_restrict_nothing_is_refused(token):
+    with pytest.raises(StreamrecError, match=r"needs a different http\.token"):
+        tokens_of(HttpSettings(token=token, app_token="same"))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,15 @@ from streamrec.errors import StreamrecError
 from streamrec.events.fields.cells import MAX_ID_BYTES
 from streamrec.history.entry import DISLIKE, NEVER, SECOND, STRENGTH_UNIT, type_codes
 from streamrec.history.histories import Histories
+from streamrec.ranking.eligibility import Context
 from streamrec.ranking.explain import Explanation, explain
 from streamrec.ranking.pipeline import rank
 from streamrec.ranking.request import Request, after_clicks, keys_of, rules_for
+from streamrec.ranking.rules import Rules
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
 from streamrec.services.writing.histories import recompute_outdated
+from streamrec.settings import Settings
 from streamrec.store import items, state, users
 from streamrec.store.database import Transaction
 from streamrec.store.items import Named
@@ -83,6 +87,29 @@ def check_id(kind: str, text: str) -> None:
         raise StreamrecError(f"{kind} id is 1 to {MAX_ID_BYTES} bytes of UTF-8, without NUL")
 
 
+class Inputs(NamedTuple):
+    """What one list is ranked from, besides the model and the trend."""
+
+    history: Histories
+    rules: Rules
+    context: Context
+    revision: int
+    event_count: int
+
+
+def read_inputs(
+    tx: Transaction, settings: Settings, snapshot: RankingSnapshot, user_id: str | None, request: Request
+) -> Inputs:
+    history, revision, count = Histories.empty(1), 0, 0
+    if user_id is not None:
+        check_id("a user", user_id)
+        if len(row := _read_user(tx, user_id, snapshot.state)):
+            history, revision, count = row.history, int(row.revision[0]), int(row.event_count[0])
+    keys = items.keys_of(tx, request.item_ids)
+    history = after_clicks(history, keys_of(request.items, keys), snapshot.ranked_at)
+    return Inputs(history, *rules_for(request, keys, snapshot.known(settings)), revision, count)
+
+
 def recommend(
     deployment: Deployment,
     snapshot: RankingSnapshot,
@@ -91,15 +118,9 @@ def recommend(
     request: Request = Request(),  # noqa: B008 (immutable)
 ) -> Recommendations:
     """Rank one user's list now. An unknown user, or None, has no history. Raises as `rules_for` does."""
-    history, revision, count, ranked_with = Histories.empty(1), 0, 0, (snapshot.model, snapshot.trend)
-    if user_id is not None:
-        check_id("a user", user_id)
+    ranked_with = snapshot.model, snapshot.trend
     with deployment.database.transaction() as tx:
-        if user_id is not None and len(row := _read_user(tx, user_id, snapshot.state)):
-            history, revision, count = row.history, int(row.revision[0]), int(row.event_count[0])
-        known_keys = items.keys_of(tx, request.item_ids)
-        rules, context = rules_for(request, known_keys, snapshot.known(deployment.settings))
-        history = after_clicks(history, keys_of(request.items, known_keys), snapshot.ranked_at)
+        history, rules, context, revision, count = read_inputs(tx, deployment.settings, snapshot, user_id, request)
         lists = rank(history, *ranked_with, rules, context, partial(items.undescribed, tx))
         keys = lists.items[0, : lists.lengths[0]].tolist()
         why = explain(lists, history, *ranked_with, rules, context) if reasons else []
