@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from streamrec.catalog.catalog import Catalog
 from streamrec.errors import BadRequestError, StreamrecError
-from streamrec.events.fields.cells import id_text
+from streamrec.events.fields.cells import ID_RULE, id_text, is_id
 from streamrec.history.entry import STRENGTH_UNIT
 from streamrec.history.histories import Events, Histories
 from streamrec.ranking.eligibility import Context
@@ -26,8 +26,8 @@ def _as_id(given: object) -> str:
         text = id_text(given, "an id")
     except StreamrecError as error:
         raise ValueError(str(error)) from None
-    if not text:
-        raise ValueError("an id cannot be empty")
+    if not text or not is_id(text):
+        raise ValueError(f"an id is {ID_RULE}")
     return text
 
 

@@ -20,7 +20,7 @@ def _as_table(test: object) -> object:
     return test if isinstance(test, dict | AttributeTest) else {"any": [None] if test is None else test}
 
 
-Value = StrictBool | int | float | str
+Value = StrictBool | int | float | Annotated[str, Field(min_length=0)]  # a constraint also refuses what is not UTF-8
 Values = Annotated[Annotated[tuple[Value, ...], Field(max_length=_MOST_VALUES)] | None, BeforeValidator(_listed)]
 
 

@@ -19,6 +19,7 @@ class Failure:
 
 
 def failure(status: int, cause: str) -> JSONResponse:
+    cause = cause.encode(errors="backslashreplace").decode()  # it may quote half a surrogate pair from a body
     return JSONResponse({"error": cause}, status, {"Retry-After": "1"} if status == 503 else None)
 
 

@@ -3,27 +3,37 @@
 from dataclasses import dataclass
 
 from fastapi import APIRouter
+from fastapi.concurrency import run_in_threadpool
 
-from streamrec.services.queries import lists
+from streamrec.services.queries import related
 from streamrec.services.queries.items import CatalogItem, read_item
 from streamrec.services.queries.lists import Pick
-from streamrec.web.parameters import Id, Limit, Shared
+from streamrec.web.parameters import Asked, Id, Shared
 
 router = APIRouter(tags=["items"])
 
 
 @dataclass(frozen=True)
-class Similar:
+class Related:
     item_id: str
-    model_version: int
+    model_version: int | None
     items: list[Pick]
 
 
 @router.get("/items/{id:path}/similar", response_model_exclude_defaults=True)
-def similar(backend: Shared, item_id: Id, limit: Limit = 20) -> Similar:
-    """The item's nearest neighbours, by the cosine of item factors."""
+async def similar(backend: Shared, item_id: Id, asked: Asked) -> Related:
+    """Alternatives to the item."""
     snapshot = backend.snapshot
-    return Similar(item_id, snapshot.version, lists.similar(backend.deployment, snapshot, item_id, limit))
+    picks = await run_in_threadpool(related.similar, backend.deployment, snapshot, item_id, asked)
+    return Related(item_id, snapshot.version or None, picks)
+
+
+@router.get("/items/{id:path}/together", response_model_exclude_defaults=True)
+async def together(backend: Shared, item_id: Id, asked: Asked) -> Related:
+    """What is had in the same visit or basket, beyond what popularity explains."""
+    snapshot = backend.snapshot
+    picks = await run_in_threadpool(related.together, backend.deployment, snapshot, item_id, asked)
+    return Related(item_id, snapshot.version or None, picks)
 
 
 # Last, since it matches the paths above too.

@@ -85,7 +85,8 @@ def test_the_app_token_opens_lists_items_and_events_and_nothing_else(system):
         opened = {f"{v} {path}" for v, path in routes if api.request(v, path.replace("{id}", "1")).status_code != 403}
         assert opened == {
             *["GET /users/{id}/recommendations", "GET /trending", "POST /recommendations"],
-            *["GET /items/{id}", "GET /items/{id}/similar", "GET /healthz", "GET /readyz"],
+            *["GET /items/{id}", "GET /items/{id}/similar", "GET /items/{id}/together"],
+            *["GET /healthz", "GET /readyz"],
         }
         for path in ["/users/a/recommendations/history", "/users/a%2Frecommendations", "/users/a/history?/items/"]:
             assert api.get(path).status_code == 403

@@ -1,5 +1,7 @@
 """Slots, rules and items over HTTP."""
 
+import json
+
 import pytest
 
 from tests.logs import GENRES, START, click, clicks, item_ids, items_had
@@ -8,6 +10,7 @@ from tests.system import System
 from tests.web.serving import served, user
 
 EVENTS = clicks(600)
+JSON = {"Content-Type": "application/json"}
 NUMBERS = range(90)
 FUTURE = 4_102_444_800_000_000  # 2100, in µs
 SLOTS = {
@@ -50,7 +53,7 @@ def why(api, item, user_id="ana", **options):
     return api.get(user(user_id, "/why"), params={"item": item} | options).json()
 
 
-@pytest.mark.parametrize("path", [user("stranger"), user("ana"), "/trending"])
+@pytest.mark.parametrize("path", [user("stranger"), user("ana"), "/trending", "/items/i0/similar"])
 def test_every_list_keeps_its_slot_and_is_narrowed_by_the_query(api, path):
     def listed(query):
         return set(numbers(api.get(f"{path}?exclude=i0&exclude=i3&exclude=i6&exclude=i9&exclude=i12&{query}")))
@@ -101,6 +104,12 @@ def test_only_ranks_a_thousand_long_ids_with_repeats(api):
         ("/users/ana/why", None, 422, "query.item"),
         ("/users/ana/why?item=nothing", None, 404, "there is no item nothing"),
         ("/items/nothing", None, 404, "there is no item nothing"),
+        ("/items/nothing/together", None, 404, "there is no item nothing"),
+        ("/items/i1/together?slot=deals", None, 404, "there is no slot deals"),
+        ("/recommendations", {"items": ["\ud800"]}, 422, "UTF-8"),
+        ("/recommendations", {"where": {"genre": "\ud800"}}, 422, "where.genre"),
+        ("/recommendations", {"slot": "\ud800"}, 404, "there is no slot"),
+        ("/recommendations", {"\ud800": 1}, 422, "body"),
         ("/recommendations", {"slot": "deals"}, 404, "there is no slot deals"),
         ("/recommendations", {"user": None}, 422, "body.user"),
         ("/recommendations", {"user_id": ""}, 422, "body.user_id"),
@@ -112,7 +121,7 @@ def test_only_ranks_a_thousand_long_ids_with_repeats(api):
     ],
 )
 def test_a_bad_request_is_named(api, path, body, status, cause):
-    response = api.request("POST" if body else "GET", path, json=body)
+    response = api.post(path, content=json.dumps(body), headers=JSON) if body else api.get(path)
     assert response.status_code == status
     assert cause in response.json()["error"]
 

@@ -18,6 +18,7 @@ from streamrec.events.fields.verdicts import Mask, RowStatus, as_text
 Cells = list[Any] | pl.Series
 
 MAX_ID_BYTES = 256
+ID_RULE = f"1 to {MAX_ID_BYTES} bytes of UTF-8, without NUL"
 _EXACT_FLOATS = 2**53
 _NO_TEXT = pl.Series([None], dtype=pl.String)
 _FEW_CELLS = 1000  # below this, Python is quicker than starting a Polars query
@@ -58,6 +59,12 @@ def cell_id(cell: object) -> str | None:
         if abs(cell) >= _EXACT_FLOATS:
             raise ValueError("is a floating-point number too large to be exact")
     return scalar_text(cell)
+
+
+def is_id(text: str) -> bool:
+    """Whether it keeps ID_RULE."""
+    encoded = text.encode(errors="replace")
+    return "\0" not in text and 0 < len(encoded) <= MAX_ID_BYTES and encoded.decode() == text
 
 
 def id_text(value: object, name: str) -> str | None:

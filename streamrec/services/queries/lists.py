@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrec.errors import StreamrecError
-from streamrec.events.fields.cells import MAX_ID_BYTES
+from streamrec.events.fields.cells import ID_RULE, is_id
 from streamrec.history.entry import DISLIKE, NEVER, SECOND, STRENGTH_UNIT, type_codes
 from streamrec.history.histories import Histories
 from streamrec.ranking.eligibility import Context
@@ -82,9 +82,8 @@ class PastItem:
 
 def check_id(kind: str, text: str) -> None:
     """Raise StreamrecError unless `text` could be an id. `kind` names it in the message, as in "a user"."""
-    encoded = text.encode(errors="replace")
-    if "\0" in text or not 0 < len(encoded) <= MAX_ID_BYTES or encoded.decode() != text:
-        raise StreamrecError(f"{kind} id is 1 to {MAX_ID_BYTES} bytes of UTF-8, without NUL")
+    if not is_id(text):
+        raise StreamrecError(f"{kind} id is {ID_RULE}")
 
 
 class Inputs(NamedTuple):
