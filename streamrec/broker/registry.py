@@ -26,8 +26,8 @@ Reader = Callable[[io.BytesIO, list[int]], object]
 
 
 def deserializer_for(source: Source, settings: RegistrySettings) -> Deserializer | None:
-    """Return a function that decodes the source's records, or None for JSON, which needs none."""
-    return None if source.format == "json" else _RegistryDeserializer(source.format, settings)
+    """Return a function that decodes a record's value, or a tombstone's key. None for JSON, which needs none."""
+    return None if source.format == "json" else _RegistryDeserializer(source, settings)
 
 
 def require_registry(settings: RegistrySettings) -> list[str]:
@@ -81,19 +81,21 @@ class _UnknownSchema(ValueError):
 
 
 class _RegistryDeserializer:
-    def __init__(self, encoding: str, settings: RegistrySettings) -> None:
-        self._settings, self._client = settings, _client(settings)
+    def __init__(self, source: Source, settings: RegistrySettings) -> None:
+        self._settings, self._client, encoding = settings, _client(settings), source.format
         from confluent_kafka.schema_registry import dual_schema_id_deserializer
         from confluent_kafka.schema_registry.serde import SchemaId
         from confluent_kafka.serialization import MessageField, SerializationContext
 
         def unframe(record: Record) -> tuple[Any, io.BytesIO]:
             named = SchemaId(encoding.upper())
-            context = SerializationContext(record.topic(), MessageField.VALUE, record.headers())
-            return named, dual_schema_id_deserializer(record.value(), context, named)
+            is_key = record.value() is None
+            field, framed = (MessageField.KEY, record.key()) if is_key else (MessageField.VALUE, record.value())
+            context = SerializationContext(record.topic(), field, record.headers())
+            return named, dual_schema_id_deserializer(framed, context, named)
 
         self._unframe = unframe
-        self._encoding = encoding
+        self._encoding, self._keep_zeros = encoding, source.kind == "items"  # a stock or a price of 0 is meant
         self._format = "serialized" if encoding == "protobuf" else None
         self._readers: dict[int | str, Reader] = {}
         # A flood of records with one unusable schema costs one request, and a schema that arrives late is still found.
@@ -106,7 +108,8 @@ class _RegistryDeserializer:
         except Exception:  # each kind of bad frame raises something else
             raise ValueError("the record does not start with a Schema Registry id") from None
         schema_id = str(named.guid) if named.guid else named.id
-        reader = self._readers.get(schema_id) or self._load(schema_id, f"{record.topic()}-value")
+        if not (reader := self._readers.get(schema_id)):
+            reader = self._load(schema_id, f"{record.topic()}-{'key' if record.value() is None else 'value'}")
         try:
             return reader(payload, named.message_indexes)
         except Exception as error:  # so does each kind of bad payload
@@ -132,7 +135,9 @@ class _RegistryDeserializer:
             schema, context = self._fetch(schema_id, subject)
             self._fetch_references(schema, context, texts)
         try:
-            return (avro if self._encoding == "avro" else protobuf).reader_of(schema.schema_str, texts)
+            if self._encoding == "avro":
+                return avro.reader_of(schema.schema_str, texts)
+            return protobuf.reader_of(schema.schema_str, texts, self._keep_zeros)
         except OSError as error:
             raise OutageError(f"could not compile schema {schema_id}: {error}") from None
         except Exception as error:

@@ -126,7 +126,7 @@ class Cluster:
 
     def missing_sources(self) -> list[str]:
         """The topics of sources that do not exist."""
-        names = [name for name in self._settings.event_topics if name not in self._settings.topics]
+        names = [name for name in self._settings.input_topics if name not in self._settings.topics]
         return sorted(set(names) - self.describe(names).keys()) if names else []
 
     def why_missing(self, name: str) -> str:

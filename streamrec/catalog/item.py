@@ -7,8 +7,7 @@ import msgspec
 import polars as pl
 
 from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL
-
-type AttributeValue = str | bool | int | float | list[str]
+from streamrec.events.fields.attributes import AttributeValue as AttributeValue
 
 
 class Item(NamedTuple):

@@ -45,9 +45,9 @@ def recorded(
 
 
 def _read_items(path: Path, settings: EventSettings) -> list[Item]:
-    tally, items = Tally(None), []
+    tally, items = Tally(None), list[Item]()
     for chunk in tally.follow(reader.read_items(path, settings)):
-        items += [Item(*row) for row in chunk.rows.iter_rows()]
+        items += Item.of_rows(chunk.rows)
     tally.outcomes[VALID] = len(items)
     tally.require_mostly_usable()
     return items

@@ -58,6 +58,11 @@ class Decoded:
 
 
 @dataclass
+class DecodedItems(Decoded):
+    origins: list[int]  # for each of `rows`, a position among the records given
+
+
+@dataclass
 class FileChunk(Decoded):
     fraction: float  # of the file, read so far
     rejected_text: list[str]  # the row behind each of `rejected`

@@ -16,7 +16,7 @@ from streamrec.settings.ranking import RankingSettings
 from streamrec.settings.section import Section
 from streamrec.settings.services import HttpSettings, KafkaSettings, SchedulerSettings, WorkerSettings
 from streamrec.settings.slots import DEFAULT_SLOT, Slot, SlotSettings
-from streamrec.settings.sources import RegistrySettings, Source
+from streamrec.settings.sources import ITEM_SOURCE, RegistrySettings, Source
 
 PREFIX = "STREAMREC_"
 
@@ -95,17 +95,25 @@ class Settings(Section):
     @property
     def event_topics(self) -> dict[str, Source]:
         """Each topic that workers read events from, and how to read it."""
-        return {self.topics.events: Source()} | {s.topic: s for s in self.sources.values() if s.topic}
+        return {self.topics.events: Source()} | self._source_topics("events")
+
+    @property
+    def item_topics(self) -> dict[str, Source]:
+        """Likewise for items."""
+        return {self.topics.items: ITEM_SOURCE} | self._source_topics("items")
+
+    def _source_topics(self, kind: str) -> dict[str, Source]:
+        return {source.topic: source for source in self.sources.values() if source.topic and source.kind == kind}
 
     @property
     def input_topics(self) -> list[str]:
-        return [*self.event_topics, self.topics.items]
+        return [*self.event_topics, *self.item_topics]
 
     @property
     def required_topics(self) -> list[str]:
-        """Items are optional, and so is the events topic where a source names another."""
-        sources = [source.topic for source in self.sources.values() if source.topic]
-        return [*(sources or [self.topics.events]), *self.list_topics, self.topics.dead_letters]
+        """The items topic is optional, and so is the events topic where a source of events names another."""
+        events = self._source_topics("events") or [self.topics.events]
+        return [*events, *self._source_topics("items"), *self.list_topics, self.topics.dead_letters]
 
     @field_validator("kafka_brokers")
     @classmethod
@@ -134,10 +142,18 @@ class Settings(Section):
     @model_validator(mode="after")
     def _one_use_for_each_topic(self) -> Self:
         sources = [source.topic for source in self.sources.values() if source.topic]
-        names = [*sources, *(self.topics[1:] if self.topics.events in sources else self.topics), *self.list_topics[1:]]
+        own = {"events": self.topics.events, "items": self.topics.items}
+        inputs = [topic for kind, topic in own.items() if topic not in self._source_topics(kind)]
+        names = [*sources, *inputs, *self.list_topics, self.topics.dead_letters]
         if shared := sorted({name for name in names if names.count(name) > 1}):
             raise ValueError(f"the topic {shared[0]} is named for two purposes")
         return self
+
+    def item_source(self, name: str | None) -> Source:
+        """As `source`, where only items will do."""
+        if name is not None and self.source(name).kind != "items":
+            raise StreamrecError(f'the source {name} reads events; for items, set kind = "items" in it')
+        return ITEM_SOURCE if name is None else self.source(name)
 
     def source(self, name: str | None) -> Source:
         if name is None:

@@ -17,7 +17,9 @@ from pydantic import (
 
 from streamrec.settings.section import Section
 
-FIELDS = ("user_id", "item_id", "type", "timestamp", "event_id", "value", "played_ms", "duration_ms")
+EVENT_FIELDS = ("user_id", "item_id", "type", "timestamp", "event_id", "value", "played_ms", "duration_ms")
+WINDOW_FIELDS = ("available_from", "available_until")
+ITEM_FIELDS = ("item_id", "title", "available", *WINDOW_FIELDS, "attributes")
 HEADER_PREFIX = "header:"
 KEY_PATH = "key:"
 EACH_PREFIX = "each:"
@@ -35,7 +37,7 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
 Paths = Annotated[tuple[Path, ...], BeforeValidator(_as_texts)]
 Patterns = Annotated[Texts, Field(min_length=1)]
 Unit = Literal["s", "ms", "us", "ns"]
-Constant = Literal["user_id", "item_id", "type", "value", "played_ms", "duration_ms"]
+Constant = Literal["user_id", "item_id", "type", "value", "played_ms", "duration_ms", "available"]
 
 
 class Join(Section):
@@ -56,11 +58,14 @@ class Source(Section):
     topic: str | None = None
     """The Kafka topic that workers read through this source. Leave it out for a source that only describes files."""
 
+    kind: Literal["events", "items"] = "events"
+    """What its records are. Items take `item_id`, and the paths from `title` to `attributes`."""
+
     format: Literal["json", "avro", "protobuf"] = "json"
     """How the topic's records are encoded. Avro and Protobuf need `registry.url`. A file's content tells its format."""
 
     each: Path | None = None
-    """A list that gives one event for each element. Paths that begin with `each:` read from the element."""
+    """A list that gives one event or item for each element. Paths that begin with `each:` read from the element."""
 
     user_id: IdPaths | None = None
     """Where the user is: a column, a dotted path, `header:NAME` or `key:`. Of a list, the first with a value counts."""
@@ -86,8 +91,26 @@ class Source(Section):
     duration_ms: Paths | None = None
     """Where the track's length is, in `duration_unit`."""
 
+    title: Paths | None = None
+    """Where an item's title is."""
+
+    available: Paths | None = None
+    """Where an item's availability is: true or false, or a count in stock. `[]` says that there is none."""
+
+    available_from: Paths | None = None
+    """Where the time from which an item may be offered is."""
+
+    available_until: Paths | None = None
+    """Where the time from which an item is no longer offered is."""
+
+    attributes: dict[Path, Annotated[Paths, Field(min_length=1)]] | None = None
+    """Each attribute's name and path. By default the object `attributes` is read, and a file's other columns."""
+
+    lists: dict[Path, Path] = Field(default_factory=dict)
+    """Attributes whose text is a list, each with what separates its elements."""
+
     constants: dict[Constant, str | int | float] = Field(default_factory=dict)
-    """A field's value in every event, or, if the field has paths too, in those where they find nothing."""
+    """A field's value in every record, or, if the field has paths too, in those where they find nothing."""
 
     missing: Texts | None = None
     """Ids that stand for no user or no item, in place of `events.missing`. `[]` says that there are none."""
@@ -105,7 +128,7 @@ class Source(Section):
     """Drop the records in which any of these paths matches a pattern."""
 
     ignore_tombstones: bool = False
-    """Drop records that have no value, such as those that follow a delete in change data capture."""
+    """Drop records that have no value. Otherwise they are dead letters, or for items withdraw what their key names."""
 
     time_unit: Unit | None = None
     """The unit of numeric times. By default their size tells."""
@@ -140,8 +163,16 @@ class Source(Section):
     escape: str | None = None
     """The character before a quote inside a cell, in a file that does not double such quotes."""
 
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ITEM_FIELDS if self.kind == "items" else EVENT_FIELDS
+
     def choices(self, field: str) -> tuple[str | Join, ...]:
-        """Where to look for one of FIELDS, in order: by default under its own name, unless it has a constant."""
+        """Where to look for a field, in order: by default under its own name, unless it has a constant."""
+        if field not in self.fields:
+            return ()
+        if field == "attributes" and self.attributes is not None:
+            return tuple(path for paths in self.attributes.values() for path in paths)
         named: tuple[str | Join, ...] | None = getattr(self, field)
         if named is not None:
             return named
@@ -179,14 +210,20 @@ class Source(Section):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if not all(self.paths(field) or field in self.constants for field in ("user_id", "item_id")):
-            raise ValueError("user_id and item_id each need a path or a constant")
+        foreign = {*EVENT_FIELDS, "types"} if self.kind == "items" else {*ITEM_FIELDS, "lists"}
+        if given := sorted((foreign - {"item_id"}) & {*self.model_dump(exclude_defaults=True), *self.constants}):
+            raise ValueError(f'{given[0]} needs kind = "{"events" if self.kind == "items" else "items"}"')
+        if self.attributes is not None and (unknown := self.lists.keys() - self.attributes.keys()):
+            raise ValueError(f"lists names {min(unknown)}, which is not in attributes")
+        ids = [field for field in ("user_id", "item_id") if field in self.fields]
+        if not all(self.paths(field) or field in self.constants for field in ids):
+            raise ValueError(f"{' and '.join(ids)} {'each need' if ids[1:] else 'needs'} a path or a constant")
         for field, constant in self.constants.items():
             if constant == "" and field.endswith("_id"):
                 raise ValueError(f"constants.{field} cannot be empty")
             if not field.endswith("_id") and isinstance(constant, str) != (field == "type"):
                 raise ValueError(f"constants.{field} must be {'text' if field == 'type' else 'a number'}")
-        for path in (*self.paths(*FIELDS), *self.only, *self.ignore):
+        for path in (*self.paths(*self.fields), *self.only, *self.ignore):
             if path.startswith(EACH_PREFIX) and not self.each:
                 raise ValueError(f"the path {path} needs the setting each, which names the list")
         if any(path.startswith(EACH_PREFIX) for path in (self.each or "", *self.fill_down)):
@@ -194,6 +231,9 @@ class Source(Section):
         if self.escape and self.escape in (self.delimiter or ",;\t|"):
             raise ValueError("escape cannot be part of the delimiter")
         return self
+
+
+ITEM_SOURCE = Source(kind="items")  # streamrec's own form of items
 
 
 class RegistrySettings(Section):

@@ -11,7 +11,7 @@ from streamrec.errors import StreamrecError
 from streamrec.events.batch import EVENT_COLUMNS, IGNORED, ITEM_COLUMNS, NO_USER, NO_WEIGHT
 from streamrec.events.files.reader import holds_items, read_events, read_items
 from streamrec.events.topics.decoder import decode_items
-from streamrec.settings.sources import FIELDS, Source
+from streamrec.settings.sources import EVENT_FIELDS, Source
 from tests.events.records import NOON, SETTINGS, as_messages, decode, event
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=HealthCheck)
@@ -36,7 +36,7 @@ scalars = st.one_of(
     *[st.text(st.characters(exclude_categories=()), max_size=5), st.text("0123456789.,e-+ ", max_size=12)],
 )
 anything = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(st.just("id"), inner), max_leaves=3)
-fields = st.sampled_from([*FIELDS, "streamrec_copy", "title", "available"])
+fields = st.sampled_from([*EVENT_FIELDS, "streamrec_copy", "title", "available"])
 documents = st.dictionaries(fields, anything, max_size=2).map(lambda changes: json.dumps(event() | changes).encode())
 spliced = st.builds(
     lambda text, at, junk: text[:at] + junk + text[at + 1 :], documents, st.integers(0, 60), st.binary()

@@ -22,7 +22,6 @@ ID_RULE = f"1 to {MAX_ID_BYTES} bytes of UTF-8, without NUL"
 _EXACT_FLOATS = 2**53
 _NO_TEXT = pl.Series([None], dtype=pl.String)
 _FEW_CELLS = 1000  # below this, Python is quicker than starting a Polars query
-_FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
 
 
 def scalar_text(cell: object) -> str | None:
@@ -166,11 +165,3 @@ def _plainly_valid(cells: list[Any], limit: int) -> bool:
         return "\0" not in "".join(cells) and all(cells) and 4 * max(map(len, cells), default=0) <= limit
     except TypeError:
         return False
-
-
-def read_flags(cells: Cells | None, name: str, status: RowStatus) -> pl.Series:
-    text = typed(cells, name, status, flag_text).cast(pl.String)
-    words = text.str.strip_chars().str.to_lowercase().fill_null("")
-    flags = words.replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
-    status.reject((flags.is_null() & (words != "")).to_numpy(), f"{name} {{}} is neither true nor false", text)
-    return flags.cast(pl.Boolean)

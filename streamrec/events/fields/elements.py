@@ -17,11 +17,11 @@ from streamrec.events.fields.documents import UNREADABLE
 from streamrec.events.fields.mapping import Table, drop_ignored
 from streamrec.events.fields.paths import descend, descend_typed
 from streamrec.events.fields.verdicts import RowStatus, as_text
-from streamrec.settings.sources import EACH_PREFIX, FIELDS, Source
+from streamrec.settings.sources import EACH_PREFIX, Source
 
 MAX_ELEMENTS = 10_000
 PIECE_ROWS = 200_000
-_LONGEST_REPEATED = 1000  # characters; no field takes text as long as this
+_LONGEST_REPEATED = {"events": 1000, "items": 100_000}  # characters; no field takes text as long as this
 
 
 class Expanded(NamedTuple):
@@ -42,7 +42,7 @@ class Expanded(NamedTuple):
 
 
 def expand(table: Table, source: Source) -> Iterator[Expanded]:
-    """Drops what the source ignores, and gives the rows for its events, about PIECE_ROWS at a time.
+    """Drops what the source ignores, and gives the rows for its events or items, about PIECE_ROWS at a time.
 
     With `each`, the column `each:` holds the elements. A record with no list, or an invalid one, stays one row.
     """
@@ -56,9 +56,10 @@ def expand(table: Table, source: Source) -> Iterator[Expanded]:
     status.drop((lengths == 0) & ~_has_own_item(table, source), EMPTY_LIST)
     lengths = np.where(status.valid, lengths.clip(0), 0)
     counts = lengths.clip(1)
-    wanted = [*source.paths(*FIELDS), *source.only, *source.ignore]
+    wanted = [*source.paths(*source.fields), *source.only, *source.ignore]
     paths = {EACH_PREFIX, *(path for path in wanted if path.startswith(EACH_PREFIX))}
-    shared = {path: _shortened(cells) for path, cells in table.columns.items() if path != source.each}
+    longest = _LONGEST_REPEATED[source.kind]
+    shared = {path: _shortened(cells, longest) for path, cells in table.columns.items() if path != source.each}
     cuts = np.flatnonzero(np.diff((counts.cumsum() - 1) // PIECE_ROWS)) + 1
     for start, end in pairwise([0, *cuts.tolist(), len(counts)]):
         own = counts[start:end]
@@ -112,13 +113,11 @@ def _has_own_item(table: Table, source: Source) -> NDArray[np.bool_]:
     return found
 
 
-def _shortened(cells: Cells) -> Cells:
+def _shortened(cells: Cells, longest: int) -> Cells:
     """Long text is invalid anyway, and would be copied for every element."""
     if isinstance(cells, pl.Series):
-        return (
-            cells.cast(pl.String).str.head(_LONGEST_REPEATED) if cells.dtype in (pl.String, pl.Categorical) else cells
-        )
-    return [cell[:_LONGEST_REPEATED] if isinstance(cell, str | bytes) else cell for cell in cells]
+        return cells.cast(pl.String).str.head(longest) if cells.dtype in (pl.String, pl.Categorical) else cells
+    return [cell[:longest] if isinstance(cell, str | bytes) else cell for cell in cells]
 
 
 def _gather(cells: Cells, rows: NDArray[np.intp]) -> Cells:

@@ -69,5 +69,7 @@ TIME = LookAlike(
 )
 TYPE = LookAlike("type", _is_type, "set type = {} in a [sources.NAME] table, or type = [] if all are clicks")
 AVAILABLE = LookAlike(
-    "available", lambda name, _: is_availability_name(name), "rename {} to available, with true or false, or remove it"
+    "available",
+    lambda name, _: is_availability_name(name),
+    'rename {0} to available, or in a source with kind = "items" set available = {0}, or available = []',
 )

@@ -1,6 +1,6 @@
-"""Finds an event's fields in a user's own records, as a source describes them."""
+"""Finds the fields of an event or item in a user's own records, as a source describes them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +8,12 @@ import polars as pl
 from msgspec import UNSET
 
 from streamrec.events.batch import IGNORED
-from streamrec.events.fields.cells import Cells, as_list, cell_id, flag_text, is_empty, typed
+from streamrec.events.fields.cells import Cells, as_list, cell_id, flag_text, has_any, is_empty, read_text, typed
 from streamrec.events.fields.verdicts import Mask, RowStatus
-from streamrec.settings.sources import EACH_PREFIX, FIELDS, Join, Source
+from streamrec.settings.sources import EACH_PREFIX, WINDOW_FIELDS, Join, Source
 
 # Numbers the identical rows of a file that `send` produces, so that each counts, as it does in an import.
 COPY_FIELD = "streamrec_copy"
-ITEM_FIELDS = ("item_id", "title", "available")
 
 
 class Table(NamedTuple):
@@ -28,17 +27,27 @@ class Table(NamedTuple):
 
 def paths_read(source: Source) -> list[str]:
     """The paths to read from each record, which leaves out those into the elements of `each`."""
-    paths = [*source.paths(*FIELDS), *source.only, *source.ignore, *filter(None, [source.each]), COPY_FIELD]
+    paths = [*source.paths(*source.fields), *source.only, *source.ignore, *filter(None, [source.each]), COPY_FIELD]
     return [path for path in dict.fromkeys(paths) if not path.startswith(EACH_PREFIX)]
+
+
+def required_paths(source: Source) -> tuple[str, ...]:
+    """Those at which a field that is absent means something other than a null."""
+    return source.paths("user_id", *WINDOW_FIELDS, "attributes")
 
 
 def field_cells(table: Table, source: Source, field: str) -> Cells | None:
     """In each row, the first value that the field's paths find, or else its constant."""
-    given = (_joined(table, at) if isinstance(at, Join) else table.columns.get(at) for at in source.choices(field))
-    columns = [column for column in given if column is not None]
+    given = [_joined(table, at) if isinstance(at, Join) else table.columns.get(at) for at in source.choices(field)]
     for name, constant in source.constants.items():
         if name == field:
-            columns.append(pl.repeat(constant, len(table.status), eager=True))
+            given.append(pl.repeat(constant, len(table.status), eager=True))
+    return first_found(given)
+
+
+def first_found(choices: Iterable[Cells | None]) -> Cells | None:
+    """In each row, the first cell that is not empty."""
+    columns = [column for column in choices if column is not None]
     if len(columns) < 2:
         return columns[0] if columns else None
     found, *fallbacks = map(as_list, columns)
@@ -47,6 +56,27 @@ def field_cells(table: Table, source: Source, field: str) -> Cells | None:
         pairs = zip(found, fallback, strict=True)
         found = [other if other is not UNSET and is_empty(cell) else cell for cell, other in pairs]
     return found
+
+
+def read_ids(
+    table: Table, source: Source, field: str, missing: list[str], is_sent: Callable[[int], bool] | None
+) -> tuple[Cells | None, pl.Series, Mask, Mask]:
+    """The cells of `user_id` or `item_id`, their text, which are empty, and which rows had a `missing` value."""
+    placeholder = np.zeros(len(table.status), bool)
+    if not any(isinstance(choice, Join) for choice in source.choices(field)):
+        cells = field_cells(table, source, field)
+        text, empty = read_text(cells, field, table.status)
+        if not has_any(text, missing):
+            return cells, text, empty, placeholder
+    sent = np.fromiter(map(is_sent, range(len(placeholder))), bool) if is_sent else placeholder
+    table, placeholder = _without_placeholders(table, source.paths(field), missing, sent)
+    cells = field_cells(table, source, field)
+    return cells, *read_text(cells, field, table.status), placeholder
+
+
+def missing_field(source: Source, field: str) -> str:
+    paths = source.paths(field)
+    return f"{field} is missing" + ("" if paths == (field,) else f" (looked in {', '.join(paths)})")
 
 
 def _joined(table: Table, join: Join) -> Cells | None:
@@ -66,7 +96,7 @@ def _joined(table: Table, join: Join) -> Cells | None:
     return cells
 
 
-def without_placeholders(table: Table, paths: Collection[str], missing: list[str], exempt: Mask) -> tuple[Table, Mask]:
+def _without_placeholders(table: Table, paths: Collection[str], missing: list[str], exempt: Mask) -> tuple[Table, Mask]:
     """The table with null in place of each `missing` value at `paths`, and which rows had one."""
     columns, had_one = dict(table.columns), np.zeros(len(exempt), bool)
     for path in columns.keys() & paths:

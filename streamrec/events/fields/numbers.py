@@ -59,7 +59,7 @@ def _parse(text: pl.Series, name: str, status: RowStatus, decimal: str | None) -
     if plain.null_count() == text.null_count():
         return plain.cast(pl.Float64)
     text = text.str.strip_chars().fill_null("")
-    by_point, by_comma = (_in_notation(text, mark) for mark in ".,")
+    by_point, by_comma = (in_notation(text, mark) for mark in ".,")
     if decimal is None:
         only_point = (by_point.is_not_null() & by_comma.is_null()).any()
         only_comma = (by_comma.is_not_null() & by_point.is_null()).any()
@@ -74,7 +74,8 @@ def _parse(text: pl.Series, name: str, status: RowStatus, decimal: str | None) -
     return numbers
 
 
-def _in_notation(text: pl.Series, mark: str) -> pl.Series:
+def in_notation(text: pl.Series, mark: str) -> pl.Series:
+    """Text without nulls as numbers that have this decimal mark, and null where it is not one."""
     written = text.unique()
     digits = written.str.replace_all(f"{_SPACERS}|{re.escape(',' if mark == '.' else '.')}", "")
     numbers = digits.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)

@@ -19,7 +19,7 @@ SECOND = 1_000_000
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_FAR = 10**17  # stands for any time beyond the year 5000, and cannot overflow
+FAR_FUTURE = 10**17  # stands for any time beyond the year 5000, and cannot overflow
 
 _SAMPLE = 16
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(\.\d+)?(Z| UTC|[+-](?=\d\d:?\d\d)|)(?:\d\d:?\d\d)?", re.ASCII)
@@ -36,27 +36,33 @@ def read_times(
     cells: Cells | None, source: Source, order_of: DateOrder, now: int, status: RowStatus
 ) -> NDArray[np.int64]:
     """Each row's time in epoch µs, or NO_TIME. Rejects rows whose time is unreadable or implausible."""
+    times, written = parse_times(cells, "timestamp", source, order_of, status)
+    reject_early(times, "timestamp", written, status)
+    status.reject(times > now + HOUR, "timestamp {} is more than an hour ahead of the clock", written)
+    return times
+
+
+def parse_times(
+    cells: Cells | None, name: str, source: Source, order_of: DateOrder, status: RowStatus
+) -> tuple[NDArray[np.int64], pl.Series]:
+    """Each row's time in epoch µs or NO_TIME, and as it was written. Rejects rows whose time is unreadable."""
     if source.local_epoch and cells is not None:
         cells = _without_zone(cells)
     is_time = isinstance(cells, pl.Series) and cells.dtype in (pl.Datetime, pl.Date)
-    column = pl.Series(cells) if is_time else typed(cells, "timestamp", status)
+    column = pl.Series(cells) if is_time else typed(cells, name, status)
     if column.null_count() == len(column):
-        return np.full(len(status), NO_TIME)
+        return np.full(len(status), NO_TIME), column
     if column.dtype == pl.String:
-        times = _from_text(column, source, order_of, status)
-    elif column.dtype.is_integer():
-        times = _from_epoch(column, source)
-    else:
-        times = _from_datetimes(_clipped(column), source.timezone)
-    given = times != NO_TIME
-    status.reject(given & (times < 0), "timestamp {} is before 1970", column)
-    status.reject(
-        given & (times < 31 * DAY),
-        "timestamp {} is in January 1970: seconds read as milliseconds? See time_unit",
-        column,
-    )
-    status.reject(times > now + HOUR, "timestamp {} is more than an hour ahead of the clock", column)
-    return times
+        return _from_text(column, name, source, order_of, status), column
+    if column.dtype.is_integer():
+        return _from_epoch(column, source), column
+    return _from_datetimes(_clipped(column), source.timezone), column
+
+
+def reject_early(times: NDArray[np.int64], name: str, written: pl.Series, status: RowStatus) -> None:
+    if (early := (times != NO_TIME) & (times < 31 * DAY)).any():
+        status.reject(early & (times < 0), f"{name} {{}} is before 1970", written)
+        status.reject(early, f"{name} {{}} is in January 1970: seconds read as milliseconds? See time_unit", written)
 
 
 def date_parts(text: pl.Series) -> pl.DataFrame:
@@ -73,7 +79,7 @@ def _without_zone(cells: Cells) -> Cells:
     return cells.cast(pl.Datetime(cells.dtype.time_unit)) if isinstance(cells.dtype, pl.Datetime) else cells
 
 
-def _from_text(text: pl.Series, source: Source, order_of: DateOrder, status: RowStatus) -> NDArray[np.int64]:
+def _from_text(text: pl.Series, name: str, source: Source, order_of: DateOrder, status: RowStatus) -> NDArray[np.int64]:
     """Tries ISO 8601, then epoch numbers, then free text, each on the cells that are still unread."""
     times = _from_iso(text, source.timezone)
     left = times == NO_TIME
@@ -90,7 +96,7 @@ def _from_text(text: pl.Series, source: Source, order_of: DateOrder, status: Row
         for fault in faults.drop_nulls().unique():
             wrong = np.zeros(len(text), bool)
             wrong[rows[unread]] = faults.eq_missing(fault).to_numpy()
-            status.reject(wrong, f"timestamp {{}} {fault}", text)
+            status.reject(wrong, f"{name} {{}} {fault}", text)
     return times
 
 
@@ -113,7 +119,7 @@ def _clipped(column: pl.Series) -> pl.Series:
     """Clips times to the range of µs. Databases export "infinity" as the largest one of their own type."""
     if isinstance(column.dtype, pl.Datetime) and column.dtype.time_unit != "ms":
         return column
-    limit = _FAR // (DAY if column.dtype == pl.Date else 1000)
+    limit = FAR_FUTURE // (DAY if column.dtype == pl.Date else 1000)
     clipped = column.to_physical().clip(-limit, limit).cast(column.dtype)
     return clipped.cast(pl.Datetime("us")) if column.dtype == pl.Date else clipped
 
@@ -121,7 +127,7 @@ def _clipped(column: pl.Series) -> pl.Series:
 def _from_datetimes(column: pl.Series, zone: str) -> NDArray[np.int64]:
     if zone != "UTC" and isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone is None:
         # A time that the clocks skipped, or showed twice, takes the offset from before the change.
-        clock = pl.Series(np.clip(_microseconds(column), -DAY, _FAR)).cast(pl.Datetime("us"))
+        clock = pl.Series(np.clip(_microseconds(column), -DAY, FAR_FUTURE)).cast(pl.Datetime("us"))
         placed, day_before = (
             _microseconds(shown.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null"))
             for shown in (clock, clock.dt.offset_by("-1d"))
@@ -140,9 +146,9 @@ def _from_epoch(column: pl.Series, source: Source) -> NDArray[np.int64]:
         unit = np.full(len(size), NANOSECONDS[source.time_unit])
     else:  # each unit covers 1973 to 5138
         unit = np.array(list(NANOSECONDS.values()))[np.searchsorted([1e11, 1e14, 1e17], size, "right")]
-    times = np.rint(size * (unit / 1000)).clip(-_FAR, _FAR).astype(np.int64)
+    times = np.rint(size * (unit / 1000)).clip(-FAR_FUTURE, FAR_FUTURE).astype(np.int64)
     if column.dtype.is_integer() and (unit == 1).any():  # a float cannot hold nanoseconds
-        exact = column.cast(pl.Int64, strict=False).fill_null(_FAR * 90).to_numpy() // 1000
+        exact = column.cast(pl.Int64, strict=False).fill_null(FAR_FUTURE * 90).to_numpy() // 1000
         times = np.where(unit == 1, exact, times)
     if source.local_epoch:
         times = _from_datetimes(pl.Series(times).cast(pl.Datetime("us")), source.timezone)

@@ -1,4 +1,4 @@
-"""The rules for events and items, the same for every topic and file."""
+"""The rules for events, the same for every topic and file."""
 
 import unicodedata
 from collections.abc import Callable
@@ -9,22 +9,21 @@ import polars as pl
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from streamrec.events.batch import ITEM_COLUMNS, NO_ITEM, NO_USER, NO_WEIGHT, count_values
+from streamrec.events.batch import NO_ITEM, NO_USER, NO_WEIGHT, count_values
 from streamrec.events.fields import identity
-from streamrec.events.fields.cells import Cells, has_any, read_flags, read_text
+from streamrec.events.fields.cells import read_text
 from streamrec.events.fields.dates import DateOrder, usual_order
-from streamrec.events.fields.mapping import COPY_FIELD, Table, field_cells, without_placeholders
+from streamrec.events.fields.mapping import COPY_FIELD, Table, field_cells, missing_field, read_ids
 from streamrec.events.fields.numbers import read_numbers
 from streamrec.events.fields.times import NANOSECONDS, NO_TIME, read_times
 from streamrec.events.fields.verdicts import Mask
 from streamrec.settings.events import EventSettings
-from streamrec.settings.sources import Join, Source
+from streamrec.settings.sources import Source
 
 DEFAULT_TYPE = "click"
 MAX_VALUE = 1e6
 MAX_MILLISECONDS = 1e15
 MAX_COPY = 1e12
-MAX_TITLE_BYTES = 4096
 SKIP_MILLISECONDS = 30_000
 
 
@@ -79,13 +78,13 @@ class EventRules:
         """
         source, status = self._source, table.status
         users, types = self._users(table, is_sent), self._types(table)
-        _, items, no_item, placeholder = self._ids(table, "item_id", is_sent)
+        _, items, no_item, placeholder = read_ids(table, source, "item_id", self._placeholders, is_sent)
         if (no_item & status.valid).any():
             unweighted = no_item & status.valid & ~types.is_in(self._weighted).to_numpy()
             status.dropped_types += count_values(types.filter(unweighted))
             status.drop(unweighted, NO_WEIGHT)
             status.drop_placeholders(no_item & placeholder, NO_ITEM)
-            status.reject(no_item, self._missing("item_id"))
+            status.reject(no_item, missing_field(source, "item_id"))
         time = read_times(field_cells(table, source, "timestamp"), source, self._order_of, now, status)
         event_ids, unnamed = read_text(field_cells(table, source, "event_id"), "event_id", status)
         value = self._numbers(table, "value", MAX_VALUE)
@@ -104,27 +103,12 @@ class EventRules:
         by_fields = unnamed & (time != NO_TIME)
         return ValidEvents(rows, kept, time, value, played[rows], duration[rows], names, by_fields, copy_numbers)
 
-    def _ids(
-        self, table: Table, field: str, is_sent: Callable[[int], bool] | None
-    ) -> tuple[Cells | None, pl.Series, Mask, Mask]:
-        """The cells of `user_id` or `item_id`, their text, which are empty, and which rows had a placeholder."""
-        source, placeholder = self._source, np.zeros(len(table.status), bool)
-        if not any(isinstance(choice, Join) for choice in source.choices(field)):
-            cells = field_cells(table, source, field)
-            text, empty = read_text(cells, field, table.status)
-            if not has_any(text, self._placeholders):
-                return cells, text, empty, placeholder
-        sent = np.fromiter(map(is_sent, range(len(placeholder))), bool) if is_sent else placeholder
-        table, placeholder = without_placeholders(table, source.paths(field), self._placeholders, sent)
-        cells = field_cells(table, source, field)
-        return cells, *read_text(cells, field, table.status), placeholder
-
     def _users(self, table: Table, is_sent: Callable[[int], bool] | None) -> pl.Series:
-        cells, users, empty, placeholder = self._ids(table, "user_id", is_sent)
+        cells, users, empty, placeholder = read_ids(table, self._source, "user_id", self._placeholders, is_sent)
         if empty.any():
             for row in np.flatnonzero(empty).tolist():
                 if cells is None or (isinstance(cells, list) and cells[row] is UNSET):
-                    table.status.reject_row(row, self._missing("user_id"))
+                    table.status.reject_row(row, missing_field(self._source, "user_id"))
             table.status.drop_placeholders(empty & placeholder, NO_USER)
             table.status.drop(empty, NO_USER)
         return users
@@ -143,21 +127,6 @@ class EventRules:
         per_unit = NANOSECONDS[unit] / NANOSECONDS["ms"]
         return np.rint(self._numbers(table, field, MAX_MILLISECONDS / per_unit) * per_unit)
 
-    def _missing(self, field: str) -> str:
-        paths = self._source.paths(field)
-        return f"{field} is missing" + ("" if paths == (field,) else f" (looked in {', '.join(paths)})")
-
 
 def _normal_type(written: str | None) -> str:
     return unicodedata.normalize("NFKC", written or "").strip().lower()
-
-
-def valid_items(table: Table) -> pl.DataFrame:
-    """The valid rows of a table, as ITEM_COLUMNS."""
-    status = table.status
-    items, no_item = read_text(table.columns.get("item_id"), "item_id", status)
-    status.reject(no_item, "item_id is missing")
-    titles, _ = read_text(table.columns.get("title"), "title", status, MAX_TITLE_BYTES)
-    available = read_flags(table.columns.get("available"), "available", status)
-    rows = pl.DataFrame({"item_id": items, "title": titles.replace("", None), "available": available})
-    return status.keep(rows.match_to_schema(ITEM_COLUMNS, missing_columns="insert"))

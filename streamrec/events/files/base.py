@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import IO, AnyStr, NamedTuple
 
 import numpy as np
@@ -23,6 +24,21 @@ class RawChunk(NamedTuple):
     texts_of: Callable[[list[int]], list[str]]  # some rows, as they were written
     fraction: float
 
+    def texts(self) -> list[str]:
+        return self.texts_of(list(range(len(self.lines))))
+
+    def pieces(self, most: int, fraction_before: float) -> Iterator[RawChunk]:
+        """Its rows, `most` at a time, each piece with its own columns and status."""
+        for start in range(0, count := len(self.lines), most):
+            rows = np.arange(start, min(start + most, count))
+            columns = {path: cells[start : start + most] for path, cells in self.table.columns.items()}
+            table = self.table._replace(columns=columns, status=self.table.status.take(rows))
+            fraction = self.fraction - (self.fraction - fraction_before) * (count - 1 - int(rows[-1])) / count
+            yield RawChunk(table, self.lines[rows], partial(self._texts_among, rows), fraction)
+
+    def _texts_among(self, rows: NDArray[np.intp], some: list[int]) -> list[str]:
+        return self.texts_of(rows[some].tolist())
+
 
 class DataFile(ABC):
     """The interface of a reader for one format."""
@@ -34,6 +50,10 @@ class DataFile(ABC):
 
     def has(self, path: str) -> bool:
         return find_name(self.names, path) is not None
+
+    def holds_objects(self, name: str) -> bool:
+        """Whether a column's type is an object, or a list of more than scalars."""
+        return False
 
     @abstractmethod
     def sample(self, name: str) -> list[object]:

@@ -23,7 +23,7 @@ from streamrec.events.files.base import DataFile, RawChunk, line_blocks
 from streamrec.events.files.dialect import HEADER_LINES, find_header
 from streamrec.events.files.opening import opened
 from streamrec.events.files.spreadsheets import restored_dates, restored_ids
-from streamrec.settings.sources import Source
+from streamrec.settings.sources import WINDOW_FIELDS, Source
 
 MAX_COLUMNS = 1000
 ROW_LINES = 200  # how many lines one row may span
@@ -171,6 +171,6 @@ class CsvFile(DataFile):
     def _restored(self, cells: pl.Series, path: str, status: RowStatus) -> pl.Series:
         if path in self._source.paths("user_id", "item_id", "event_id"):
             return restored_ids(cells, path, status)
-        if path in self._source.paths("timestamp") and not self._source.time_unit:
+        if path in self._source.paths("timestamp", *WINDOW_FIELDS) and not self._source.time_unit:
             return restored_dates(cells)
         return cells

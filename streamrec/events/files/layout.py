@@ -19,13 +19,13 @@ from streamrec.events.fields.times import date_parts
 from streamrec.events.fields.verdicts import printable, quoted
 from streamrec.events.files import base
 from streamrec.events.files.parts import Part, Parts
-from streamrec.settings.sources import EACH_PREFIX, FIELDS, Join, Source
+from streamrec.settings.sources import EACH_PREFIX, WINDOW_FIELDS, Join, Source
 
 CORE_FIELDS = ("user_id", "item_id", "type", "timestamp")
 _JSON_FORMS = "JSON must be UTF-8, with one object on each line, or one array of objects"
 
 
-def refuse_columns(part: Part, paths: Sequence[str], advice: str) -> NoReturn:
+def _refuse_columns(part: Part, paths: Sequence[str], advice: str) -> NoReturn:
     names = ", ".join(filter(None, part.names))
     if not names:
         hint = "" if part.has_fixed_columns else f"; {_JSON_FORMS}"
@@ -42,7 +42,9 @@ class ColumnCheck:
 
     def __init__(self, parts: Parts, source: Source) -> None:
         self._parts, self._source = parts, source
-        self._read = set(map(normal_name, (*paths_read(source), *source.paths(*FIELDS), *source.only, *source.ignore)))
+        self._read = set(
+            map(normal_name, (*paths_read(source), *source.paths(*source.fields), *source.only, *source.ignore))
+        )
         self._found: set[str] = set()  # paths that have a value somewhere in the input
         self._searched = False
         defaults = [(lookalikes.TIME, source.timestamp), (lookalikes.TYPE, source.type)]
@@ -51,7 +53,7 @@ class ColumnCheck:
     def check_part(self, part: Part) -> None:
         for choices, advice in self._requirements(part):
             if not any(all(self._has(part, path) for path in paths) for paths in choices):
-                refuse_columns(part, [" and ".join(paths) for paths in choices], advice)
+                _refuse_columns(part, [" and ".join(paths) for paths in choices], advice)
         self._refuse_look_alikes(part, part.names, part.sample)
 
     def check_chunk(self, part: Part, table: Table) -> None:
@@ -66,16 +68,29 @@ class ColumnCheck:
         """For each field that must be there: its choices, each of which needs all its paths, and what to advise."""
         source = self._source
         # A named column that is absent is a mistake, but a JSON field may be one that few lines have.
-        for field in FIELDS if part.has_fixed_columns else (*CORE_FIELDS, "value"):
+        for field in source.fields:
+            if field == "attributes" or not (part.has_fixed_columns or field in (*CORE_FIELDS, "value", "available")):
+                continue
             if field not in source.constants and (field in ("user_id", "item_id") or getattr(source, field)):
                 advice = f"set {field} in a [sources.NAME] table"
+                advice += ' with kind = "items"' if source.kind == "items" else ""
                 advice += ", or constants.user_id if all rows are one person's" if field == "user_id" else ""
-                advice += ", with each if a row holds a list of events" if part.can_nest and not source.each else ""
+                advice += (
+                    f", with each if a row holds a list of {source.kind}" if part.can_nest and not source.each else ""
+                )
                 choices = [at.join if isinstance(at, Join) else [at] for at in source.choices(field)]
                 yield choices, advice + part.hint
         if part.has_fixed_columns:
-            named = {"only": source.only, "ignore": source.ignore, "fill_down": source.fill_down}
-            for setting, paths in (named | {"each": [source.each] if source.each else []}).items():
+            named: dict[str, Iterable[str]] = {
+                "only": source.only,
+                "ignore": source.ignore,
+                "fill_down": source.fill_down,
+            }
+            named["lists"] = source.lists if source.attributes is None and not part.has("attributes") else ()
+            named["each"] = [source.each] if source.each else []
+            for alternatives in (source.attributes or {}).values():
+                yield [[path] for path in alternatives], "correct the source's attributes"
+            for setting, paths in named.items():
                 yield from (([[path]], f"correct the source's {setting}") for path in paths)
 
     def _has(self, part: Part, path: str) -> bool:
@@ -120,10 +135,12 @@ def file_date_order(parts: Parts, source: Source) -> DateOrder:
         orders = set()
         # Ignored rows tell the order as well as any.
         unfiltered = source.model_copy(update={"only": {}, "ignore": {}})
-        for raw in parts.chunks([*source.paths("timestamp"), *filter(None, [source.each])]):
+        fields = [field for field in ("timestamp", *WINDOW_FIELDS) if source.paths(field)]
+        for raw in parts.chunks([*source.paths(*fields), *filter(None, [source.each])]):
             for table, _, _ in expand(raw.table, unfiltered):
-                text = typed(field_cells(table, source, "timestamp"), "timestamp", table.status).cast(pl.String)
-                orders |= orders_shown(date_parts(text.unique())["date"])
+                for field in fields:
+                    text = typed(field_cells(table, source, field), field, table.status).cast(pl.String)
+                    orders |= orders_shown(date_parts(text.unique())["date"])
         return orders
 
     def order_of(example: str) -> str:

@@ -44,6 +44,10 @@ class ParquetFile(DataFile):
     def has(self, path: str) -> bool:
         return self._find(path) is not None
 
+    def holds_objects(self, name: str) -> bool:
+        kind = self._schema.get(name, pl.String())
+        return (kind.inner if isinstance(kind, pl.List | pl.Array) else kind).is_nested()
+
     def sample(self, name: str) -> list[object]:
         kind = self._schema[name]
         if kind.is_nested() or kind in (pl.Binary, pl.Duration) or self._bytes_a_row({name}) > _SHOWN_CHARACTERS:

@@ -12,6 +12,7 @@ import polars as pl
 import xxhash
 
 from streamrec.errors import StreamrecError
+from streamrec.events.fields.mapping import required_paths
 from streamrec.events.fields.paths import find_name
 from streamrec.events.files.base import DataFile, RawChunk
 from streamrec.events.files.delimited import CsvFile
@@ -34,12 +35,15 @@ class Part(DataFile):
         self._constants = {name: unquote(value) for name, value in pairs if not find_name(file.names, name)}
         # Parts in two such folders can have the same content, and still hold different events.
         self.partition = xxhash.xxh3_64_hexdigest(ascii(self._constants).encode()) if self._constants else ""
-        self._fill_down, self._span = source.fill_down, span
+        self._fill_down, (self.start, self._end) = source.fill_down, span  # as fractions of the whole input
         self.names = [*file.names, *self._constants]
         self.has_fixed_columns, self.can_nest, self.hint = file.has_fixed_columns, file.can_nest, file.hint
 
     def has(self, path: str) -> bool:
         return super().has(path) or self.file.has(path)
+
+    def holds_objects(self, name: str) -> bool:
+        return self.file.holds_objects(name)
 
     def sample(self, name: str) -> list[object]:
         return [self._constants[name]] if name in self._constants else self.file.sample(name)
@@ -48,14 +52,13 @@ class Part(DataFile):
         """`fraction` is of the whole input."""
         constants = {path: self._constants[name] for path in paths if (name := find_name(self._constants, path))}
         fill_down = FillDown(path for path in paths if find_name(self._fill_down, path) and self.file.has(path))
-        start, end = self._span
         for raw in self.file.chunks(paths):
             fill_down.apply(raw.table)
             table = self.file.tidy(raw.table)
             for path, value in constants.items():
                 cell = None if value == "__HIVE_DEFAULT_PARTITION__" else value
                 table.columns[path] = pl.repeat(cell, len(raw.lines), dtype=pl.String, eager=True)
-            yield raw._replace(table=table, fraction=start + (end - start) * raw.fraction)
+            yield raw._replace(table=table, fraction=self.start + (self._end - self.start) * raw.fraction)
 
 
 class Parts:
@@ -92,7 +95,7 @@ class Parts:
             case "csv":
                 return CsvFile(path, self._source, self._max_bytes, self._needed)
             case json:
-                return JsonFile(path, self._max_bytes, self._source.paths("user_id"), is_array=json == "json array")
+                return JsonFile(path, self._max_bytes, required_paths(self._source), is_array=json == "json array")
 
 
 def fingerprint(path: Path) -> str:

@@ -12,29 +12,30 @@ import numpy as np
 import polars as pl
 
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import FileChunk, RecordChunk, Rejection
-from streamrec.events.fields import identity, lookalikes
+from streamrec.events.batch import FileChunk, RecordChunk
+from streamrec.events.fields import identity
 from streamrec.events.fields.elements import Expanded, expand
-from streamrec.events.fields.mapping import ITEM_FIELDS, paths_read
-from streamrec.events.fields.paths import find_name, normal_name
+from streamrec.events.fields.mapping import paths_read
 from streamrec.events.fields.times import NO_TIME
-from streamrec.events.fields.validate import EventRules, ValidEvents, valid_items
-from streamrec.events.fields.verdicts import printable
+from streamrec.events.fields.validate import EventRules, ValidEvents
 from streamrec.events.files import base
 from streamrec.events.files.base import RawChunk
+from streamrec.events.files.chunks import file_chunk, settings_for
 from streamrec.events.files.copies import CopyCounter
-from streamrec.events.files.delimited import CsvFile
-from streamrec.events.files.layout import CORE_FIELDS, ColumnCheck, file_date_order, refuse_columns
+from streamrec.events.files.items import holds_items, items_as_records, read_items
+from streamrec.events.files.layout import CORE_FIELDS, ColumnCheck, file_date_order
 from streamrec.events.files.opening import content_hash
 from streamrec.events.files.parts import Part, Parts, fingerprint
-from streamrec.events.topics.messages import Event, Item
-from streamrec.settings.events import DEFAULT_MISSING, EventSettings
-from streamrec.settings.sources import Source
+from streamrec.events.topics.messages import Event
+from streamrec.settings.events import EventSettings
+from streamrec.settings.sources import ITEM_SOURCE, Source
 
 __all__ = ["FileChunk", "as_records", "fingerprint", "holds_items", "items_as_records", "read_events", "read_items"]
 
-MAX_REJECTED_TEXT = 2000
-CSV_MISSING = ("NA", "N/A")
+
+def source_for(path: Path, source: Source) -> Source:
+    """The source to read a file with. Where none was named, its columns tell items from events."""
+    return ITEM_SOURCE if source == Source() and holds_items(path) else source
 
 
 def read_events(path: Path, source: Source, settings: EventSettings) -> Iterator[FileChunk]:
@@ -52,40 +53,6 @@ def as_records(path: Path, source: Source, settings: EventSettings) -> Iterator[
         numbers = (column.to_list() for column in (chunk.rows["value"], played, duration, pl.Series(events.copies)))
         values = map(msgspec.json.encode, map(Event, users, items, types, times, events.names, *numbers, strict=True))
         yield RecordChunk(**vars(chunk), records=list(zip(map(str.encode, users), values, strict=True)))
-
-
-def read_items(path: Path, settings: EventSettings) -> Iterator[FileChunk]:
-    """Chunks of ITEM_COLUMNS. Raises StreamrecError if the file is unreadable or has the wrong columns."""
-    for part in Parts(path, Source(), settings.max_bytes, ["item_id"]):
-        if not part.has("item_id"):
-            refuse_columns(part, ["item_id"], "an items file has item_id, title and available")
-        for raw in part.chunks(ITEM_FIELDS):
-            if (name := _availability_column(part, raw.table.other_names)) and not part.has("available"):
-                raise StreamrecError(f"{part.path} has {lookalikes.AVAILABLE.message(name)}")
-            for rows in expand(raw.table, Source()):
-                yield _chunk(part, raw, rows, valid_items(rows.table))
-
-
-def items_as_records(path: Path, settings: EventSettings) -> Iterator[RecordChunk]:
-    for chunk in read_items(path, settings):
-        records = [(row[0].encode(), msgspec.json.encode(Item(*row))) for row in chunk.rows.iter_rows()]
-        yield RecordChunk(**vars(chunk), records=records)
-
-
-def holds_items(path: Path) -> bool:
-    """Whether the file has an item_id column, with a title or availability, and no column of users."""
-    for part in Parts(path, Source(), EventSettings.model_validate({}).max_bytes, ["user_id", "item_id"]):
-        users = {normal_name(name).removesuffix("id") for name in part.names} & {"user", "customer", "visitor"}
-        item_id, title, available = (find_name(part.names, field) for field in ITEM_FIELDS)
-        return bool(item_id and not users and (title or available or _availability_column(part)))
-    return False
-
-
-def _availability_column(part: Part, later_names: Iterable[str] = ()) -> str | None:
-    """`later_names` are JSON keys, which the file's first records need not have."""
-    named = lookalikes.is_availability_name
-    late = next((name for name in later_names if name not in part.names and named(name)), None)
-    return lookalikes.AVAILABLE.find(filter(named, part.names), part.sample) or late
 
 
 def _checked(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple[FileChunk, ValidEvents]]:
@@ -107,6 +74,8 @@ def _checked(path: Path, source: Source, settings: EventSettings) -> Iterator[tu
 
 
 def _read(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple[FileChunk, ValidEvents]]:
+    if source.kind != "events":
+        raise StreamrecError(f'events are wanted from {path}, but its source has kind = "items"')
     hash_of = cache(content_hash)
 
     def place_of(part: Part, raw: RawChunk, rows: Expanded, row: int) -> str:
@@ -118,7 +87,7 @@ def _read(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple
     counter, last_time = CopyCounter(), None
     for part in parts:
         check.check_part(part)
-        rules = EventRules(source, _for_csv(settings) if isinstance(part.file, CsvFile) else settings, order_of)
+        rules = EventRules(source, settings_for(part, settings), order_of)
         pieces = ((raw, rows) for raw in part.chunks(paths_read(source)) for rows in expand(raw.table, source))
         for raw, rows in pieces:
             check.check_chunk(part, rows.table)
@@ -131,34 +100,13 @@ def _read(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple
             times = _fill_times(events.time, last_time)
             last_time = times[-1] if len(times) else last_time
             valid = events.frame(times, identity.of_copies(identities, copies))
-            yield _chunk(part, raw, rows, valid), events._replace(copies=events.copies + copies)
-
-
-def _for_csv(settings: EventSettings) -> EventSettings:
-    is_default = "missing" not in settings.model_fields_set
-    return settings.model_copy(update={"missing": DEFAULT_MISSING + CSV_MISSING}) if is_default else settings
+            yield file_chunk(part, raw, rows, valid), events._replace(copies=events.copies + copies)
 
 
 def _fill_times(own: np.ndarray, last_time: int | None) -> pl.Series:
     """A row without a time takes that of the row before it. The present would be far from the rest of a history."""
     times = pl.Series([last_time], dtype=pl.Int64).append(pl.Series(own).replace(NO_TIME, None))
     return times.forward_fill().backward_fill()[1:]
-
-
-def _chunk(part: Part, raw: RawChunk, rows: Expanded, valid: pl.DataFrame) -> FileChunk:
-    status = rows.table.status
-    rejected = status.rejected
-    records = [int(rows.record[row]) for row, _ in rejected]
-    distinct = sorted(set(records))
-    texts = dict(zip(distinct, raw.texts_of(distinct) if distinct else [], strict=True))
-    label = printable(part.label, 120)
-    by_line = [
-        Rejection(int(raw.lines[record]), label + rows.explain(*rejection))
-        for record, rejection in zip(records, rejected, strict=True)
-    ]
-    texts = {record: text[:MAX_REJECTED_TEXT] for record, text in texts.items()}
-    shown, types = [texts[record] for record in records], status.dropped_types
-    return FileChunk(valid, by_line, status.dropped, raw.fraction, shown, status.placeholders, dropped_types=types)
 
 
 def _merged(chunks: Iterable[FileChunk]) -> Iterator[FileChunk]:

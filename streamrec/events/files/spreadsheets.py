@@ -15,8 +15,12 @@ def restored_ids(cells: pl.Series, name: str, status: RowStatus) -> pl.Series:
         return cells
     rounded = cells.str.contains(r"^[1-9](?:[.,][0-9]+)?[Ee]\+[0-9]{2}$").fill_null(False)
     status.reject(rounded.to_numpy(), f"{name} {{}} was rounded by a spreadsheet; export ids as text", cells)
-    # 7.0 is the number 7, and ="007" is how an export keeps a spreadsheet from dropping zeros.
-    return cells.str.replace(r'^(?:(0|-?[1-9][0-9]*)\.0+|="(.*)")$', "${1}${2}")
+    return without_formula(cells.str.replace(r"^(0|-?[1-9][0-9]*)\.0+$", "${1}"))  # 7.0 is the number 7
+
+
+def without_formula(cells: pl.Series) -> pl.Series:
+    """An export writes ="007" to keep a spreadsheet from dropping zeros."""
+    return cells.str.replace(r'^="(.*)"$', "${1}")
 
 
 def restored_dates(cells: pl.Series) -> pl.Series:

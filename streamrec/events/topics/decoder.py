@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import partial
 from itertools import groupby
 from typing import Any, Protocol
 
@@ -13,17 +13,19 @@ import polars as pl
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from streamrec.events.batch import IGNORED, Decoded, Rejection
+from streamrec.events.batch import IGNORED, Decoded, DecodedItems, Rejection
 from streamrec.events.fields import identity, lookalikes
 from streamrec.events.fields.cells import as_list, is_empty
 from streamrec.events.fields.documents import DocumentParser
 from streamrec.events.fields.elements import Expanded, expand, fields_of
-from streamrec.events.fields.mapping import ITEM_FIELDS, Table, paths_read
+from streamrec.events.fields.items import ItemRules
+from streamrec.events.fields.mapping import Table, paths_read, required_paths
 from streamrec.events.fields.times import HOUR, NO_TIME
-from streamrec.events.fields.validate import EventRules, ValidEvents, valid_items
+from streamrec.events.fields.validate import EventRules, ValidEvents
 from streamrec.events.fields.verdicts import MAX_REASON, RowStatus, printable
+from streamrec.events.topics.keys import item_in_key
 from streamrec.settings.events import EventSettings
-from streamrec.settings.sources import EACH_PREFIX, HEADER_PREFIX, KEY_PATH, Source
+from streamrec.settings.sources import EACH_PREFIX, HEADER_PREFIX, ITEM_SOURCE, KEY_PATH, Source
 
 # Marks the records that `send` produces. One that has no time keeps none, as in an import.
 SENT_HEADER = "streamrec-sent"
@@ -44,20 +46,17 @@ class Record(Protocol):
 
 # Gives nested dicts. Raises ValueError for a bad record, and OutageError when the registry is unreachable.
 Deserializer = Callable[[Record], object]
-_cached_parser = cache(DocumentParser)
+_WITHDRAWALS = Source.model_validate({"kind": "items", "constants": {"available": 0}, "missing": []})
 
 
-class EventDecoder:
+class _Decoder:
     def __init__(self, source: Source, settings: EventSettings, deserialize: Deserializer | None = None) -> None:
         self._source = source
         self._paths = paths_read(source)
-        self._parser = DocumentParser(self._paths, settings.max_bytes, required=source.paths("user_id"))
-        self._rules = EventRules(source, settings)
+        self._parser = DocumentParser(self._paths, settings.max_bytes, required_paths(source))
         self._deserialize = deserialize
-        self._default_type_paths = source.paths("type") if source.type is None else ()
 
-    def decode(self, records: Sequence[Record], topic_id: str, now: int) -> Decoded:
-        """Decode records of one topic. `now` is the clock in µs. A record is rejected at most once."""
+    def _table(self, records: Sequence[Record]) -> Table:
         status = RowStatus(len(records))
         values = _values(records, status, self._source.ignore_tombstones)
         if deserialize := self._deserialize:
@@ -65,6 +64,18 @@ class EventDecoder:
         else:
             table = self._parser.parse(values, status)
         table.columns.update(_envelope_columns(records, self._paths))
+        return table
+
+
+class EventDecoder(_Decoder):
+    def __init__(self, source: Source, settings: EventSettings, deserialize: Deserializer | None = None) -> None:
+        super().__init__(source, settings, deserialize)
+        self._rules = EventRules(source, settings)
+        self._default_type_paths = source.paths("type") if source.type is None else ()
+
+    def decode(self, records: Sequence[Record], topic_id: str, now: int) -> Decoded:
+        """Decode records of one topic. `now` is the clock in µs. A record is rejected at most once."""
+        table = self._table(records)
         decoded, *more = (self._events(rows, records, topic_id, now) for rows in expand(table, self._source))
         for piece in more:
             decoded.rows = decoded.rows.vstack(piece.rows)
@@ -99,13 +110,56 @@ class EventDecoder:
         return decoded
 
 
-def decode_items(records: Sequence[Record], settings: EventSettings) -> Decoded:
-    """Items in record order. A tombstone is rejected: `"available": false` withdraws an item."""
-    status = RowStatus(len(records))
-    table = _cached_parser(ITEM_FIELDS, settings.max_bytes).parse(_values(records, status, False), status)
-    rows = valid_items(table)
-    unread = _unread(lookalikes.AVAILABLE, ["available"], table, records, _json_value)
-    return Decoded(rows, status.rejected, status.dropped, unread_fields=unread)
+class ItemDecoder(_Decoder):
+    def __init__(self, source: Source, settings: EventSettings, deserialize: Deserializer | None = None) -> None:
+        super().__init__(source, settings, deserialize)
+        self._rules, self._key_rules = ItemRules(source, settings), ItemRules(_WITHDRAWALS, settings)
+
+    def decode(self, records: Sequence[Record]) -> DecodedItems:
+        """Items in record order. A tombstone withdraws the item that its key names."""
+        source = self._source
+        tombstones = [n for n, record in enumerate(records) if record.value() is None and not source.ignore_tombstones]
+        others = np.delete(np.arange(len(records)), tombstones)
+        pieces = [self._withdrawals(records, tombstones)] if tombstones else []
+        for rows in expand(self._table([records[n] for n in others.tolist()]), source):
+            pieces.append(self._items(rows._replace(record=others[rows.record]), records))
+        origins = pl.Series([origin for piece in pieces for origin in piece.origins], dtype=pl.Int64)
+        return DecodedItems(
+            pl.concat(piece.rows for piece in pieces).sort(origins, maintain_order=True),
+            sorted(rejection for piece in pieces for rejection in piece.rejected),
+            sum((piece.dropped for piece in pieces), Counter[str]()),
+            origins.sort().to_list(),
+            unread_fields=sum((piece.unread_fields for piece in pieces), Counter[str]()),
+        )
+
+    def _items(self, rows: Expanded, records: Sequence[Record]) -> DecodedItems:
+        origins, source = [records[row] for row in rows.record.tolist()], self._source
+        items = self._rules.apply(rows.table, lambda row: _is_sent(origins[row]))
+        places = rows.record[items.positions].tolist()
+        decoded = DecodedItems(items.rows, _rejected_records(rows), rows.table.status.dropped, places)
+        if source.available is None and (paths := source.paths("available")):
+            read = self._deserialize or _json_value
+            decoded.unread_fields = _unread(lookalikes.AVAILABLE, paths, rows.table, origins, read)
+        return decoded
+
+    def _withdrawals(self, records: Sequence[Record], tombstones: list[int]) -> DecodedItems:
+        ids: list[str | None] = [None] * len(tombstones)
+        status = RowStatus(len(ids))
+        for row, record in enumerate(records[n] for n in tombstones):
+            try:
+                ids[row] = item_in_key(
+                    record.key(), self._source, self._deserialize and partial(self._deserialize, record)
+                )
+            except ValueError as error:
+                status.reject_row(row, str(error))
+        items = self._key_rules.apply(Table({"item_id": ids}, status))
+        rejected = [Rejection(tombstones[row], reason) for row, reason in status.rejected]
+        return DecodedItems(items.rows, rejected, status.dropped, [tombstones[row] for row in items.positions])
+
+
+def decode_items(records: Sequence[Record], settings: EventSettings) -> DecodedItems:
+    """Records in streamrec's own form."""
+    return ItemDecoder(ITEM_SOURCE, settings).decode(records)
 
 
 def _number_repeats(events: ValidEvents, identities: NDArray[np.int64], origins: NDArray[np.intp]) -> NDArray[np.int64]:

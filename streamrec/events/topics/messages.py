@@ -1,12 +1,17 @@
 """The JSON messages on streamrec's topics. The schemas in docs/schemas are generated from these."""
 
-from datetime import datetime
+from collections.abc import Iterator
+from datetime import datetime, timedelta
 from typing import Annotated, Literal, Self
 
-from msgspec import Meta, Struct
+import polars as pl
+from msgspec import UNSET, Meta, Struct, UnsetType, json
 
+from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL
+from streamrec.events.fields.attributes import MAX_LIST_LENGTH, MAX_NAME_BYTES, MAX_TEXT_BYTES
 from streamrec.events.fields.cells import MAX_ID_BYTES
-from streamrec.events.fields.validate import DEFAULT_TYPE, MAX_COPY, MAX_MILLISECONDS, MAX_TITLE_BYTES, MAX_VALUE
+from streamrec.events.fields.items import MAX_TITLE_BYTES
+from streamrec.events.fields.validate import DEFAULT_TYPE, MAX_COPY, MAX_MILLISECONDS, MAX_VALUE
 from streamrec.events.topics.decoder import Record
 
 # With base64 and the other fields, this stays far below Kafka's default limit of 1 MB.
@@ -15,6 +20,12 @@ MAX_ORIGINAL_BYTES = 256 * 1024
 Text = Annotated[str, Meta(max_length=MAX_ID_BYTES, pattern=r"^[^\u0000]*$")]
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES, pattern=r"^[^\u0000]*$")]
 Milliseconds = Annotated[float, Meta(ge=0, le=MAX_MILLISECONDS)]
+WindowEnd = Annotated[
+    str | float | None, Meta(description="ISO 8601, or epoch seconds, ms, µs or ns. A null clears it.")
+]
+AttributeName = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_BYTES)]
+AttributeText = Annotated[str, Meta(max_length=MAX_TEXT_BYTES, pattern=r"^[^\u0000]*$")]
+Attribute = AttributeText | float | bool | Annotated[list[AttributeText], Meta(max_length=MAX_LIST_LENGTH)] | None
 
 
 class Event(Struct, omit_defaults=True, gc=False):
@@ -38,11 +49,32 @@ class Event(Struct, omit_defaults=True, gc=False):
 
 
 class Item(Struct, omit_defaults=True, gc=False):
-    """An item's title and availability. A field that is null or left out stays as it is."""
+    """A change to an item. What is left out stays as it is, and so does a null or empty title or `available`."""
 
     item_id: Id | float
     title: Annotated[str, Meta(max_length=MAX_TITLE_BYTES)] | None = None
-    available: bool | None = None
+    available: Annotated[bool | float | None, Meta(description="A number is a count in stock.")] = None
+    available_from: WindowEnd | UnsetType = UNSET
+    available_until: WindowEnd | UnsetType = UNSET
+    attributes: Annotated[dict[AttributeName, Attribute], Meta(description="A null clears that attribute.")] | None = (
+        None
+    )
+
+    @classmethod
+    def of_rows(cls, rows: pl.DataFrame) -> Iterator[Self]:
+        """The messages that decode to these rows of ITEM_COLUMNS."""
+        for item_id, title, available, opens, closes, attributes in rows.iter_rows():
+            yield cls(
+                item_id, title, available, _written(opens), _written(closes), attributes and json.decode(attributes)
+            )
+
+
+def _written(window_end: int | None) -> str | UnsetType | None:
+    if window_end is None:
+        return UNSET
+    if window_end in (ALWAYS_FROM, ALWAYS_UNTIL):
+        return None
+    return (datetime(1970, 1, 1) + timedelta(microseconds=window_end)).isoformat() + "Z"
 
 
 class ScoredItem(Struct, gc=False):

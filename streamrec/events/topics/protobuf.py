@@ -21,7 +21,10 @@ _MAIN = "streamrec-main.proto"
 _STANDARD = re.compile(r"google/(?:protobuf|type)/\w+\.proto")
 
 
-def reader_of(schema: str, references: dict[str, str]) -> Callable[[io.BytesIO, list[int]], object]:
+def reader_of(
+    schema: str, references: dict[str, str], keep_zeros: bool = False
+) -> Callable[[io.BytesIO, list[int]], object]:
+    """A plain proto3 number that is 0 reads as None, unless `keep_zeros`."""
     files: dict[str, FileDescriptorProto] = {}
     for name, text in (references | {_MAIN: schema}).items():
         if name not in files:
@@ -36,7 +39,7 @@ def reader_of(schema: str, references: dict[str, str]) -> Callable[[io.BytesIO, 
             names.append(siblings[index].name)
             siblings = siblings[index].nested_type
         message_class = GetMessageClass(pool.FindMessageTypeByName(".".join(names).lstrip(".")))
-        return _as_plain(message_class.FromString(payload.read()))
+        return _as_plain(message_class.FromString(payload.read()), keep_zeros)
 
     return read
 
@@ -79,7 +82,7 @@ def _compiled(text: str, files: dict[str, FileDescriptorProto]) -> FileDescripto
         return FileDescriptorSet.FromString(Path(folder, "compiled").read_bytes()).file[0]
 
 
-def _as_plain(message: Any) -> object:
+def _as_plain(message: Any, keep_zeros: bool) -> object:
     kind = message.DESCRIPTOR
     if kind.full_name == "google.protobuf.Timestamp":
         return message.ToJsonString()
@@ -89,24 +92,25 @@ def _as_plain(message: Any) -> object:
         return message.value
     if kind.file.name == "google/protobuf/struct.proto":
         return MessageToDict(message)
-    return {field.name: _field(message, field) for field in kind.fields}
+    return {field.name: _field(message, field, keep_zeros) for field in kind.fields}
 
 
-def _field(message: Any, field: Any) -> object:
+def _field(message: Any, field: Any, keep_zeros: bool) -> object:
     value = getattr(message, field.name)
     if field.message_type and field.message_type.GetOptions().map_entry:
-        return {str(key): _single(value[key], field.message_type.fields_by_name["value"]) for key in value}
+        return {str(key): _single(value[key], field.message_type.fields_by_name["value"], keep_zeros) for key in value}
     if field.is_repeated:
-        return [_single(element, field) for element in value]
+        return [_single(element, field, keep_zeros) for element in value]
     if field.has_presence:
-        return _single(value, field) if message.HasField(field.name) else None
+        return _single(value, field, keep_zeros) if message.HasField(field.name) else None
     # Here 0 is also how "not set" arrives, and as a time, a value or a time listened it would be wrong.
-    return None if value == 0 and type(value) is not bool and not field.enum_type else _single(value, field)
+    is_unset = value == 0 and type(value) is not bool and not field.enum_type and not keep_zeros
+    return None if is_unset else _single(value, field, keep_zeros)
 
 
-def _single(value: Any, field: Any) -> object:
+def _single(value: Any, field: Any, keep_zeros: bool) -> object:
     if field.message_type:
-        return _as_plain(value)
+        return _as_plain(value, keep_zeros)
     if field.enum_type and value in field.enum_type.values_by_number:
         return field.enum_type.values_by_number[value].name
     return float(f"{value:.7g}") if field.type == FieldDescriptor.TYPE_FLOAT else value

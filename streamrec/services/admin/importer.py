@@ -38,8 +38,8 @@ def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally
     database, settings = deployment.database, deployment.settings.events
     cache = StoreCache(database)
     writer = EventWriter(cache)
-    if _holds_items(path, source):
-        for chunk in tally.follow(reader.read_items(path, settings)):
+    if (source := reader.source_for(path, source)).kind == "items":
+        for chunk in tally.follow(reader.read_items(path, settings, source)):
             _update_items(database, writer, chunk.rows)
             tally.outcomes[ITEMS_UPDATED] += len(chunk.rows)
             progress("importing items", chunk.fraction)
@@ -53,8 +53,11 @@ def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally
 
 def dry_run(settings: Settings, path: Path, source: Source, tally: Tally, progress: Progress) -> pl.DataFrame:
     """Read the whole file as an import would, with no server. Returns its first valid rows, as mapped."""
-    samples, items = pl.DataFrame(), _holds_items(path, source)
-    chunks = reader.read_items(path, settings.events) if items else reader.read_events(path, source, settings.events)
+    samples, source = pl.DataFrame(), reader.source_for(path, source)
+    items = source.kind == "items"
+    chunks = (
+        reader.read_items(path, settings.events, source) if items else reader.read_events(path, source, settings.events)
+    )
     for chunk in tally.follow(chunks):
         rows = chunk.rows
         if items:
@@ -65,10 +68,6 @@ def dry_run(settings: Settings, path: Path, source: Source, tally: Tally, progre
         samples = samples if len(samples) else rows.head(5)
         progress("reading", chunk.fraction)
     return samples
-
-
-def _holds_items(path: Path, source: Source) -> bool:
-    return source == Source() and reader.holds_items(path)
 
 
 def _fingerprint(path: Path, source: Source, settings: EventSettings, now: State) -> str:

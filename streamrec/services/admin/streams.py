@@ -23,8 +23,8 @@ def send_file(
 ) -> None:
     """Produce a file's events, keyed by user, or its items, at up to `rate` a second."""
     settings = deployment.settings
-    if source == Source() and reader.holds_items(path):
-        topic, chunks = settings.topics.items, reader.items_as_records(path, settings.events)
+    if (source := reader.source_for(path, source)).kind == "items":
+        topic, chunks = settings.topics.items, reader.items_as_records(path, settings.events, source)
     else:
         topic, chunks = settings.topics.events, reader.as_records(path, source, settings.events)
     deployment.cluster.require(topic)

@@ -84,8 +84,8 @@ def _records(facts: Facts) -> Findings:
             yield "DeadLetters", f"{rejected:,} of the latest {total:,} records of {topic} could not be read"
         if dropped := _suspicious_drops(minutes, is_first=not tolerated):
             yield "NothingUsable", f"the latest {dropped:,} records of {topic} were all dropped"
-        source = facts.settings.event_topics.get(topic)
-        if misread > share * total and not (source and source.type is not None):
+        source = (facts.settings.event_topics | facts.settings.item_topics)[topic]
+        if misread > share * total and source.type is None and source.available is None:
             yield "FieldNotRead", f"on {topic}, {next(each.advice for each in recent if each.advice)}"
 
 

@@ -13,7 +13,7 @@ from streamrec.broker.publisher import Publisher
 from streamrec.broker.registry import deserializer_for
 from streamrec.errors import OutageError
 from streamrec.events.batch import EVENT_COLUMNS, Decoded
-from streamrec.events.topics.decoder import EventDecoder, Record, decode_items
+from streamrec.events.topics.decoder import EventDecoder, ItemDecoder, Record
 from streamrec.events.topics.messages import DeadLetter
 from streamrec.positions import Advance
 from streamrec.services.runtime.background import in_background
@@ -54,10 +54,13 @@ class Batch:
 
 class BatchDecoder:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
         self._decoders = {
             topic: EventDecoder(source, settings.events, deserializer_for(source, settings.registry))
             for topic, source in settings.event_topics.items()
+        }
+        self._item_decoders = {
+            topic: ItemDecoder(source, settings.events, deserializer_for(source, settings.registry))
+            for topic, source in settings.item_topics.items()
         }
 
     def decode(self, fetched: Fetched) -> tuple[Batch, Batch]:
@@ -69,7 +72,7 @@ class BatchDecoder:
             if topic in self._decoders:
                 events.add(advances, records, self._decoders[topic].decode(records, advances[0].start.topic_id, now))
             else:
-                items.add(advances, records, decode_items(records, self._settings.events))
+                items.add(advances, records, self._item_decoders[topic].decode(records))
         return items, events
 
 

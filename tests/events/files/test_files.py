@@ -223,11 +223,14 @@ def test_items_file_is_told_from_events_and_can_be_sent(write):
     path = write({"item_id": ["007", None, "8"], "title": ['A, "b"', "lost", None], "available": [None, True, False]})
     assert holds_items(path)
     [chunk], [sent] = read_items(path, SETTINGS), items_as_records(path, SETTINGS)
-    assert chunk.rows.rows() == [("007", 'A, "b"', None), ("8", None, False)]
+    assert chunk.rows[:, :3].rows() == [("007", 'A, "b"', None), ("8", None, False)]
     assert [reason for _, reason in chunk.rejected] == ["item_id is missing"]
     assert decode_items(as_messages(value for _, value in sent.records), SETTINGS).rows.equals(chunk.rows)
     assert not holds_items(write({"user_id": ["u"], "item_id": ["t"], "title": ["x"]}))
-    assert not holds_items(write({"item_id": ["t"], "price": [1]}))
+    assert holds_items(write({"item_id": ["t"], "price": [1]}))
+    for like_events in {"Member": ["a", "b"]}, {"when": ["2025-03-14"] * 2}, {"action": ["buy"] * 2}, {}:
+        assert not holds_items(write({"item_id": ["s", "t"], **like_events}))
+    assert not holds_items(write({"item_id": ["t", "t"], "who": ["ana", "bo"]}))
 
 
 def test_copies_are_counted_exactly_when_runs_spill_to_disk(monkeypatch):

@@ -215,5 +215,5 @@ def test_items_keep_their_order_and_leave_out_what_they_do_not_say():
         {"item_id": "b", "title": 1984},
     ]
     decoded = decode_items(as_messages(values), SETTINGS)
-    assert decoded.rows.rows() == [("7", "Kettle", None), ("7", None, False), ("b", "1984", None)]
+    assert decoded.rows[:, :3].rows() == [("7", "Kettle", None), ("7", None, False), ("b", "1984", None)]
     assert [index for index, _ in decoded.rejected] == [1, 3, 4, 5]
