@@ -124,6 +124,9 @@ def test_titles_ids_and_reasons_stay_text(page, system):
     with served(system) as api:
         page.goto(api.server.url)
         look_up(page, f"u1{MARKUP}")
+        page.locator("#history a").first.click()
+        for part in ("item-summary", "placement", "similar", "together"):
+            expect(page.locator(f"#{part}")).to_contain_text(MARKUP)
         press(page, "Erase…")
         for part in ("history", "list", "dead-letters", "problems", "dropped", "causes", "retraining", "confirm"):
             expect(page.locator(f"#{part}")).to_contain_text(MARKUP)

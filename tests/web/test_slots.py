@@ -3,10 +3,12 @@
 import json
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.logs import GENRES, START, click, clicks, item_ids, items_had
 from tests.services.test_slots import describe
 from tests.system import System
+from tests.web.browser import look_up, press
 from tests.web.serving import served, user
 
 EVENTS = clicks(600)
@@ -179,3 +181,29 @@ def test_why_agrees_with_the_list_and_tells_a_cap_from_a_low_rank(api):
         assert rules == ["ranked_too_low"] * (n not in above_the_last) + ["max_per"] * len(same_shelf)
         assert item_ids({"items": answer["kept_out_by"][-1]["filled_by"]}) == same_shelf
     assert {("max_per",), ("ranked_too_low",), ("ranked_too_low", "max_per")} <= seen
+
+
+def test_the_dashboard_shows_a_slot_an_item_and_the_rule_that_keeps_it_out(api, page):
+    page.goto(api.server.url)
+    look_up(page, "u1")
+    page.get_by_label("Slot").select_option("cheap")
+    cheap = item_ids(api.get(user("u1") + "?slot=cheap").json())
+    expect(page.locator("#list a")).to_have_text(cheap)
+
+    page.locator("#list").focus()
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#placement")).to_have_text("Number 2 in the cheap list of u1")
+    expect(page.locator("#attributes")).to_contain_text(f"price{cheap[1][1:]}")
+    for part in ("similar", "together"):
+        neighbours = api.get(f"/items/{cheap[1]}/{part}?slot=cheap").json()
+        expect(page.locator(f"#{part} a")).to_have_text(item_ids(neighbours))
+
+    page.get_by_label("Item id").fill("a/similar")
+    press(page, "Show")
+    expect(page.locator("#item-summary")).to_contain_text("window not yet open")
+    expect(page.locator("#placement li")).to_contain_text(["opens at 2100", "[slots.cheap] asks for"])
+    page.get_by_label("Item id").fill("nothing")
+    press(page, "Show")
+    expect(page.locator("#item-notice")).to_have_text("there is no item nothing")
+    expect(page.locator("#item-details")).to_be_hidden()

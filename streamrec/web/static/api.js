@@ -17,9 +17,10 @@ export async function request(method, path) {
   return body;
 }
 
-export function userPath(id, rest = "", query = {}) {
+/** `kind` is "users" or "items". */
+export function pathOf(kind, id, rest = "", query = {}) {
   const dots = id === "." || id === ".."; // a browser would resolve these as folders
-  return `users/${dots ? "-" : encodeURIComponent(id)}${rest}?${new URLSearchParams(dots ? { ...query, dots: id } : query)}`;
+  return `${kind}/${dots ? "-" : encodeURIComponent(id)}${rest}?${new URLSearchParams(dots ? { ...query, dots: id } : query)}`;
 }
 
 /** Call `work` every few seconds while the page is in view. Returns a function that calls it now. */

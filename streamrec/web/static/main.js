@@ -3,6 +3,8 @@
 import { poll, request } from "./api.js";
 import { byId, clearFailures } from "./dom.js";
 import { brief, duration } from "./format.js";
+import { showItem, wireItem } from "./item.js";
+import { showSlots, wireArrowKeys } from "./lists.js";
 import { showModels, showRetrains, wireModels } from "./models.js";
 import { showDeadLetters, showProblems, showStatus } from "./overview.js";
 import { Plot } from "./plot.js";
@@ -83,6 +85,13 @@ follow(5, ["dead-letters"], async () => showDeadLetters(await request("GET", "de
 
 const refreshUser = follow(2, ["user-summary", "user-details"], showUser);
 
-wireUser(refreshStatus);
-wireModels(() => Promise.all([refreshModels(), refreshStatus(), refreshUser()]));
+const refreshItem = follow(2, ["item-summary", "item-details"], showItem);
+
+follow(30, ["slot-choice"], showSlots);
+
+wireUser(refreshItem, refreshStatus);
+wireItem();
+wireArrowKeys();
+for (const refresh of [refreshUser, refreshItem]) byId("slot").addEventListener("change", refresh);
+wireModels(() => Promise.all([refreshModels(), refreshStatus(), refreshUser(), refreshItem()]));
 byId("span").addEventListener("change", refreshPlots);

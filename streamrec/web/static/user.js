@@ -1,8 +1,9 @@
 // One user: their history, their list with its reasons, and erasing them.
 
-import { request, userPath } from "./api.js";
+import { pathOf, request } from "./api.js";
 import { act, byId, confirmed, foreign, html, report, setHidden, show, table, tag } from "./dom.js";
-import { brief, count, moment, percent, plural, score } from "./format.js";
+import { brief, count, moment, percent, plural } from "./format.js";
+import { itemColumn, itemName, ranking } from "./lists.js";
 
 const SIGNALS = { fold_in: "fold-in", fast: "fast trend", slow: "slow trend", new: "new item" };
 const HISTORY_ITEMS = 100;
@@ -11,21 +12,15 @@ let shown; // Erase acts on this user, whatever has been typed since.
 let eventsShown = 0;
 let readings = 0;
 
-const name = (item) => foreign(item.title || item.item_id);
-const described = (item) => [name(item), Boolean(item.title) && html("small", {}, foreign(item.item_id))];
+export const shownUser = () => shown;
 
 const HISTORY = [
-  ["Item", "words", described],
+  itemColumn("history"),
   ["Events", "", (item) => [count(item.events), html("small", {}, foreign(item.types.join(", ")))]],
   ["Opinion", "", opinion],
   ["Last seen", "time", (item) => moment(item.last_seen)],
 ];
-const LIST = [
-  ["#", "number quiet", (_, place) => place + 1],
-  ["Item", "words", described],
-  ["Score", "number", (item) => score(item.score)],
-  ["Why", "words", reasons],
-];
+const LIST = [...ranking("list"), ["Why", "words", reasons]];
 
 /** A dislike that follows greater likes leaves the strength above 0. */
 function opinion({ disliked, strength, last_liked: liked, last_disliked: lastDisliked }) {
@@ -41,7 +36,7 @@ function reasons({ reasons: { shares, because } }) {
     .sort((a, b) => b[1] - a[1])
     .map(([signal, share]) => `${SIGNALS[signal] ?? signal} ${percent(share)}`);
   const causes = because.filter((cause) => cause.contribution > 0).slice(0, 2);
-  const named = causes.map((cause, place) => [place ? ", " : "after ", name(cause)]);
+  const named = causes.map((cause, place) => [place ? ", " : "after ", itemName(cause)]);
   return [html("div", {}, named), html("small", {}, signals.join(" · "))];
 }
 
@@ -50,8 +45,8 @@ export async function showUser() {
   const [id, reading] = [shown, ++readings];
   if (id === undefined) return;
   const [list, history] = await Promise.all([
-    request("GET", userPath(id, "/recommendations", { explain: true })),
-    request("GET", userPath(id, "/history", { limit: HISTORY_ITEMS })),
+    request("GET", pathOf("users", id, "/recommendations", { explain: true, slot: byId("slot").value })),
+    request("GET", pathOf("users", id, "/history", { limit: HISTORY_ITEMS })),
   ]);
   if (reading !== readings) return;
   const model = list.model_version ? `model ${list.model_version}` : "no model";
@@ -59,6 +54,7 @@ export async function showUser() {
   show(byId("user-summary"), foreign(id), ` · ${events} · ${list.source} list · ${model}`);
   const extent = history.items.length < HISTORY_ITEMS ? "newest first" : `latest ${HISTORY_ITEMS} items`;
   show(byId("history-title"), `History, ${extent}`);
+  show(byId("list-title"), list.slot === "default" ? "List" : `List in ${list.slot}`, ", ranked now");
   show(byId("history"), table(HISTORY, history.items, "This user has no history."));
   show(byId("list"), table(LIST, list.items, "There is nothing to recommend yet."));
   byId("erase").hidden = byId("user-details").hidden = false;
@@ -73,7 +69,8 @@ function choose(id) {
   for (const part of ["erase", "user-details"]) setHidden(byId(part), true, byId("user-id"));
 }
 
-export function wireUser(changed) {
+/** `chosen` is called once another user is on show, and `erased` once one is gone. */
+export function wireUser(chosen, erased) {
   const [form, erase, notice] = [byId("lookup"), byId("erase"), byId("user-notice")];
 
   form.addEventListener("submit", (event) => {
@@ -86,7 +83,7 @@ export function wireUser(changed) {
         choose(undefined); // asking again for a bad id would only fail again
         throw error;
       }),
-    );
+    ).then(chosen);
   });
 
   erase.addEventListener("click", async () => {
@@ -94,11 +91,11 @@ export function wireUser(changed) {
     const effect = "Their events, history and list are removed for good. No replay or import brings them back.";
     if (!(await confirmed(["Erase ", foreign(id), "?"], effect, "Erase"))) return;
     act(erase, notice, async () => {
-      const erased = await request("DELETE", userPath(id));
-      changed();
+      const { existed, events_erased: events } = await request("DELETE", pathOf("users", id));
+      erased();
       await showUser().catch(() => choose(undefined));
-      if (!erased.existed) return ["There was no user ", foreign(id), "."];
-      return ["Erased ", foreign(id), ` and their ${plural(erased.events_erased, "event")}.`];
+      if (!existed) return ["There was no user ", foreign(id), "."];
+      return ["Erased ", foreign(id), ` and their ${plural(events, "event")}.`];
     });
   });
 }
