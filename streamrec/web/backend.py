@@ -1,14 +1,16 @@
-"""What requests share: the loaded model, a recent status and one publisher."""
+"""What requests share: the loaded model, a recent status and the producers."""
 
 import asyncio
 import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Self
+from functools import cache, partial
+from typing import Literal, Self
 
 from streamrec.broker.publisher import Publisher
+from streamrec.errors import BadRequestError, NotFoundError
+from streamrec.events.topics.posted import BodyChecker, Checked
 from streamrec.services.admin.erase import Erased, erase
 from streamrec.services.queries.lists import recommend
 from streamrec.services.queries.status import Status, read_status
@@ -16,7 +18,13 @@ from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.health import Health
 from streamrec.services.runtime.snapshot import RankingSnapshot, SnapshotLoader
 from streamrec.services.writing import histories
+from streamrec.settings import Settings
+from streamrec.settings.sources import Source
+from streamrec.signals.trend.counts import wall_clock
 from streamrec.store import state
+from streamrec.web.outbox import Outbox
+
+type Kind = Literal["events", "items"]
 
 _SHORTEST_REUSE, _LONGEST_REUSE = 1.0, 5.0
 _REUSE_PER_SECOND_READING = 5
@@ -62,6 +70,11 @@ class Backend:
         self._publisher = Publisher(deployment.settings)
         # The publisher's one thread. While Kafka is down, erasures queue here and leave the others to recommendations.
         self._eraser = ThreadPoolExecutor(1, thread_name_prefix="eraser")
+        topics = deployment.settings.topics
+        self._outboxes = {"events": Outbox(deployment, topics.events), "items": Outbox(deployment, topics.items)}
+        # One thread checks all bodies, so that large ones take none from the lists.
+        self._checking = ThreadPoolExecutor(1, thread_name_prefix="checker")
+        self._checker = cache(partial(_checker, deployment.settings))
         self._warm: tuple[int, bool] | None = None
 
     def __enter__(self) -> Self:
@@ -70,6 +83,9 @@ class Backend:
 
     def __exit__(self, *failure: object) -> None:
         self._eraser.shutdown(cancel_futures=True)
+        self._checking.shutdown(cancel_futures=True)
+        for outbox in self._outboxes.values():
+            outbox.close()
         self._loader.__exit__()
 
     @property
@@ -82,6 +98,13 @@ class Backend:
             return erase(self.deployment, self._publisher, user_id)
 
         return await asyncio.wrap_future(self._eraser.submit(work))
+
+    async def send(self, kind: Kind, source: str | None, body: bytes) -> Checked:
+        """Check a body's records, and return once Kafka has them all."""
+        checking = self._checking.submit(self._checker(kind, source).check, body, wall_clock())
+        if (checked := await asyncio.wrap_future(checking)).records:
+            await self._outboxes[kind].send(checked.records)
+        return checked
 
     def check_database(self) -> None:
         with self.deployment.database.transaction() as tx:
@@ -97,3 +120,12 @@ class Backend:
         histories.warm_up()
         recommend(self.deployment, snapshot, "anyone", reasons=True)
         self._warm = loaded
+
+
+def _checker(settings: Settings, kind: Kind, name: str | None) -> BodyChecker:
+    if name is not None and name not in settings.sources:
+        raise NotFoundError(f"there is no source {name}")
+    if (source := Source(kind=kind) if name is None else settings.sources[name]).kind != kind:
+        raise BadRequestError(f"the source {name} reads {source.kind}, not {kind}")
+    reader = (settings.event_topics | settings.item_topics)[getattr(settings.topics, kind)]
+    return BodyChecker(source, reader, settings.events)

@@ -84,7 +84,7 @@ def test_the_app_token_opens_lists_items_and_events_and_nothing_else(system):
         routes += [("GET", path) for path in ("/", "/static/main.js", "/openapi.json")]
         opened = {f"{v} {path}" for v, path in routes if api.request(v, path.replace("{id}", "1")).status_code != 403}
         assert opened == {
-            *["GET /users/{id}/recommendations", "GET /trending", "POST /recommendations"],
+            *["GET /users/{id}/recommendations", "GET /trending", "POST /recommendations", "POST /events"],
             *["GET /items/{id}", "GET /items/{id}/similar", "GET /items/{id}/together"],
             *["GET /healthz", "GET /readyz"],
         }

@@ -47,12 +47,10 @@ def read_events(path: Path, source: Source, settings: EventSettings) -> Iterator
 def as_records(path: Path, source: Source, settings: EventSettings) -> Iterator[RecordChunk]:
     """The file's events as Kafka records, which decode to the identities that `read_events` gives them."""
     for chunk, events in _checked(path, source, settings):
-        users, items, types = (column.to_list() for column in events.texts)
-        times = chunk.rows["time"].cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ").to_list()
-        played, duration = (pl.Series(ms, nan_to_null=True).cast(pl.Int64) for ms in (events.played, events.duration))
-        numbers = (column.to_list() for column in (chunk.rows["value"], played, duration, pl.Series(events.copies)))
-        values = map(msgspec.json.encode, map(Event, users, items, types, times, events.names, *numbers, strict=True))
-        yield RecordChunk(**vars(chunk), records=list(zip(map(str.encode, users), values, strict=True)))
+        records = [
+            (str(each.user_id).encode(), msgspec.json.encode(each)) for each in Event.of_rows(chunk.rows, events)
+        ]
+        yield RecordChunk(**vars(chunk), records=records)
 
 
 def _checked(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple[FileChunk, ValidEvents]]:

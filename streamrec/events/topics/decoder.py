@@ -1,7 +1,7 @@
 """Turns a topic's records into columns. No record, however bad, raises or affects another."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -75,8 +75,7 @@ class EventDecoder(_Decoder):
 
     def decode(self, records: Sequence[Record], topic_id: str, now: int) -> Decoded:
         """Decode records of one topic. `now` is the clock in µs. A record is rejected at most once."""
-        table = self._table(records)
-        decoded, *more = (self._events(rows, records, topic_id, now) for rows in expand(table, self._source))
+        decoded, *more = (piece for piece, _ in self.pieces(records, topic_id, now))
         for piece in more:
             decoded.rows = decoded.rows.vstack(piece.rows)
             decoded.rejected += piece.rejected
@@ -85,7 +84,13 @@ class EventDecoder(_Decoder):
             decoded.unread_fields += piece.unread_fields
         return decoded
 
-    def _events(self, rows: Expanded, records: Sequence[Record], topic_id: str, now: int) -> Decoded:
+    def pieces(self, records: Sequence[Record], topic_id: str, now: int) -> Iterator[tuple[Decoded, ValidEvents]]:
+        """As `decode`, some rows at a time, each with the fields that their identities come from."""
+        return (self._events(rows, records, topic_id, now) for rows in expand(self._table(records), self._source))
+
+    def _events(
+        self, rows: Expanded, records: Sequence[Record], topic_id: str, now: int
+    ) -> tuple[Decoded, ValidEvents]:
         each = self._source.each
         origins = [records[row] for row in rows.record.tolist()] if each else records
 
@@ -96,7 +101,8 @@ class EventDecoder(_Decoder):
         events = self._rules.apply(rows.table, now, place_of, lambda row: _is_sent(origins[row]))
         identities = events.identities()
         if each:
-            identities = _number_repeats(events, identities, rows.record[events.rows])
+            copies = _copy_numbers(events, identities, rows.record[events.rows])
+            identities, events = identity.of_copies(identities, copies), events._replace(copies=events.copies + copies)
         times = events.time.copy()
         timeless = np.flatnonzero(times == NO_TIME)
         times[timeless] = stand_ins = [_record_time(origins[row], now) for row in events.rows[timeless].tolist()]
@@ -107,7 +113,7 @@ class EventDecoder(_Decoder):
             decoded.unread_fields = _unread(
                 lookalikes.TYPE, self._default_type_paths, rows.table, origins, self._deserialize or _json_value
             )
-        return decoded
+        return decoded, events
 
 
 class ItemDecoder(_Decoder):
@@ -162,11 +168,11 @@ def decode_items(records: Sequence[Record], settings: EventSettings) -> DecodedI
     return ItemDecoder(ITEM_SOURCE, settings).decode(records)
 
 
-def _number_repeats(events: ValidEvents, identities: NDArray[np.int64], origins: NDArray[np.intp]) -> NDArray[np.int64]:
+def _copy_numbers(events: ValidEvents, identities: NDArray[np.int64], origins: NDArray[np.intp]) -> NDArray[np.int64]:
     """Identical elements of one list all count, as the identical rows of a file do."""
     keys = pl.DataFrame({"record": origins, "identity": identities})
     copies = keys.select(pl.int_range(pl.len()).over("record", "identity")).to_series().to_numpy()
-    return identity.of_copies(identities, copies * (events.by_fields & (events.copies == 0)))
+    return copies * (events.by_fields & (events.copies == 0))
 
 
 def _rejected_records(rows: Expanded) -> list[Rejection]:

@@ -11,7 +11,7 @@ from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL
 from streamrec.events.fields.attributes import MAX_LIST_LENGTH, MAX_NAME_BYTES, MAX_TEXT_BYTES
 from streamrec.events.fields.cells import MAX_ID_BYTES
 from streamrec.events.fields.items import MAX_TITLE_BYTES
-from streamrec.events.fields.validate import DEFAULT_TYPE, MAX_COPY, MAX_MILLISECONDS, MAX_VALUE
+from streamrec.events.fields.validate import DEFAULT_TYPE, MAX_COPY, MAX_MILLISECONDS, MAX_VALUE, ValidEvents
 from streamrec.events.topics.decoder import Record
 
 # With base64 and the other fields, this stays far below Kafka's default limit of 1 MB.
@@ -46,6 +46,15 @@ class Event(Struct, omit_defaults=True, gc=False):
     streamrec_copy: Annotated[
         int, Meta(ge=0, le=int(MAX_COPY), description="Numbers events that are otherwise identical, so that all count.")
     ] = 0
+
+    @classmethod
+    def of_rows(cls, rows: pl.DataFrame, events: ValidEvents) -> Iterator[Self]:
+        """The messages that decode to these rows of EVENT_COLUMNS, which were made from `events`."""
+        users, items, types = (column.to_list() for column in events.texts)
+        times = rows["time"].cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ").to_list()
+        played, duration = (pl.Series(ms, nan_to_null=True).cast(pl.Int64) for ms in (events.played, events.duration))
+        numbers = (column.to_list() for column in (rows["value"], played, duration, pl.Series(events.copies)))
+        return map(cls, users, items, types, times, events.names, *numbers, strict=True)
 
 
 class Item(Struct, omit_defaults=True, gc=False):
