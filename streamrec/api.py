@@ -92,15 +92,16 @@ class Recommender:
         *,
         items: Data | None = None,
         source: str | None = None,
+        item_source: str | None = None,
         settings: Settings | None = None,
         force: bool = False,
         progress: Progress = no_progress,
     ) -> Self:
-        """Tune and fit on a file or frame. `source` names a table of `settings`; `force` waives the release check."""
+        """Tune and fit on a file or frame. The sources name tables of `settings`; `force` waives the release check."""
         recommender = cls(settings or Settings.model_validate({}))
-        frames = [] if items is None else recommender._read_items(items)
+        frames = [] if items is None else recommender._read_items(items, item_source)
         recommender._append(recommender._read(events, source))
-        recommender._items.update(frames, wall_clock())
+        recommender._update_items(frames)
         recommender._fit(None, force, progress)
         return recommender
 
@@ -115,9 +116,9 @@ class Recommender:
         vars(self).pop("_trend", None)
         return len(new.user)
 
-    def update_items(self, items: Data) -> None:
+    def update_items(self, items: Data, *, source: str | None = None) -> None:
         """Change the catalogue, as `streamrec import` does with a file of items."""
-        self._items.update(self._read_items(items), wall_clock())
+        self._update_items(self._read_items(items, source))
 
     def recommend(
         self, user: Id | None = None, *, history: Iterable[Id] | None = None, **request: Unpack[Arguments]
@@ -159,13 +160,19 @@ class Recommender:
         self._account_for(tally)
         return log
 
-    def _read_items(self, items: Data) -> list[pl.DataFrame]:
-        tally = Tally(None)
+    def _read_items(self, items: Data, source: str | None) -> list[pl.DataFrame]:
+        tally, mapping = Tally(None), self.settings.item_source(source)
         with as_file(items) as path:
-            frames = [chunk.rows for chunk in tally.follow(read_items(path, self.settings.events))]
+            frames = [chunk.rows for chunk in tally.follow(read_items(path, self.settings.events, mapping))]
         tally.outcomes[VALID] = sum(map(len, frames))
         self._account_for(tally)
         return frames
+
+    def _update_items(self, frames: list[pl.DataFrame]) -> None:
+        if refused := self._items.update(frames, wall_clock()):
+            row, reason = refused[0]
+            first = f"item {pl.concat(frames)['item_id'][row]}: {reason}"
+            warnings.warn(f"{len(refused):,} rows of items were rejected ({first})", LostRowsWarning, stacklevel=3)
 
     def _account_for(self, tally: Tally) -> None:
         """Raises StreamrecError if most rows were lost, and warns the public method's caller if any were."""

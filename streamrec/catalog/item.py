@@ -1,13 +1,20 @@
 """One item, and how a record changes it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 import polars as pl
 
-from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL
+from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL, Rejection
 from streamrec.events.fields.attributes import AttributeValue as AttributeValue
+from streamrec.events.fields.attributes import checked_json
+from streamrec.events.fields.paths import normal_name
+from streamrec.events.fields.verdicts import quoted
+
+MAX_NAMES = 1000  # each is a column in every process that ranks
+_normal_name = lru_cache(4096)(normal_name)
 
 
 class Item(NamedTuple):
@@ -28,11 +35,18 @@ class Item(NamedTuple):
         )
 
     def changed_by(self, record: ItemRecord) -> Item:
-        """With just what the record names. A null attribute is cleared."""
+        """With just what the record names. Raises ValueError if that leaves it with too many attributes.
+
+        A null clears an attribute, and any spelling of a name replaces the stored one.
+        """
         attributes = self.attributes
         if record.attributes:
-            merged = attributes | msgspec.json.decode(record.attributes)
-            attributes = {name: value for name, value in merged.items() if value is not None}
+            changes = msgspec.json.decode(record.attributes)
+            replaced = set(map(_normal_name, changes)) if attributes else ()
+            kept = {name: value for name, value in attributes.items() if _normal_name(name) not in replaced}
+            attributes = kept | {name: value for name, value in changes.items() if value is not None}
+            if kept:
+                checked_json(attributes, "the item would have")
         named = (old if new is None else new for old, new in zip(self[:4], record[1:5], strict=True))
         return Item(*named, attributes)  # type: ignore[arg-type, call-arg]
 
@@ -46,6 +60,28 @@ class ItemRecord(NamedTuple):
     available_from: int | None
     available_until: int | None
     attributes: str | None
+
+
+def apply_records(
+    records: Iterable[ItemRecord], stored: Callable[[str], Item], names: Iterable[str]
+) -> tuple[dict[str, Item], list[Rejection]]:
+    """The items as these records leave them, and by position the records that would pass a limit and so do nothing.
+
+    `names` holds the `normal_name` of every attribute in the catalogue.
+    """
+    changed, refused, known = dict[str, Item](), [], set(names)
+    for position, record in enumerate(records):
+        try:
+            item = (changed.get(record.item_id) or stored(record.item_id)).changed_by(record)
+            if record.attributes and (new := set(map(_normal_name, item.attributes)) - known):
+                if len(known) + len(new) > MAX_NAMES:
+                    limit = f"the catalogue would have more than {MAX_NAMES:,} attribute names"
+                    raise ValueError(f"{limit}, with {quoted(min(new))}")
+                known |= new
+            changed[record.item_id] = item
+        except ValueError as error:
+            refused.append(Rejection(position, str(error)))
+    return changed, refused
 
 
 def records_of(rows: pl.DataFrame) -> Iterator[ItemRecord]:

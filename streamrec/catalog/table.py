@@ -8,8 +8,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamrec.catalog.catalog import ARRIVAL, Catalog
-from streamrec.catalog.item import Item, records_of
-from streamrec.events.batch import ALWAYS_FROM
+from streamrec.catalog.item import Item, apply_records, records_of
+from streamrec.events.batch import ALWAYS_FROM, Rejection
 
 _UNDESCRIBED = Item()
 
@@ -41,15 +41,15 @@ class ItemTable:
             self._describe([])
         return np.array([self.keys[item_id] for item_id in ids], np.int32)
 
-    def update(self, frames: Iterable[pl.DataFrame], now: int) -> None:
-        """Apply rows of ITEM_COLUMNS, in order."""
-        changed: dict[str, Item] = {}
-        for rows in frames:
-            for record in records_of(rows):
-                changed[record.item_id] = self._items[record.item_id] = self.item(record.item_id).changed_by(record)
+    def update(self, frames: Iterable[pl.DataFrame], now: int) -> list[Rejection]:
+        """Apply rows of ITEM_COLUMNS, in order. Returns those that would pass a limit, by position among them all."""
+        records = (record for rows in frames for record in records_of(rows))
+        changed, refused = apply_records(records, self.item, self.catalog.columns)
+        self._items |= changed
         keys = self.give_keys(list(changed), now)
         self._terms[keys] = np.array([item[1:4] for item in changed.values()], self._terms.dtype)
         self._describe([(key, item.attributes) for key, item in zip(keys.tolist(), changed.values(), strict=True)])
+        return refused
 
     def unavailable(self, now: int) -> NDArray[np.bool_]:
         """By key, whether an item is withdrawn or outside its window."""

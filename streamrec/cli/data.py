@@ -15,6 +15,7 @@ lazy from streamrec.events.files.tally import Tally
 lazy from streamrec.events.topics.decoder import Record
 lazy from streamrec.events.topics.messages import DeadLetter, RecommendationList
 lazy from streamrec.services.admin import importer, streams
+lazy from streamrec.services.admin.item_import import WITHDRAWN, ItemImport
 lazy from streamrec.services.admin.streams import send_file
 
 FileArgument = Annotated[Path, typer.Argument(help="Events or items: CSV, TSV, JSON or Parquet, or a folder of parts.")]
@@ -27,16 +28,26 @@ def import_(
     file: FileArgument,
     source: SourceOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show how the file reads, and store nothing.")] = False,
+    snapshot: Annotated[
+        bool, typer.Option("--snapshot", help="The file is the whole catalogue: withdraw every item that it lacks.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Let a snapshot withdraw most of the catalogue.")] = False,
     rejects: RejectsOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Backfill a file of events or items into Postgres. Repeating it counts nothing twice."""
+    if force and not snapshot:
+        raise StreamrecError("--force applies only to --snapshot")
     tally, samples = Tally(rejects or (None if dry_run else _default_rejects(file))), []
     with connect(config) as deployment, terminal.progress_bar() as progress:
-        mapping = deployment.settings.source(source)
+        mapping = deployment.settings.item_source(source) if snapshot else deployment.settings.source(source)
         if dry_run:
             samples = importer.dry_run(deployment.settings, file, mapping, tally, progress).to_dicts()
+            if snapshot:
+                tally.outcomes[WITHDRAWN] = len(ItemImport(deployment, file, mapping, progress).check_snapshot(force))
+        elif snapshot:
+            ItemImport(deployment, file, mapping, progress).apply_snapshot(tally, force)
         else:
             importer.import_file(deployment, file, mapping, tally, progress)
     _report(tally, as_json, samples)

@@ -35,7 +35,7 @@ class KafkaSettings(Section):
     """Events in streamrec's own format. Default: `NAMESPACE.events`."""
 
     items_topic: str | None = None
-    """Titles and availability. Default: `NAMESPACE.items`."""
+    """The catalogue's changes. Default: `NAMESPACE.items`."""
 
     recommendations_topic: str | None = None
     """The lists. Default: `NAMESPACE.recommendations`."""

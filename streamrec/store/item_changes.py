@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from streamrec.catalog.item import Item, ItemRecord
-from streamrec.events.batch import ALWAYS_FROM
+from streamrec.catalog.item import Item, ItemRecord, apply_records
+from streamrec.events.batch import ALWAYS_FROM, Rejection
 from streamrec.events.fields.paths import normal_name
 from streamrec.store import items, state, users
 from streamrec.store.database import Transaction, cursor
@@ -44,14 +44,14 @@ class _Row(msgspec.Struct, gc=False):
     redescribed: bool
 
 
-def update(tx: Transaction, records: Iterable[ItemRecord]) -> None:
-    """Apply records, in order, to items that already have keys."""
+def update(tx: Transaction, records: Iterable[ItemRecord]) -> list[Rejection]:
+    """Apply records, in order, to items that already have keys. Returns those that would pass a limit, by position."""
     now, records = state.read(tx, lock=True), list(records)
     old = items.by_id(tx, list({record.item_id for record in records}))
-    new = {item_id: stored.item for item_id, stored in old.items()}
-    for record in records:
-        new[record.item_id] = new[record.item_id].changed_by(record)
+    names = items.attribute_use(tx) if any(record.attributes for record in records) else ()
+    new, refused = apply_records(records, lambda item_id: old[item_id].item, names)
     _store(tx, now, [(old[item_id], item) for item_id, item in new.items()])
+    return refused
 
 
 def is_due(now: State, clock: int, least_gap: float) -> bool:

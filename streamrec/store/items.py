@@ -82,6 +82,11 @@ def unavailable(tx: Transaction, known: NDArray[np.bool_] | None = None, as_of: 
     return mask
 
 
+def available_keys(tx: Transaction) -> NDArray[np.int32]:
+    """Those of the items that are not withdrawn, whatever their windows."""
+    return fetch_columns(tx, "SELECT key FROM items WHERE available ORDER BY key", [], {"key": "i4"})["key"]
+
+
 def described_since(tx: Transaction, time: int) -> Iterator[list[tuple[int, dict[str, AttributeValue]]]]:
     """In pages, the key and attributes of each item that was first described, or whose attributes changed, later."""
     query = f"SELECT key FROM items WHERE changed > {time:d} AND changed > 0 AND described > {time:d}"

@@ -4,17 +4,13 @@ import json
 import time
 from contextlib import closing
 
-import polars as pl
 import pytest
 
 from streamrec.broker.publisher import Publisher
-from streamrec.events.batch import ITEM_COLUMNS
 from streamrec.services.admin.check import check
 from streamrec.services.admin.erase import erase
 from streamrec.services.queries.status import read_status
 from streamrec.services.scheduler.repair import OutputRepair
-from streamrec.services.writing.event_writer import EventWriter
-from streamrec.services.writing.store_cache import StoreCache
 from tests.logs import GENRES, START, click, clicks, counts, item_ids, items_had
 
 EVENTS = clicks(600)
@@ -22,15 +18,6 @@ SLOTS = {
     "again": {"allow_repeats": "only", "list_length": 5, "push": True},
     "cheap": {"where": {"price": {"max": 9}}, "push": True},
 }
-
-
-def describe(system, items):
-    """As rows that a reader has already checked."""
-    rows = [item | {"attributes": json.dumps(item["attributes"])} if "attributes" in item else item for item in items]
-    frame, writer = pl.DataFrame(rows, ITEM_COLUMNS), EventWriter(StoreCache(system.deployment.database))
-    writer.prepare_items(frame)
-    with system.deployment.database.transaction() as tx:
-        writer.record_items(tx, frame)
 
 
 def number(item):
@@ -42,7 +29,7 @@ def shop(make_system):
     """Item n costs n, and no list may hold genre 2."""
     system = make_system(slots=SLOTS, ranking={"where": {"genre": {"not": "g2"}}, "republish_per_second": 0})
     system.load(EVENTS)
-    describe(system, [{"item_id": f"i{n}", "attributes": {"genre": f"g{n % GENRES}", "price": n}} for n in range(90)])
+    system.load([{"item_id": f"i{n}", "attributes": {"genre": f"g{n % GENRES}", "price": n}} for n in range(90)])
     version = system.train()
     system.worker()
     for slot in None, *SLOTS:
@@ -79,8 +66,8 @@ def test_each_slot_has_its_own_topic_and_rules_and_inherits_where(shop):
 
 
 def test_idle_users_lists_follow_attributes_and_a_stock_feed_clears_none(shop):
-    describe(shop, [{"item_id": "i0", "attributes": {"price": 50}}, {"item_id": "i30", "attributes": {"price": 1}}])
-    describe(shop, [{"item_id": "i2", "available": True}, {"item_id": "i5", "attributes": {"genre": None}}])
+    shop.load([{"item_id": "i0", "attributes": {"price": 50}}, {"item_id": "i30", "attributes": {"price": 1}}])
+    shop.load([{"item_id": "i2", "available": True}, {"item_id": "i5", "attributes": {"genre": None}}])
     shop.eventually(lambda: listed(shop, "cheap") == {f"i{n}" for n in (1, 3, 4, 5, 6, 7, 9, 30)})
     settled(shop)
 
@@ -88,7 +75,7 @@ def test_idle_users_lists_follow_attributes_and_a_stock_feed_clears_none(shop):
 def test_windows_open_and_close_with_no_event(shop):
     soon = int((time.time() + 3) * 1e6)
     new = {"item_id": "i100", "available_from": soon, "attributes": {"price": 1}}
-    describe(shop, [{"item_id": "i1", "available_until": soon}, new])
+    shop.load([{"item_id": "i1", "available_until": soon}, new])
     assert shop.sql("SELECT id, offered FROM items WHERE id IN ('i1', 'i100') ORDER BY id") == [
         ("i1", True),
         ("i100", False),

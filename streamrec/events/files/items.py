@@ -16,6 +16,7 @@ from streamrec.events.fields.elements import Expanded, expand
 from streamrec.events.fields.items import ItemRules, ValidItems
 from streamrec.events.fields.mapping import paths_read
 from streamrec.events.fields.paths import find_name, normal_name
+from streamrec.events.fields.verdicts import quoted
 from streamrec.events.files.base import RawChunk
 from streamrec.events.files.chunks import file_chunk, settings_for
 from streamrec.events.files.flat import AttributeColumns
@@ -70,8 +71,8 @@ def items_as_records(path: Path, settings: EventSettings, source: Source = ITEM_
 
 def holds_items(path: Path) -> bool:
     """Whether the file has item_id and no column of users, and either a field of items or nothing like an event's."""
-    for part in Parts(path, Source(), EventSettings.model_validate({}).max_bytes, ["user_id", "item_id"]):
-        if not (item_id := find_name(part.names, "item_id")) or names_users(part.names):
+    for part in _unmapped_parts(path):
+        if not (item_id := find_name(part.names, "item_id")) or _user_column(part):
             return False
         if any(find_name(part.names, field) for field in ITEM_FIELDS[1:]) or _availability_column(part, part.names):
             return True
@@ -86,8 +87,20 @@ def holds_items(path: Path) -> bool:
     return False
 
 
-def names_users(names: Iterable[str]) -> bool:
-    return any(_USER.fullmatch(normal_name(name)) for name in names)
+def refuse_users(path: Path) -> None:
+    """Raises StreamrecError if the file has a column of users, as one of events does."""
+    for part in _unmapped_parts(path):
+        if name := _user_column(part):
+            advice = 'if it holds items, name a source with kind = "items"'
+            raise StreamrecError(f"{part.path} has the column {quoted(name)}, so it seems to hold events; {advice}")
+
+
+def _unmapped_parts(path: Path) -> Parts:
+    return Parts(path, Source(), EventSettings.model_validate({}).max_bytes, ["user_id", "item_id"])
+
+
+def _user_column(part: Part) -> str | None:
+    return next((name for name in part.names if _USER.fullmatch(normal_name(name))), None)
 
 
 def _without(part: Part, raw: RawChunk, rows: Expanded, items: ValidItems, refused: list[Rejection]) -> FileChunk:

@@ -12,10 +12,11 @@ from pathlib import Path
 import polars as pl
 
 from streamrec.arrays.jit import allowed_cores
-from streamrec.events.batch import FileChunk
+from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL, FileChunk
 from streamrec.events.files import reader
 from streamrec.events.files.tally import IMPORTED_EARLIER, VALID, Tally
 from streamrec.progress import Progress
+from streamrec.services.admin.item_import import ItemImport
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.spill import Spill
 from streamrec.services.writing.event_writer import EventWriter, PreparedEvents
@@ -28,22 +29,17 @@ from streamrec.store import activity, imports, intake
 from streamrec.store.database import Database, retrying
 from streamrec.store.state import State
 
-ITEMS_UPDATED = "items"
-_MOST_CONNECTIONS = 4
+_MOST_CONNECTIONS, _SAMPLE_ROWS = 4, 5
 _PART_ROWS, _MOST_PARTS, _BATCH_ROWS = 120_000, 256, 200_000
 
 
 def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally, progress: Progress) -> None:
     """Safe to repeat, and to overlap with a topic. After a crash it skips the batches committed."""
+    if (source := reader.source_for(path, source)).kind == "items":
+        return ItemImport(deployment, path, source, progress).apply_changes(tally)
     database, settings = deployment.database, deployment.settings.events
     cache = StoreCache(database)
     writer = EventWriter(cache)
-    if (source := reader.source_for(path, source)).kind == "items":
-        for chunk in tally.follow(reader.read_items(path, settings, source)):
-            _update_items(database, writer, chunk.rows)
-            tally.outcomes[ITEMS_UPDATED] += len(chunk.rows)
-            progress("importing items", chunk.fraction)
-        return
     with closing(Spill()) as spill:
         backfill = _Backfill(database, writer, spill, _fingerprint(path, source, settings, cache.assumed()))
         backfill.sort(tally.follow(reader.read_events(path, source, settings)), list(cache.assumed().weights), progress)
@@ -53,21 +49,20 @@ def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally
 
 def dry_run(settings: Settings, path: Path, source: Source, tally: Tally, progress: Progress) -> pl.DataFrame:
     """Read the whole file as an import would, with no server. Returns its first valid rows, as mapped."""
-    samples, source = pl.DataFrame(), reader.source_for(path, source)
-    items = source.kind == "items"
-    chunks = (
-        reader.read_items(path, settings.events, source) if items else reader.read_events(path, source, settings.events)
-    )
+    samples, events = pl.DataFrame(), settings.events
+    items = (source := reader.source_for(path, source)).kind == "items"
+    chunks = reader.read_items(path, events, source) if items else reader.read_events(path, source, events)
     for chunk in tally.follow(chunks):
         rows = chunk.rows
         if items:
             tally.outcomes[VALID] += len(rows)
         else:
-            rows = tally.weighted(rows, settings.events.counted_weights).drop("identity")
-            rows = rows.with_columns(pl.col("time").cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ"))
-        samples = samples if len(samples) else rows.head(5)
+            rows = tally.weighted(rows, events.counted_weights).drop("identity")
+        samples = samples if len(samples) else rows.head(_SAMPLE_ROWS)
         progress("reading", chunk.fraction)
-    return samples
+    times = pl.col("^(time|available_from|available_until)$")
+    written = times.replace([ALWAYS_FROM, ALWAYS_UNTIL], None).cast(pl.Datetime("us"))
+    return samples.with_columns(written.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ"))
 
 
 def _fingerprint(path: Path, source: Source, settings: EventSettings, now: State) -> str:
@@ -150,10 +145,3 @@ class _Backfill:
         except TooManyEntries as error:
             *earlier, last = prepared.split(error.parts)
         return sum((self._record(piece, None) for piece in earlier), Counter[str]()) + self._record(last, completes)
-
-
-@retrying
-def _update_items(database: Database, writer: EventWriter, rows: pl.DataFrame) -> None:
-    writer.prepare_items(rows)
-    with database.transaction() as tx:
-        writer.record_items(tx, rows)

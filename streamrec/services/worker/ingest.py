@@ -12,7 +12,7 @@ from streamrec.broker.consumer import Fetched
 from streamrec.broker.publisher import Publisher
 from streamrec.broker.registry import deserializer_for
 from streamrec.errors import OutageError
-from streamrec.events.batch import EVENT_COLUMNS, Decoded
+from streamrec.events.batch import EVENT_COLUMNS, Decoded, Rejection
 from streamrec.events.topics.decoder import EventDecoder, ItemDecoder, Record
 from streamrec.events.topics.messages import DeadLetter
 from streamrec.positions import Advance
@@ -40,6 +40,8 @@ class Batch:
     decoded: dict[str, Decoded] = field(default_factory=dict)  # by topic
     oldest: float | None = None  # when its first record reached Kafka
     prepared: PreparedEvents | None = None
+    refused: Counter[str] = field(default_factory=Counter)  # by topic: valid records past the catalogue's limits
+    origins: list[Record] = field(default_factory=list)  # for items: the record behind each of `rows`
 
     def add(self, advances: list[Advance], records: Sequence[Record], decoded: Decoded) -> None:
         self.advances += advances
@@ -50,6 +52,17 @@ class Batch:
         self.outcomes += decoded.dropped + Counter({activity.DEAD_LETTERS: len(decoded.rejected)})
         if records and (stamp := records[0].timestamp()[1]) > 0:
             self.oldest = min(self.oldest or stamp / 1000, stamp / 1000)
+
+    def refuse(self, rows: list[Rejection]) -> None:
+        """Make dead letters of the records behind these rows of items. A record gets one, however many rows it gave."""
+        lettered = {(letter.topic, letter.partition, letter.offset) for letter in self.dead_letters}
+        for row, reason in rows:
+            record = self.origins[row]
+            if (place := (record.topic(), record.partition(), record.offset())) not in lettered:
+                lettered.add(place)
+                self.dead_letters.append(DeadLetter.of(record, reason))
+                self.outcomes[activity.DEAD_LETTERS] += 1
+                self.refused[record.topic()] += 1
 
 
 class BatchDecoder:
@@ -72,7 +85,8 @@ class BatchDecoder:
             if topic in self._decoders:
                 events.add(advances, records, self._decoders[topic].decode(records, advances[0].start.topic_id, now))
             else:
-                items.add(advances, records, self._item_decoders[topic].decode(records))
+                items.add(advances, records, decoded := self._item_decoders[topic].decode(records))
+                items.origins += [records[origin] for origin in decoded.origins]
         return items, events
 
 
@@ -132,7 +146,7 @@ class Ingest:
         """Steps 1, 6 and 7 of `apply_events`, around an update of the catalogue."""
         with self._database.transaction() as tx, in_background(self._require_same_topics, batch.advances):
             offsets.advance(tx, batch.advances)
-            self._writer.record_items(tx, batch.rows)
+            batch.refuse(self._writer.record_items(tx, batch.rows))
             self._account_for(tx, batch)
 
     def _account_for(self, tx: Transaction, batch: Batch) -> None:
@@ -142,7 +156,12 @@ class Ingest:
         notes = [(each.topic, each.partition, each.offset, cause_of(each.reason)) for each in batch.dead_letters]
         intake.note_dead_letters(tx, origin, notes)
         intake.add(
-            tx, origin, {topic: _outcomes(decoded, list(unweighted)) for topic, decoded in batch.decoded.items()}
+            tx,
+            origin,
+            {
+                topic: _outcomes(decoded, list(unweighted), batch.refused[topic])
+                for topic, decoded in batch.decoded.items()
+            },
         )
         types = sum((decoded.dropped_types for decoded in batch.decoded.values()), Counter(unweighted))
         intake.count_causes(tx, origin, "type", types)
@@ -156,8 +175,8 @@ class Ingest:
             raise OutageError(f"the topic {min(changed)[0]} is not the one that was being read")
 
 
-def _outcomes(decoded: Decoded, unweighted_types: list[str]) -> Outcomes:
+def _outcomes(decoded: Decoded, unweighted_types: list[str], refused: int) -> Outcomes:
     unweighted = int(decoded.rows["type"].is_in(unweighted_types).sum()) if unweighted_types else 0
     advice, misread = next(iter(decoded.unread_fields.most_common(1)), (None, 0))
     usable, dropped = len(decoded.rows) - unweighted, decoded.dropped.total() + unweighted
-    return Outcomes(usable, dropped, len(decoded.rejected), misread, advice)
+    return Outcomes(usable - refused, dropped, len(decoded.rejected) + refused, misread, advice)

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamrec.catalog.item import records_of
-from streamrec.events.batch import NO_WEIGHT, count_values
+from streamrec.events.batch import NO_WEIGHT, Rejection, count_values
 from streamrec.history.histories import Events
 from streamrec.history.observations import OBSERVATION, observe
 from streamrec.services.runtime import metrics
@@ -138,10 +138,10 @@ class EventWriter:
         self._cache.assumed()
         self._cache.items.keys(rows["item_id"].to_list())
 
-    def record_items(self, tx: Transaction, rows: pl.DataFrame) -> None:
-        """Apply rows of ITEM_COLUMNS to the catalogue, in order."""
+    def record_items(self, tx: Transaction, rows: pl.DataFrame) -> list[Rejection]:
+        """Apply rows of ITEM_COLUMNS to the catalogue, in order. Returns those that would pass its limits."""
         self._cache.confirm(tx)
-        item_changes.update(tx, records_of(rows))
+        return item_changes.update(tx, records_of(rows))
 
 
 def _distinct(texts: pl.Series) -> tuple[list[str], NDArray[np.int64]]:

@@ -2,6 +2,7 @@ import json
 import random
 import struct
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient, topic_subject_name_strategy
@@ -13,9 +14,10 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from streamrec.broker.registry import deserializer_for, require_registry
 from streamrec.errors import OutageError, StreamrecError
-from streamrec.events.batch import NO_USER
+from streamrec.events.batch import ALWAYS_UNTIL, NO_USER
+from streamrec.events.topics.decoder import ItemDecoder
 from streamrec.settings.sources import RegistrySettings, Source
-from tests.events.records import NOON, decode, event, record
+from tests.events.records import NOON, SETTINGS, decode, event, record
 from tests.events.topics.registry_server import LocalRegistry
 
 AVRO = Source(format="avro", item_id="track.id", timestamp="at")
@@ -109,6 +111,44 @@ def test_avro_gives_the_same_event_as_json_across_schema_versions(server, client
     decoded = through(server.url, AVRO, *values)
     assert decoded.rows.equals(decode(SAME_IN_JSON, SAME_IN_JSON).rows)
     assert (decoded.rejected, decoded.dropped) == ([], {NO_USER: 1})
+
+
+def items_through(url, source, *messages):
+    return ItemDecoder(source, SETTINGS, deserializer_for(source, RegistrySettings(url=url))).decode(messages)
+
+
+def test_avro_items_have_typed_attributes_and_an_avro_key_names_the_withdrawn(server, client):
+    sku, money = (
+        {"name": "sku", "type": "long"},
+        {"type": "bytes", "logicalType": "decimal", "precision": 6, "scale": 2},
+    )
+    fields = {"price": money, "tags": {"type": "array", "items": "string"}}
+    fields["until"] = {"type": "long", "logicalType": "timestamp-millis"}
+    schema = {
+        "type": "record",
+        "name": "Product",
+        "fields": [sku, *({"name": n, "type": t} for n, t in fields.items())],
+    }
+    product = {"sku": 7, "price": Decimal("9.50"), "tags": ["live"], "until": AT}
+    value = serialize(AvroSerializer(client, json.dumps(schema)), product, "products")
+    keys = AvroSerializer(client, json.dumps({"type": "record", "name": "Key", "fields": [sku]}))
+    key = keys({"sku": 8}, SerializationContext("products", MessageField.KEY))
+    paths = {"item_id": "sku", "available_until": "until", "attributes": {"price": "price", "tags": "tags"}}
+    source = Source(kind="items", format="avro", **paths)
+    decoded = items_through(
+        server.url, source, record(value, topic="products"), record(None, topic="products", key=key)
+    )
+    assert decoded.rows.rows() == [
+        ("7", None, None, None, NOON, '{"price":9.5,"tags":["live"]}'),
+        ("8", None, False, None, None, None),
+    ]
+
+
+def test_a_protobuf_stock_or_price_of_zero_is_meant_and_a_time_of_zero_is_none(server, client, listen_class):
+    value = serialize(ProtobufSerializer(listen_class, client), listen_class(track={"id": "t9"}), "stock")
+    paths = {"item_id": "track.id", "available": "played_ms", "available_until": "value", "attributes": {"p": "value"}}
+    decoded = items_through(server.url, Source(kind="items", format="protobuf", **paths), record(value, topic="stock"))
+    assert decoded.rows.rows() == [("t9", None, False, None, ALWAYS_UNTIL, '{"p":0}')]
 
 
 def test_schema_id_may_come_in_a_header(server, client):
