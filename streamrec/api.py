@@ -180,6 +180,8 @@ class Recommender:
         tally.require_mostly_usable()
         if losses := tally.losses():
             warnings.warn(losses, LostRowsWarning, stacklevel=4)
+        for warning in tally.warnings:
+            warnings.warn(warning, stacklevel=4)
 
     def _append(self, log: Log) -> tuple[Histories, Events]:
         """Merge a log in. Returns the histories from before, and the events that were new."""

@@ -123,4 +123,6 @@ def _report(tally: Tally, as_json: bool, samples: list[dict[str, object]]) -> No
         if tally.first_rejections:
             title = f"Rejected rows are in {rejects}. The first:" if rejects else "The first rejected rows"
             print_table(["line", "cause"], tally.first_rejections, title)
+    for warning in tally.warnings:
+        typer.echo(f"warning: {warning}", err=True)
     tally.require_mostly_usable()

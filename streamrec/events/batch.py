@@ -67,6 +67,7 @@ class FileChunk(Decoded):
     fraction: float  # of the file, read so far
     rejected_text: list[str]  # the row behind each of `rejected`
     placeholders: int  # how many of the dropped rows had an id that is in `missing`
+    warnings: list[str] = field(default_factory=list, kw_only=True)  # about the file as a whole
 
 
 @dataclass

@@ -87,9 +87,9 @@ def _store(tx: Transaction, now: State, changes: list[tuple[Stored, Item]], wind
     use, read = Counter[tuple[str, bool]](), {normal_name(name) for s in now.slots.values() for name in s.attributes}
     for old, item in changes:
         offered, before = item.is_offered(clock), old.item
-        if item == before and old.described and not windows:
+        renamed = item.attributes is not before.attributes and _typed(item) != _typed(before)
+        if not renamed and item[:4] == before[:4] and old.described and not windows:
             continue
-        renamed = item.attributes != before.attributes
         redescribed = renamed or not old.described or item.available_from != before.available_from
         rows.append(_Row(old.key, *item, offered, item.next_change(clock), redescribed))
         news |= redescribed or offered != old.offered
@@ -112,11 +112,17 @@ def _store(tx: Transaction, now: State, changes: list[tuple[Stored, Item]], wind
 def _matters(old: Stored, item: Item, now: State, read: set[str]) -> bool:
     """Whether a new description may change a pushed list. A new price does not, unless a rule reads it."""
     before, after = old.item.attributes, item.attributes
+    was, now_is = _typed(old.item), _typed(item)
     return any(
         normal_name(name) in read or not _is_number(after.get(name, before.get(name)))
         for name in before.keys() | after.keys()
-        if before.get(name) != after.get(name)
+        if was.get(name) != now_is.get(name)
     ) or any(slot.pin or slot.reserve for slot in now.slots.values())
+
+
+def _typed(item: Item) -> dict[str, tuple[object, bool]]:
+    """Its attributes in a form in which true is not 1."""
+    return {name: (value, isinstance(value, bool)) for name, value in item.attributes.items()}
 
 
 def _is_number(value: object) -> bool:

@@ -1,7 +1,7 @@
 """Items read the same from every topic and file."""
 
 import json
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import polars as pl
@@ -161,6 +161,17 @@ def test_csv_cells_as_spreadsheets_and_data_frames_write_them(csv):
     assert attributes(csv("item_id;price\na;1.234\n", decimal=",")[0]) == [{"price": 1234}]
 
 
+@pytest.mark.parametrize(
+    ("cells", "culprit"),
+    [(["1.5", "2", "about 9"], "about 9"), (["$1", "$2"], "$1"), (["1", "#DIV/0!"], None), (["S", "M", "8"], None)],
+)
+def test_a_column_that_narrowly_fails_to_be_numbers_is_named(tmp_path, cells, culprit):
+    (path := tmp_path / "items.csv").write_text("item_id,price\n" + "".join(f"a,{cell}\n" for cell in cells))
+    [chunk] = read_items(path, SETTINGS)
+    warning = f'the attribute "price" is read as text, because "{culprit}" is not a number'
+    assert chunk.warnings == ([warning] if culprit else [])
+
+
 def test_a_list_column_stays_text_and_must_exist(csv):
     rows, _ = csv("item_id,Years\na,1959\nb,\n", lists={"years": "|"})
     assert attributes(rows) == [{"Years": ["1959"]}, {"Years": None}]
@@ -179,10 +190,14 @@ def test_parquet_types(tmp_path):
         "weight": [float("nan")],
         "released": [date(1959, 8, 17)],
         "genre": pl.Series(["jazz"], dtype=pl.Categorical),
+        "available_from": [float("nan")],
+        "length": [timedelta(seconds=2)],
+        "sizes": pl.Series([[7.1, None]], dtype=pl.List(pl.Float32)),
         "images": [[{"url": "x"}]],
     }
     pl.DataFrame(columns).write_parquet(path := tmp_path / "items.parquet")
     expected = {"colour": "red", "rating": 4.1, "price": 9.5, "released": "1959-08-17", "genre": "jazz"}
+    expected |= {"length": 2000, "sizes": ["7.1"]}
     assert items_of(read_file(path)[0]) == {"a": Item(None, True, ALWAYS_FROM, NOON, expected)}
 
 

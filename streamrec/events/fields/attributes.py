@@ -3,8 +3,10 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from datetime import time
 from decimal import Decimal
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -65,14 +67,21 @@ def attribute_cells(table: Table, path: str) -> list[Any] | None:
 
 
 def _python_cells(cells: Cells) -> list[Any]:
-    """As Python values, with times as text and with the digits that a Float32 shows."""
-    if isinstance(cells, pl.Series) and cells.dtype == pl.Struct:
-        columns = {column.name: _python_cells(column) for column in cells.struct.unnest()}
-        rows = rows_of(columns, len(cells))
+    """As Python values, with times as text, durations in ms, and the digits that a Float32 shows."""
+    if isinstance(cells, list):
+        return cells
+    if cells.dtype == pl.Struct:
+        rows = rows_of({column.name: _python_cells(column) for column in cells.struct.unnest()}, len(cells))
         return [None if absent else row for absent, row in zip(cells.is_null(), rows, strict=True)]
-    if isinstance(cells, pl.Series) and cells.dtype in (pl.Datetime, pl.Date):
+    if cells.dtype in (pl.List, pl.Array):
+        lists = cells.arr.to_list() if cells.dtype == pl.Array else cells
+        elements = iter(_python_cells(lists.explode(empty_as_null=False, keep_nulls=False)))
+        return [None if length is None else list(islice(elements, length)) for length in lists.list.len()]
+    if cells.dtype in (pl.Datetime, pl.Date):
         return as_text(cells).to_list()
-    return as_list(widened(cells) if isinstance(cells, pl.Series) and cells.dtype.is_float() else cells)
+    if cells.dtype == pl.Duration:
+        return cells.dt.total_milliseconds().to_list()
+    return (widened(cells) if cells.dtype.is_float() else cells).to_list()
 
 
 def rows_of(columns: dict[str, list[Any]], count: int) -> list[dict[str, Any]]:
@@ -140,6 +149,8 @@ def _value(cell: object, separator: str | None) -> AttributeValue | None:
     """None for a null, a NaN, empty text or an empty list."""
     if isinstance(cell, Decimal):
         cell = int(cell) if cell.is_finite() and cell == int(cell) else float(cell)
+    elif isinstance(cell, time):
+        cell = cell.isoformat()
     if cell is None or cell != cell:
         return None
     if isinstance(cell, list | tuple):

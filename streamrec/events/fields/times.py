@@ -48,6 +48,8 @@ def parse_times(
     """Each row's time in epoch µs or NO_TIME, and as it was written. Rejects rows whose time is unreadable."""
     if source.local_epoch and cells is not None:
         cells = _without_zone(cells)
+    if isinstance(cells, pl.Series) and cells.dtype.is_float():
+        cells = cells.fill_nan(None)  # as a data frame marks an empty cell
     is_time = isinstance(cells, pl.Series) and cells.dtype in (pl.Datetime, pl.Date)
     column = pl.Series(cells) if is_time else typed(cells, name, status)
     if column.null_count() == len(column):

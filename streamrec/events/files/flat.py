@@ -37,6 +37,7 @@ class AttributeColumns:
                         column = self._types.setdefault(normal_name(name), ColumnType(name, parts.path))
                         cells = pl.Series(raw.table.columns[name]).filter(raw.table.status.valid)
                         column.observe(cells, source.decimal, raw.table.decimal)
+        self.warnings = [warning for column in self._types.values() if (warning := column.warning)]
 
     def chunks(self, part: Part) -> Iterator[RawChunk]:
         """Of at most ITEMS_A_CHUNK rows, with the attributes typed, and those that no path names in OTHER_COLUMNS."""

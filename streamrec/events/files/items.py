@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -55,10 +55,10 @@ def read_items(path: Path, settings: EventSettings, source: Source = ITEM_SOURCE
             _refuse_unread_availability(part, source, raw.table.other_names)
             for rows in expand(raw.table, source):
                 items = rules.apply(rows.table)
-                chunk = file_chunk(part, raw, rows, items.rows)
+                chunk = replace(file_chunk(part, raw, rows, items.rows), warnings=columns.warnings)
                 rejected = zip(chunk.rejected, rows.table.status.rejected, strict=True)
                 unidentified = next((by_line for by_line, (row, _) in rejected if items.unidentified[row]), None)
-                without = partial(_without, part, raw, rows, items)
+                without = partial(_without, part, raw, rows, items, columns.warnings)
                 yield ItemChunk(**vars(chunk), named=items.named, first_unidentified=unidentified, without=without)
 
 
@@ -103,11 +103,13 @@ def _user_column(part: Part) -> str | None:
     return next((name for name in part.names if _USER.fullmatch(normal_name(name))), None)
 
 
-def _without(part: Part, raw: RawChunk, rows: Expanded, items: ValidItems, refused: list[Rejection]) -> FileChunk:
+def _without(
+    part: Part, raw: RawChunk, rows: Expanded, items: ValidItems, warnings: list[str], refused: list[Rejection]
+) -> FileChunk:
     status = rows.table.status
     for position, reason in refused:
         status.reject_row(int(items.positions[position]), reason)
-    return file_chunk(part, raw, rows, items.rows.filter(status.valid[items.positions]))
+    return replace(file_chunk(part, raw, rows, items.rows.filter(status.valid[items.positions])), warnings=warnings)
 
 
 def _refuse_unread_availability(part: Part, source: Source, later_names: Iterable[str] | None = None) -> None:

@@ -75,6 +75,7 @@ class ColumnCheck:
                 advice = f"set {field} in a [sources.NAME] table"
                 advice += ' with kind = "items"' if source.kind == "items" else ""
                 advice += ", or constants.user_id if all rows are one person's" if field == "user_id" else ""
+                advice += ', or kind = "items" for a catalogue' if field == "user_id" else ""
                 advice += (
                     f", with each if a row holds a list of {source.kind}" if part.can_nest and not source.each else ""
                 )

@@ -20,6 +20,7 @@ class Tally:
         """Rejected rows go to `rejects` as JSON Lines. The file is made only if there are any."""
         self.outcomes: Counter[str] = Counter()
         self.first_rejections: list[Rejection] = []
+        self.warnings: list[str] = []
         self._rejects = rejects
         self._placeholders = 0
         self._unweighted: list[str] = []  # the first few types that had no weight
@@ -38,6 +39,7 @@ class Tally:
             self._write_rejects(chunk)
         self.outcomes += chunk.dropped + Counter({REJECTED: len(chunk.rejected)})
         self._placeholders += chunk.placeholders
+        self.warnings = chunk.warnings
         self.first_rejections += chunk.rejected[: 5 - len(self.first_rejections)]
 
     def weighted(self, events: pl.DataFrame, types: Collection[str]) -> pl.DataFrame:

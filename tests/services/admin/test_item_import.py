@@ -57,6 +57,8 @@ def test_an_import_rejects_the_row_that_would_overfill_an_item(system):
     assert system.load(rows) == {"items": 2, "rejected": 1}
     [(title, stored)] = system.sql("SELECT title, attributes FROM items")
     assert (title, len(stored), stored["A0"], "a0" in stored) == (None, 200, 5, False)
+    system.load([{"item_id": "a", "a1": True}])
+    assert system.sql("SELECT attributes->>'a1' FROM items") == [("true",)]
 
 
 def test_a_worker_reads_a_source_of_items_and_its_tombstones_past_bad_records(make_system):
