@@ -17,15 +17,16 @@ from streamrec.errors import NotFoundError, StreamrecError
 from streamrec.events.batch import Rejection
 from streamrec.events.fields.cells import id_text
 from streamrec.events.files.frames import Data, as_file
-from streamrec.events.files.reader import read_items
-from streamrec.events.files.tally import VALID, Tally
+from streamrec.events.files.tally import Tally
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
 from streamrec.progress import Progress, no_progress
+from streamrec.ranking import relations
 from streamrec.ranking.eligibility import Context
 from streamrec.ranking.explain import explain
 from streamrec.ranking.model import Model
 from streamrec.ranking.pipeline import rank
+from streamrec.ranking.related import related
 from streamrec.ranking.request import Known, Request, after_clicks, keys_of, rules_for
 from streamrec.ranking.rules import Rules
 from streamrec.settings import Settings, load_settings
@@ -33,7 +34,7 @@ from streamrec.settings.slots import MOST_ITEMS
 from streamrec.signals.registry import TrendCounts
 from streamrec.signals.snapshot import Trend
 from streamrec.signals.trend.counts import wall_clock
-from streamrec.training.log import Log, read_log
+from streamrec.training.log import Log, read_item_rows, read_log
 from streamrec.training.release import build_candidate
 
 __all__ = ["LostRowsWarning", "NotFoundError", "Recommender", "Settings", "StreamrecError", "load_settings"]
@@ -143,16 +144,19 @@ class Recommender:
             pl.Series("signals", signals, _SIGNALS), pl.Series("because", because, _BECAUSE)
         )
 
-    def similar(self, item: Id, *, count: int | None = None) -> pl.DataFrame:
-        """An item's nearest neighbours, scored by the cosine of their factors."""
-        key, factors = self._key(item), self._model.factors
-        if factors.rows_of(np.array([key]))[0] < 0:
-            raise NotFoundError(f"the model does not know {item}: nobody had liked it by the last training")
-        return self._picks(
-            *factors.similar(
-                key, _request({"count": count}).limit or self.settings.ranking.list_length, self._known().unavailable
-            )
-        )
+    def similar(self, item: Id, **request: Unpack[Arguments]) -> pl.DataFrame:
+        """Alternatives to an item, by its attributes or title and by who likes it."""
+        return self._related(relations.similar, item, request)
+
+    def together(self, item: Id, **request: Unpack[Arguments]) -> pl.DataFrame:
+        """What is had in the same visit or basket as an item, beyond what popularity explains."""
+        return self._related(relations.together, item, request)
+
+    def _related(self, relation: relations.Relation, item: Id, arguments: Arguments) -> pl.DataFrame:
+        key, known = self._key(item), self._known()
+        rules = rules_for(_request(arguments).about(self._items.ids[key]), self._items.keys, known)
+        lists = related(relation(key, self._model, known.catalog), self._model, self._trend, *rules)
+        return self._picks(lists.items[0, : lists.lengths[0]], lists.scores[0, : lists.lengths[0]])
 
     def _read(self, events: Data, source: str | None) -> Log:
         with as_file(events) as path:
@@ -161,10 +165,8 @@ class Recommender:
         return log
 
     def _read_items(self, items: Data, source: str | None) -> list[pl.DataFrame]:
-        tally, mapping = Tally(None), self.settings.item_source(source)
         with as_file(items) as path:
-            frames = [chunk.rows for chunk in tally.follow(read_items(path, self.settings.events, mapping))]
-        tally.outcomes[VALID] = sum(map(len, frames))
+            frames = read_item_rows(path, self.settings.item_source(source), self.settings.events, tally := Tally(None))
         self._account_for(tally)
         return frames
 

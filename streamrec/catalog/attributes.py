@@ -22,6 +22,11 @@ class Attribute:
 
     rows: pl.DataFrame
 
+    @classmethod
+    def of_texts(cls, rows: pl.DataFrame) -> Attribute:
+        """From distinct rows of `key` and `text`, without those that have no text."""
+        return cls(rows.filter(pl.col("text") != "").sort("key").with_columns(number=pl.lit(None, pl.Float64)))
+
     @cached_property
     def keys(self) -> NDArray[np.int32]:
         return self.rows["key"].to_numpy()

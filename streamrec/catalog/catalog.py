@@ -17,6 +17,7 @@ from streamrec.settings.slots import AttributeTest
 
 ARRIVAL = np.dtype([("item", "<i4"), ("since", "<i8")])  # µs: its `available_from`, or else when it was first known
 _MEMO_SIZE = 128
+_WORD, _MOST_WORDS = r"\p{Han}|[\w--\p{Han}]+", 32  # Chinese and Japanese put no spaces between words
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Catalog:
 
     described: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))  # their keys, rising
     columns: Mapping[str, Attribute] = field(default_factory=dict)  # by `normal_name`
+    titles: Attribute = NO_ATTRIBUTE
     arrivals: NDArray[np.void] = field(default_factory=lambda: np.empty(0, ARRIVAL))  # at least all that count as new
     pinned: Mapping[str, int] = field(default_factory=dict)  # by id, the keys of at least the items that slots pin
     memo: Memo = field(default_factory=lambda: Memo(_MEMO_SIZE))  # passed on to later versions
@@ -49,6 +51,21 @@ class Catalog:
         }
         described = np.flatnonzero(np.bincount(np.concatenate([self.described, keys.to_numpy()]))).astype(np.int32)
         return replace(self, described=described, columns={name: c for name, c in columns.items() if len(c.rows)})
+
+    def with_titles(self, titles: Sequence[tuple[int, str | None]]) -> Catalog:
+        """Given each one's key and title, for described items."""
+        rows = pl.DataFrame(titles, {"key": pl.Int32(), "text": pl.String()}, orient="row")
+        return replace(self, titles=self.titles.replaced(rows["key"], Attribute.of_texts(rows)))
+
+    @property
+    def title_words(self) -> Attribute:
+        """The first words of each title, in lower case."""
+        words = pl.col("text").str.to_lowercase().str.extract_all(_WORD).list.head(_MOST_WORDS).list.unique()
+        return self.memo.get(
+            "title words",
+            [self.titles],
+            lambda: Attribute.of_texts(self.titles.rows.select("key", words).explode("text")),
+        )
 
     def passing(self, tests: Iterable[tuple[str, AttributeTest]]) -> NDArray[np.bool_]:
         """(size + 1,): by item key, whether the item passes all the tests. The last stands for every later key."""

@@ -49,11 +49,17 @@ class ItemTable:
         keys = self.give_keys(list(changed), now)
         self._terms[keys] = np.array([item[1:4] for item in changed.values()], self._terms.dtype)
         self._describe([(key, item.attributes) for key, item in zip(keys.tolist(), changed.values(), strict=True)])
+        self.catalog = self.catalog.with_titles([(self.keys[item_id], item.title) for item_id, item in changed.items()])
         return refused
 
     def unavailable(self, now: int) -> NDArray[np.bool_]:
         """By key, whether an item is withdrawn or outside its window."""
         return ~self._terms["available"] | (now < self._terms["opens"]) | (now >= self._terms["closes"])
+
+    @property
+    def windows(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """By key, when each item's window opens and when it closes."""
+        return self._terms["opens"], self._terms["closes"]
 
     def _describe(self, items: list) -> None:
         arrivals = np.empty(len(self.ids), ARRIVAL)

@@ -5,10 +5,12 @@ from typing import Annotated
 
 import typer
 
+from streamrec.cli.item_files import ItemsOption, ItemSourceOption, read_catalog
 from streamrec.cli.terminal import (
     ConfigOption,
     HtmlOption,
     JsonOption,
+    SlotOption,
     SourceOption,
     print_json,
     print_table,
@@ -20,6 +22,7 @@ from streamrec.errors import StreamrecError
 lazy from streamrec.evaluation import report
 lazy from streamrec.evaluation.backtest import run_backtest
 lazy from streamrec.evaluation.html import check_destination
+lazy from streamrec.evaluation.past_catalog import PastCatalog
 lazy from streamrec.evaluation.scorecard import scorecard
 lazy from streamrec.training.log import load_log
 
@@ -31,18 +34,24 @@ def backtest(
         float | None,
         typer.Option(metavar="HOURS", help="Between retrains. Default: the scheduler's, or longer for a long log."),
     ] = None,
+    slot: SlotOption = None,
     html: HtmlOption = Path("backtest.html"),
     source: SourceOption = None,
+    items: ItemsOption = None,
+    item_source: ItemSourceOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Replay a log, and judge streamrec's lists beside the baselines'. Needs no servers."""
     settings = read_settings(config)
+    judged = settings.slot(slot)
     if not 0 < last < 1:
         raise StreamrecError(f"--last is a share between 0 and 1, not {last}")
     if retrain_hours is not None and not 0 < retrain_hours <= 1e6:
         raise StreamrecError(f"--retrain-hours must be above 0 and at most a million, not {retrain_hours}")
-    check_destination(html, file)
+    for read in filter(None, (file, items)):
+        check_destination(html, read)
+    described = read_catalog(items, item_source, settings)
 
     with progress_bar() as progress:
         progress("reading the log", 0)
@@ -50,7 +59,8 @@ def backtest(
         if not log.timed:
             raise StreamrecError(f"{file} has no timestamps, so it cannot be replayed; `streamrec compare` needs none")
         seconds = retrain_hours and retrain_hours * 3_600
-        outcome = run_backtest(log.events, len(log.user_ids), settings, progress, last, seconds)
+        past = PastCatalog.of(log, list(settings.events.counted_weights), judged, described)
+        outcome = run_backtest(log.events, len(log.user_ids), settings, progress, last, seconds, slot=judged, past=past)
         progress("scoring", 0)
         card = scorecard(outcome) | {"left_out": dict(log.dropped, invalid=log.rejected)}
 
@@ -60,7 +70,7 @@ def backtest(
         print(*report.overview(card), "", sep="\n")
         if left_out := sum(card["left_out"].values()):
             print(f"{left_out:,} rows of the file were invalid or dropped; --json counts them by cause.\n")
-        for table in report.methods(card), report.intervals(card):
+        for table in report.methods(card), report.intervals(card), *report.together(card):
             print_table(*table)
         print(report.conclusion(card))
     report.page(card, file.name).write(html)

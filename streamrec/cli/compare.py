@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from streamrec.cli.item_files import ItemsOption, ItemSourceOption, read_catalog
 from streamrec.cli.terminal import (
     ConfigOption,
     HtmlOption,
@@ -18,10 +19,12 @@ from streamrec.cli.terminal import (
     read_settings,
 )
 from streamrec.errors import StreamrecError
+from streamrec.settings.slots import Slot
 lazy from streamrec.evaluation.families import comparison, registry, report
 lazy from streamrec.evaluation.families.data import look_like_ratings
 lazy from streamrec.evaluation.families.scoring import Part
 lazy from streamrec.evaluation.html import check_destination
+lazy from streamrec.evaluation.past_catalog import PastCatalog
 lazy from streamrec.training.log import load_log
 
 
@@ -36,6 +39,8 @@ def compare(
     ] = None,
     html: HtmlOption = Path("compare.html"),
     source: SourceOption = None,
+    items: ItemsOption = None,
+    item_source: ItemSourceOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -43,7 +48,9 @@ def compare(
     settings = read_settings(config)
     names = [name.strip().lower() for listed in models or [] for name in listed.split(",")]
     families = registry.families(settings.model, names)
-    check_destination(html, file)
+    for read in filter(None, (file, items)):
+        check_destination(html, read)
+    described = read_catalog(items, item_source, settings)
 
     with progress_bar() as progress:
         progress("reading the log", 0)
@@ -54,7 +61,15 @@ def compare(
         if unfit := [name for name in names if all(family.name != name for family in families)]:
             raise StreamrecError(f"{unfit[0]} predicts ratings; pass --ratings if `value` holds them")
         humans = Part(log.events, log.value).without_bots(settings.events.max_items_per_user)
-        outcome = comparison.compare(humans, families, settings.ranking.list_length, progress)
+        slot = Slot(where=settings.ranking.where)
+        past = PastCatalog.of(log, (), slot, described)
+        outcome = comparison.compare(
+            humans,
+            families,
+            settings.ranking.list_length,
+            progress,
+            offered=lambda keys, now: past.offered(slot, keys, now if log.timed else None),
+        )
 
     bots = len(log.value) - len(humans.value)
     outcome.left_out, outcome.timed = dict(log.dropped + Counter(invalid=log.rejected, bots=bots)), log.timed

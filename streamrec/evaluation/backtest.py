@@ -9,11 +9,14 @@ from numpy.typing import NDArray
 
 from streamrec.errors import StreamrecError
 from streamrec.evaluation.baselines import BASELINES, OURS, Retrain, retrains
+from streamrec.evaluation.past_catalog import PastCatalog
 from streamrec.evaluation.replay import Method, Ranker, last_publications, replay
+from streamrec.evaluation.together import Judged, judge_together
 from streamrec.history.entry import NEVER, SECOND
 from streamrec.history.histories import Events, Histories
 from streamrec.progress import Progress, no_progress
 from streamrec.settings import Settings
+from streamrec.settings.slots import Slot
 from streamrec.training.split import split_time
 from streamrec.training.timeline import Timeline, Visits
 
@@ -54,6 +57,8 @@ class Backtest:
     events: dict[str, int]  # how many from the start on, by what became of them
     catalogue: int
     republished: int
+    slot: Slot
+    together: Judged | None
 
 
 def run_backtest(
@@ -64,18 +69,23 @@ def run_backtest(
     last: float = 0.2,
     retrain_seconds: float | None = None,
     plan: Plan | None = None,
+    slot: Slot | None = None,
+    past: PastCatalog | None = None,
 ) -> Backtest:
     """Replay the log, and judge the newest `last` share of its events, or those that `plan` says.
 
-    `events` name `users` users. Raises StreamrecError if no returning user likes anything in that part.
+    `events` name `users` users. `slot` is `default` unless given, and `past` is the catalogue that its rules read.
+    Raises StreamrecError if no returning user likes anything in that part.
     """
+    slot, past = slot or settings.slot(), past or PastCatalog(list(settings.events.counted_weights))
     human = ~_beyond_limit(events, users, settings.events.max_items_per_user)
     timeline = Timeline(events.take(human), users)
     start = plan.start if plan else split_time(events.time, last)
-    visits = timeline.visits(start, bool(settings.ranking.allow_repeats))
+    visits = timeline.visits(start, slot.allow_repeats, past.rules(slot).consumed_types if slot.consumed_by else None)
     listed = visits.previous != NEVER
     if not listed.any():
-        raise StreamrecError("nothing to judge: in the last part of the log, no returning user likes a new item")
+        wanted = "an item again" if slot.allow_repeats == "only" else "a new item"
+        raise StreamrecError(f"nothing to judge: in the last part of the log, no returning user likes {wanted}")
     plan = plan or _plan(timeline, start, visits.take(np.flatnonzero(listed)), settings, retrain_seconds)
     sampled = np.random.default_rng(settings.model.seed).random(len(listed)) < plan.judged_share
     counts = _fates(events.time >= start, human, visits.targets.lengths, listed, sampled)
@@ -84,24 +94,31 @@ def run_backtest(
     retrain_times = _ticks(timeline, start, plan.retrain_seconds)
     if len(retrain_times) > MOST_RETRAINS:
         raise StreamrecError(f"that interval needs {len(retrain_times):,} retrains, and the most is {MOST_RETRAINS}")
-    times = np.union1d(retrain_times, _ticks(timeline, start, plan.trend_seconds))
+    windows = _ticks(timeline, start, plan.trend_seconds, past.window_changes)
+    times = np.unique(np.concatenate([retrain_times, windows, _ticks(timeline, start, plan.trend_seconds)]))
+    refreshes = set(np.searchsorted(times, windows).tolist())
     progress("retraining", 0)
     history = []
     at = list(zip(np.searchsorted(times, retrain_times).tolist(), retrain_times.tolist(), strict=True))
-    for retrain in retrains(timeline, at, settings.model, settings.ranking, plan.retrain_seconds):
+    for retrain in retrains(timeline, at, settings.model, settings.ranking, plan.retrain_seconds, slot):
         history.append(retrain)
         progress("retraining", len(history) / len(at))
 
     schedules = _schedules(history, plan.retrain_seconds)
-    published = [last_publications(timeline, visits, times, rankers) for rankers in schedules.values()]
+    published = [last_publications(timeline, visits, times, rankers, refreshes) for rankers in schedules.values()]
     methods = [Method([r.rankers[name] for r in history], published[0].ticks, visits.time) for name in BASELINES]
     for rankers, (ticks, _) in zip(schedules.values(), published, strict=True):
         methods += [Method(rankers, ticks, visits.time), _batch(rankers, visits, times)]
-    lists = iter(replay(timeline, visits, times, methods, progress))
+    lists = iter(replay(timeline, visits, times, methods, progress, past))
     baselines = {name: next(lists) for name in BASELINES}
     cadences = [Cadence(seconds, next(lists), next(lists)) for seconds in schedules]
     catalogue = int(np.count_nonzero(np.bincount(timeline.events.item)))
-    return Backtest(plan, visits, baselines, cadences, history, counts, catalogue, published[0].republished)
+    progress("judging together", 0)
+    first = history[0].rankers[OURS].model
+    together = judge_together(timeline, start, first, slot, past, settings.model.seed) if first else None
+    return Backtest(
+        plan, visits, baselines, cadences, history, counts, catalogue, published[0].republished, slot, together
+    )
 
 
 def _plan(timeline: Timeline, start: int, visits: Visits, settings: Settings, retrain_seconds: float | None) -> Plan:
@@ -123,10 +140,11 @@ def _shortest(timeline: Timeline, start: int, choices: list[float], most_ticks: 
     return _shortest(timeline, start, rest or [2 * seconds], most_ticks)
 
 
-def _ticks(timeline: Timeline, start: int, seconds: float) -> NDArray[np.int64]:
-    """Regular times from just before `start`, without those that no new event precedes."""
+def _ticks(timeline: Timeline, start: int, seconds: float, news: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
+    """Regular times from just before `start`, without those that no new event precedes, or none of the times `news`."""
     step, times = max(round(seconds * SECOND), 1), timeline.events.time
-    ticks = start - 1 + step * np.unique((times[times >= start] - (start - 1)) // step + 1)
+    news = times if news is None else news[news < times[-1]]
+    ticks = start - 1 + step * np.unique((news[news >= start] - (start - 1)) // step + 1)
     return np.append(start - 1, ticks[ticks < times[-1]])
 
 

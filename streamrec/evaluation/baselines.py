@@ -13,6 +13,7 @@ from streamrec.ranking.model import Model
 from streamrec.ranking.params import RankingParams
 from streamrec.settings.model import ModelSettings
 from streamrec.settings.ranking import RankingSettings
+from streamrec.settings.slots import Slot
 from streamrec.signals.als.ials import AlsParams, train
 from streamrec.signals.registry import column_names, fit_signals
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives
@@ -49,12 +50,14 @@ def retrains(
     model_settings: ModelSettings,
     settings: RankingSettings,
     model_seconds: float,
+    slot: Slot,
 ) -> Iterator[Retrain]:
-    """Retrain at each (tick, time in µs), on only the events before that time."""
+    """Retrain at each (tick, time in µs), on only the events before that time. Every ranker keeps `slot`'s rules."""
     live: Model | None = None
     baselines = BaselineSettings(starting_als_params(None, model_settings), DEFAULT_HALF_LIVES)
     # Baselines ignore what the settings fix for streamrec's blend.
-    common = RankingSettings.model_validate(settings.model_dump(include={"list_length", "allow_repeats"}))
+    common = RankingSettings.model_validate(settings.for_tuning().model_dump(include={"list_length", "allow_repeats"}))
+    plain, learned = (slot.model_copy(update={"ranker": ranker}) for ranker in ("fold_in", "learned"))
     for tick, time in at:
         events = timeline.before(time)
         holdout = Holdout(events, timeline.users, settings, model_settings.seed, model_seconds)
@@ -74,11 +77,11 @@ def retrains(
                 live = Model(fits[verdict.als_params], verdict.params, verdict.search, fit_signals(histories))
             simple = Model(fits[baselines.als_params], _followers_alone(baselines.half_lives))
         rankers = {
-            OURS: Ranker(tick, live, live.half_lives if live else DEFAULT_HALF_LIVES, settings),
-            PLAIN: Ranker(tick, simple, baselines.half_lives, common.model_copy(update={"plain_fold_in": True})),
-            FOLLOWERS: Ranker(tick, simple, baselines.half_lives, common),
-            TRENDING: Ranker(tick, None, baselines.half_lives, common),
-            POPULARITY: Ranker(tick, None, HalfLives(_FOREVER, _FOREVER), common),
+            OURS: Ranker(tick, live, live.half_lives if live else DEFAULT_HALF_LIVES, settings, slot),
+            PLAIN: Ranker(tick, simple, baselines.half_lives, common.model_copy(update={"plain_fold_in": True}), plain),
+            FOLLOWERS: Ranker(tick, simple, baselines.half_lives, common, learned),
+            TRENDING: Ranker(tick, None, baselines.half_lives, common, learned),
+            POPULARITY: Ranker(tick, None, HalfLives(_FOREVER, _FOREVER), common, learned),
         }
         yield Retrain(time, verdict, baselines, rankers)
 

@@ -1,19 +1,21 @@
 """Finding the list that each visit would have been shown in production."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.evaluation.past_catalog import PastCatalog
 from streamrec.history.entry import NEVER, SECOND
 from streamrec.progress import Progress
+from streamrec.ranking.eligibility import Context
 from streamrec.ranking.model import Model
 from streamrec.ranking.pipeline import rank
 from streamrec.ranking.republish import due
-from streamrec.ranking.rules import Rules
 from streamrec.settings.ranking import RankingSettings
+from streamrec.settings.slots import Slot
 from streamrec.signals.registry import TrendCounts
 from streamrec.signals.snapshot import NO_TREND, HalfLives, Trend
 from streamrec.training.timeline import Timeline, Visits
@@ -28,6 +30,11 @@ class Ranker(NamedTuple):
     model: Model | None
     half_lives: HalfLives
     settings: RankingSettings
+    own_slot: Slot | None = None
+
+    @property
+    def slot(self) -> Slot:
+        return self.own_slot or self.settings.slot()
 
 
 class Method(NamedTuple):
@@ -46,9 +53,16 @@ class Publications(NamedTuple):
 
 
 def last_publications(
-    timeline: Timeline, visits: Visits, times: NDArray[np.int64], rankers: Sequence[Ranker]
+    timeline: Timeline,
+    visits: Visits,
+    times: NDArray[np.int64],
+    rankers: Sequence[Ranker],
+    refreshes: Collection[int] = (),
 ) -> Publications:
-    """Follow the policy through the tick `times`: a list is ranked at each event, at each swap, and when `due`."""
+    """Follow the policy through the tick `times`: a list is ranked at each event, at each swap, and when `due`.
+
+    All are ranked again at the ticks in `refreshes` too.
+    """
     events, swaps = timeline.events, {ranker.since: ranker for ranker in rankers}
     event_edges = np.append(np.searchsorted(events.time, times), len(events.time))
     visit_edges = np.append(np.searchsorted(visits.time, times, side="right"), len(visits.time))
@@ -59,8 +73,8 @@ def last_publications(
 
     for tick, time in enumerate(times):
         as_of = timeline.newest_observed(time)
-        if tick in swaps:
-            ranker = swaps[tick]
+        if tick in swaps or tick in refreshes:
+            ranker = swaps.get(tick, ranker)
             ranked_at[:], ranked_on[:] = as_of, tick
         else:
             users = np.flatnonzero(
@@ -86,9 +100,10 @@ def replay(
     times: NDArray[np.int64],
     methods: Sequence[Method],
     progress: Progress,
+    past: PastCatalog = PastCatalog(),  # noqa: B008 (immutable)
 ) -> list[NDArray[np.int32]]:
     """For each method, (visits, k) item keys. One pass serves all methods, since they share most trends."""
-    lists = [np.full((len(visits.time), c.rankers[0].settings.list_length), -1, np.int32) for c in methods]
+    lists = [np.full((len(visits.time), c.rankers[0].slot.list_length), -1, np.int32) for c in methods]
     costs = timeline.history_lengths(visits)
     queues = [_by_tick(method.ticks, len(times), costs) for method in methods]
     rankers = [method.rankers[0] for method in methods]
@@ -97,11 +112,14 @@ def replay(
         for at, method in enumerate(methods):
             rankers[at] = next((ranker for ranker in method.rankers if ranker.since == tick), rankers[at])
         trends.move_to(time, {ranker.half_lives for ranker in rankers})
+        unavailable = past.unavailable(time)
         for method, ranker, queue, found in zip(methods, rankers, queues, lists, strict=True):
             for rows in queue[tick]:
                 histories = timeline.histories(visits.user[rows], method.known_before[rows])
+                # A list was ranked at this tick, or at the user's latest event if that came later.
+                context = Context(unavailable, np.maximum(time, histories.last_active()))
                 trend = trends.snapshot(ranker.half_lives)
-                found[rows] = rank(histories, ranker.model, trend, Rules(ranker.settings.slot())).items
+                found[rows] = rank(histories, ranker.model, trend, past.rules(ranker.slot), context).items
         progress("replaying", (tick + 1) / len(times))
     return lists
 

@@ -5,6 +5,7 @@ from typing import Any
 from streamrec.evaluation.baselines import OURS, PLAIN
 from streamrec.evaluation.html import Bar, Line, Page, Table
 from streamrec.evaluation.scorecard import BATCH, LEAST_USERS, side
+from streamrec.settings.slots import DEFAULT_SLOT
 
 Scorecard = dict[str, Any]
 
@@ -15,17 +16,24 @@ _UNJUDGED = {
     "not_sampled": "fell outside the seeded sample",
     "from_bots": "came from bots",
 }
+_NOT_WANTED = {
+    False: _UNJUDGED["not_a_new_like"],
+    True: "were skips or dislikes",
+    "only": "were no repeats, or no likes",
+}
 
 
 def overview(card: Scorecard) -> list[str]:
     """Describe which events were judged, and how often models and lists were refreshed."""
     plan, events = card["plan"], card["events"]
+    meanings = _UNJUDGED | {"not_a_new_like": _NOT_WANTED[card["allow_repeats"]]}
+    in_slot = "" if card["slot"] == DEFAULT_SLOT else f" in the slot {card['slot']}"
     others = "; ".join(
-        f"{events[cause]:,} {meaning}" for cause, meaning in _UNJUDGED.items() if events[cause] or cause == "no_list"
+        f"{events[cause]:,} {meaning}" for cause, meaning in meanings.items() if events[cause] or cause == "no_list"
     )
     return [
         f"Judged {events['judged']:,} events of {card['users']:,} users from {plan['start']} on, "
-        "each against the last list published strictly before it.",
+        f"each against the last list{in_slot} published strictly before it.",
         f"Of the other events from then on, {others}.",
         f"Models were retrained every {duration(plan['retrain_seconds'])} and the trend was published every "
         f"{duration(plan['trend_seconds'])}. {card['republished']:,} lists fell due for republishing, "
@@ -87,6 +95,17 @@ def intervals(card: Scorecard) -> Table:
     return Table(["retrain", OURS, BATCH], rows, f"NDCG@{card['k']} by retrain interval")
 
 
+def together(card: Scorecard) -> list[Table]:
+    """Tabulate what `together` and plain co-occurrence find of later baskets, if the log has any."""
+    if not (judged := card["together"]):
+        return []
+    rows = [
+        [name, *(_with_interval(e, ".3f") for e in figures.values())] for name, figures in judged["methods"].items()
+    ]
+    title = f"Given one item of each of {judged['baskets']:,} baskets, the others that its list holds"
+    return [Table(["lists", "found", "beyond best sellers", "best sellers' share"], rows, title)]
+
+
 def page(card: Scorecard, log_name: str) -> Page:
     """Build the HTML report."""
     report, metric = Page(f"Backtest of {log_name}"), f"NDCG@{card['k']}"
@@ -113,7 +132,8 @@ def page(card: Scorecard, log_name: str) -> Page:
         for row in card["intervals"]
     ]
     report.bar_plot(f"{metric} by retrain interval", bars)
-    report.table(_retrains(card))
+    for table in *together(card), _retrains(card):
+        report.table(table)
     return report
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamrec.evaluation.backtest import Backtest
 from streamrec.evaluation.baselines import BASELINES, OURS, PLAIN, Retrain
+from streamrec.evaluation.together import CO_OCCURRENCE, TOGETHER, Judged
 from streamrec.ranking.params import AWAY_AFTER
 from streamrec.training.metrics import MISSED, Estimate, bootstrap, bootstrap_coverage, gains, positions
 
@@ -42,6 +43,8 @@ def scorecard(backtest: Backtest) -> dict[str, Any]:
     gained = {name: ndcg(found) for name, found in lists.items()}
     best = max(BASELINES, key=lambda name: gained[name].sum())
     return {
+        "slot": backtest.slot.name,
+        "allow_repeats": backtest.slot.allow_repeats,
         "k": main.streamed.shape[1],
         "plan": backtest.plan._asdict() | {"start": _iso_time(backtest.plan.start)},
         "events": backtest.events,
@@ -68,6 +71,7 @@ def scorecard(backtest: Backtest) -> dict[str, Any]:
             for seconds, streamed, batch in backtest.cadences
         ],
         "retrains": [_retrain(retrain) for retrain in backtest.retrains],
+        "together": backtest.together and _together(backtest.together),
     }
 
 
@@ -94,6 +98,22 @@ def paired_ratio(values: NDArray, over: NDArray, user: NDArray, rounds: int = 40
 def side(ratio: dict[str, Any] | None) -> int:
     """Return 1 if a ratio's whole interval is above 1, -1 if it is below 1, and otherwise 0."""
     return 0 if ratio is None or ratio["low"] is None else (ratio["low"] > 1) - (ratio["high"] < 1)
+
+
+def _together(judged: Judged) -> dict[str, Any]:
+    user, figures = judged
+    users, ours, plain = len(np.unique(user)), figures[TOGETHER], figures[CO_OCCURRENCE]
+    return {
+        "baskets": len(user),
+        "methods": {
+            method: {name: reported(bootstrap(values, user, rounds=_ROUNDS), users) for name, values in own.items()}
+            for method, own in figures.items()
+        },
+        "over_co_occurrence": {
+            name: paired_ratio(ours[name], plain[name], user, _ROUNDS)
+            for name in ("found", "found_beyond_best_sellers")
+        },
+    }
 
 
 def _retrain(retrain: Retrain) -> dict[str, Any]:

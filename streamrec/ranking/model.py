@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -11,12 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.packing import pack, unpack
-from streamrec.history.histories import Histories
-from streamrec.ranking.params import RankingParams
+from streamrec.history.histories import Events, Histories
+from streamrec.ranking.params import AWAY_AFTER, RankingParams
 from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.reference import fold_in_reference
 from streamrec.signals.protocol import Signal
 from streamrec.signals.registry import SIGNALS
+from streamrec.signals.related.baskets import Baskets
+from streamrec.signals.related.cosine import Cosines
+from streamrec.signals.related.pairs import PAIRS, Pairs
 from streamrec.signals.snapshot import Arrays, HalfLives, Trend
 
 
@@ -32,7 +35,7 @@ class Model:
     factors: Factors
     params: RankingParams = field(default_factory=RankingParams)
     search: Search = field(default_factory=Search)
-    fitted: Mapping[str, Arrays] = field(default_factory=dict)  # by signal name, what `Signal.fit` returned
+    fitted: Mapping[str, Arrays] = field(default_factory=dict)  # by signal name, what `Signal.fit` returned; and PAIRS
 
     @property
     def half_lives(self) -> HalfLives:
@@ -52,6 +55,19 @@ class Model:
     def by_norm(self) -> NDArray[np.int32]:
         """The model's item keys, roughly by popularity."""
         return self.factors.keys[np.argsort(-np.linalg.norm(self.factors.items, axis=1), kind="stable")]
+
+    @cached_property
+    def cosines(self) -> Cosines:
+        return Cosines.of(self.factors)
+
+    @property
+    def pairs(self) -> Pairs | None:
+        """None in a model of a release that did not count them."""
+        return Pairs(**self.fitted[PAIRS]) if PAIRS in self.fitted else None
+
+    def with_pairs(self, events: Events) -> Self:
+        """With what `together` learns from the log that it was fitted on."""
+        return replace(self, fitted={**self.fitted, PAIRS: Pairs.of(Baskets.of(events, AWAY_AFTER))._asdict()})
 
     def fold_in(self, histories: Histories) -> NDArray[np.float32]:
         """(users, d): the users' factors, weighted by recency."""

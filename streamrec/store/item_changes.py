@@ -91,6 +91,7 @@ def _store(tx: Transaction, now: State, changes: list[tuple[Stored, Item]], wind
         if not renamed and item[:4] == before[:4] and old.described and not windows:
             continue
         redescribed = renamed or not old.described or item.available_from != before.available_from
+        redescribed |= item.title != before.title
         rows.append(_Row(old.key, *item, offered, item.next_change(clock), redescribed))
         news |= redescribed or offered != old.offered
         # An item that is gone leaves only its own lists, while one that is back or has changed may belong in any.

@@ -87,14 +87,14 @@ def available_keys(tx: Transaction) -> NDArray[np.int32]:
     return fetch_columns(tx, "SELECT key FROM items WHERE available ORDER BY key", [], {"key": "i4"})["key"]
 
 
-def described_since(tx: Transaction, time: int) -> Iterator[list[tuple[int, dict[str, AttributeValue]]]]:
-    """In pages, the key and attributes of each item that was first described, or whose attributes changed, later."""
+def described_since(tx: Transaction, time: int) -> Iterator[list[tuple[int, dict[str, AttributeValue], str | None]]]:
+    """In pages, the key, attributes and title of each item that was first described, or described anew, later."""
     query = f"SELECT key FROM items WHERE changed > {time:d} AND changed > 0 AND described > {time:d}"
     keys = np.sort(fetch_columns(tx, query, [], {"key": "i4"})["key"])
     for start in range(0, len(keys), _PAGE_ITEMS):
         page = Array(keys[start : start + _PAGE_ITEMS])
-        rows = cursor(tx).execute("SELECT key, attributes::text FROM items WHERE key = ANY(%b::int4[])", [page])
-        yield [(key, msgspec.json.decode(text)) for key, text in rows.fetchall()]
+        rows = cursor(tx).execute("SELECT key, attributes::text, title FROM items WHERE key = ANY(%b::int4[])", [page])
+        yield [(key, msgspec.json.decode(text), title) for key, text, title in rows.fetchall()]
 
 
 def arrivals(tx: Transaction, after: int) -> NDArray[np.void]:

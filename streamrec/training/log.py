@@ -1,4 +1,4 @@
-"""A whole file of events as arrays, counted as an import would count it."""
+"""A whole file of events or items in memory, counted as an import would count it."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamrec.errors import StreamrecError
 from streamrec.events.batch import EVENT_COLUMNS, EVENT_KEY, NO_WEIGHT
+from streamrec.events.files.items import read_items
 from streamrec.events.files.reader import read_events
 from streamrec.events.files.tally import REJECTED, VALID, Tally
 from streamrec.history.entry import type_codes
@@ -63,6 +64,13 @@ def read_log(path: Path, source: Source, settings: EventSettings, tally: Tally) 
     events = Events(user, item, strength, rows["time"].to_numpy(writable=True), kind)
     dropped = Counter({cause: count for cause, count in tally.outcomes.items() if cause not in (VALID, REJECTED)})
     return Log(events, value, rows["identity"].to_numpy(), user_ids, item_ids, tally.outcomes[REJECTED], dropped, timed)
+
+
+def read_item_rows(path: Path, source: Source, settings: EventSettings, tally: Tally) -> list[pl.DataFrame]:
+    """A file of items as rows of ITEM_COLUMNS. A new `tally` is told what became of every row."""
+    frames = [chunk.rows for chunk in tally.follow(read_items(path, settings, source))]
+    tally.outcomes[VALID] = sum(map(len, frames))
+    return frames
 
 
 def _numbered(ids: pl.Series) -> tuple[NDArray[np.int32], list[str]]:

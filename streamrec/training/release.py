@@ -90,7 +90,7 @@ def build_candidate(
     sample, k = histories.take(active[:_SAMPLE_USERS]), ranking_settings.list_length
     most, weights = max(k, verdict.params.fold_in_candidates), verdict.params.recency.weights(sample)
     factors = with_index(factors, sample, most, model_settings.retrieval, weights)
-    model = Model(factors, verdict.params, verdict.search, fit_signals(histories))
+    model = Model(factors, verdict.params, verdict.search, fit_signals(histories)).with_pairs(events)
     times.append(perf_counter())
 
     report = {

@@ -1,7 +1,7 @@
 """A log in time order, and what was known at each moment of it."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,8 +69,11 @@ class Timeline:
         observations = in_time_order(observe(Histories.empty(self.users), self.events))
         return observations, observations["time"].copy()
 
-    def visits(self, since: int, repeats: bool) -> Visits:
-        """Visits from `since` on in which an item was liked: one new to the user, unless `repeats`. In time order."""
+    def visits(self, since: int, repeats: bool | Literal["only"], consumed_types: int | None = None) -> Visits:
+        """Visits from `since` on in which an item was liked that a slot's `repeats` allow. In time order.
+
+        `consumed_types` has a bit for each type that makes an item had. None stands for all.
+        """
         events = self.events.take(self._user_and_place & 0xFFFFFFFF)
         same_user = np.diff(events.user, prepend=-1) == 0
         opens = ~same_user | (np.diff(events.time, prepend=0) != 0)
@@ -78,10 +81,12 @@ class Timeline:
         previous = np.where(same_user[openers], events.time[openers - 1], NEVER)
 
         wanted = (events.strength > 0) & (events.time >= since)
-        if not repeats:
-            pairs = events.user.astype(np.int64) << 32 | events.item
-            _, first_of_pair, pair = np.unique(pairs, return_index=True, return_inverse=True)
-            wanted &= events.time == events.time[first_of_pair][pair]
+        if repeats is not True:
+            pairs, pair = np.unique(events.user.astype(np.int64) << 32 | events.item, return_inverse=True)
+            had = slice(None) if consumed_types is None else consumed_types >> events.type.astype(np.int64) & 1 > 0
+            first_had = np.full(len(pairs), np.iinfo(np.int64).max)
+            np.minimum.at(first_had, pair[had], events.time[had])
+            wanted &= (events.time > first_had[pair]) == (repeats == "only")
         kept, rows = np.unique(visit[wanted], return_inverse=True)
         targets = Histories.of(events.take(wanted)._replace(user=rows.astype(np.int32)), len(kept))
         visits = Visits(events.user[openers[kept]], events.time[openers[kept]], previous[kept], targets)

@@ -66,7 +66,7 @@ class Backend:
         self.deployment = deployment
         self.services = services
         self.status = SharedStatus(partial(read_status, deployment))
-        self._loader = SnapshotLoader(deployment.database, warm=True, slots=deployment.settings.all_slots)
+        self._loader = SnapshotLoader(deployment.database, warm=True, slots=deployment.settings.all_slots, related=True)
         self._publisher = Publisher(deployment.settings)
         # The publisher's one thread. While Kafka is down, erasures queue here and leave the others to recommendations.
         self._eraser = ThreadPoolExecutor(1, thread_name_prefix="eraser")
@@ -115,8 +115,6 @@ class Backend:
         snapshot = self.snapshot
         if self._warm == (loaded := (snapshot.version, snapshot.trend is not None)):
             return
-        if snapshot.model:
-            snapshot.model.factors.similar(int(snapshot.model.factors.keys[0]), 1, snapshot.unavailable)
         histories.warm_up()
         recommend(self.deployment, snapshot, "anyone", reasons=True)
         self._warm = loaded

@@ -81,9 +81,9 @@ def test_a_new_item_trends_at_once_and_has_neighbours_after_a_retrain():
     recommender.recommend()
     recommender.add(pl.DataFrame([logs.click(f"u{user}", "hit") for user in range(40)]))
     assert recommender.recommend()["item_id"][0] == "hit"
-    with pytest.raises(NotFoundError, match="the model does not know hit"):
-        recommender.similar("hit")
+    assert recommender.similar("hit", count=5)["item_id"].equals(recommender.recommend(count=6)["item_id"][1:])
     recommender.retrain()
+    assert not recommender.similar("hit", count=5)["item_id"].equals(recommender.recommend(count=6)["item_id"][1:])
     assert len(recommender.similar("hit")) == 20 and recommender.report["events"] == len(CLICKS) + 40
 
 
@@ -193,7 +193,10 @@ def test_a_refused_model_changes_nothing_unless_forced(monkeypatch):
         (lambda r: r.add(pl.DataFrame({"user_id": ["a"]})), "the frame.*item_id"),
         (lambda r: r.add("absent.csv"), "absent.csv"),
         (lambda r: r.add(pl.DataFrame(CLICKS), source="shop"), r"no \[sources.shop\]"),
-        (lambda r: r.update_items(pl.DataFrame({"item_id": ["i1"], "available": ["perhaps"]})), "neither true nor"),
+        (
+            lambda r: r.update_items(pl.DataFrame({"item_id": ["i1"], "available": ["perhaps"]})),
+            "neither true, false nor a count",
+        ),
         (lambda r: r.recommend(["u1"]), "user id is neither text nor a number"),
         (lambda r: r.recommend("u1", count=2.5), "count must be"),
         (lambda r: r.add(pl.Series(["u1"])), "cannot read the polars"),

@@ -19,6 +19,7 @@ from streamrec.evaluation.families.scoring import (
     Cut,
     Evaluation,
     Judge,
+    Offered,
     Part,
     RankingJudge,
     RatingJudge,
@@ -89,12 +90,17 @@ class Comparison:
 
 
 def compare(
-    log: Part, families: Sequence[Family], k: int, progress: Progress = no_progress, curves: bool = True
+    log: Part,
+    families: Sequence[Family],
+    k: int,
+    progress: Progress = no_progress,
+    curves: bool = True,
+    offered: Offered | None = None,
 ) -> Comparison:
     """Tune each family on a validation part, refit it, and judge it on the last fifth of the log.
 
     `k` is the list length. With `curves`, the best factor models are also refitted at each of CURVE_RANKS. A family
-    that fails, or would not fit in memory, is skipped with the reason.
+    that fails, or would not fit in memory, is skipped with the reason. Lists hold only what is `offered`.
 
     Raises StreamrecError if the log is empty, cannot be split in time, or has no returning user to judge.
     """
@@ -103,7 +109,7 @@ def compare(
     past, future = log.split(TEST_SHARE)
     if not len(past.value):
         raise StreamrecError("the log cannot be split in time: most of its events share its earliest timestamp")
-    validation_cut, test_cut = Cut.of(*past.split(VALIDATION_SHARE)), Cut.of(past, future)
+    validation_cut, test_cut = Cut.of(*past.split(VALIDATION_SHARE), offered), Cut.of(past, future, offered)
     standings = []
     for task in dict.fromkeys(family.task for family in families):
         validation, test = (

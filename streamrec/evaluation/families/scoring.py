@@ -1,5 +1,6 @@
 """Split a log in time, and score a family's predictions of the later part."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -18,6 +19,9 @@ MOST_USERS = 10_000
 MOST_RATINGS = 100_000
 SCORES_PER_BLOCK = 1 << 23
 TOP_RATING = 5  # the scale that the learning rates and penalties suit
+
+type Offered = Callable[[NDArray[np.int32], int], NDArray[np.bool_]]
+"""Whether each of these item keys may be listed at this time, in µs."""
 
 
 class Part(NamedTuple):
@@ -52,16 +56,19 @@ class Cut(NamedTuple):
     later: Part
     users: int
     items: int
+    offered: NDArray[np.bool_]  # for each of those items, whether a list may hold it
 
     @classmethod
-    def of(cls, earlier: Part, later: Part) -> Cut:
+    def of(cls, earlier: Part, later: Part, offered: Offered | None = None) -> Cut:
         user_number, users = _by_count(earlier.events.user, later.events.user)
         item_number, items = _by_count(earlier.events.item, later.events.item)
+        keys = np.argsort(item_number)[:items].astype(np.int32)
+        allowed = offered(keys, int(earlier.events.time.max())) if offered and items else np.ones(items, np.bool_)
         earlier, later = (
             Part(events._replace(user=user_number[events.user], item=item_number[events.item]), value)
             for events, value in (earlier, later)
         )
-        return cls(earlier, later.take(later.events.user < users), users, items)
+        return cls(earlier, later.take(later.events.user < users), users, items, allowed)
 
 
 def _by_count(earlier: NDArray, later: NDArray) -> tuple[NDArray[np.int32], int]:
@@ -90,6 +97,7 @@ class RankingJudge:
     relevant: Histories
     eligible: int
     k: int
+    offered: NDArray[np.bool_]
 
     @classmethod
     def of(cls, cut: Cut, k: int) -> Self:
@@ -97,11 +105,11 @@ class RankingJudge:
         relevant = new_likes(data.histories, cut.later.events)
         eligible = np.flatnonzero((relevant.lengths > 0) & (np.diff(data.likes.indptr) > 0))
         users = eligible[_sample(len(eligible), MOST_USERS)]
-        return cls(data, users, relevant.take(users), len(eligible), k)
+        return cls(data, users, relevant.take(users), len(eligible), k, cut.offered & (data.popularity > 0))
 
     def judge(self, model: Ranker) -> Evaluation:
         """Compute NDCG, recall and coverage. Raises FloatingPointError if a score is not finite."""
-        lists, offered = np.full((len(self.users), self.k), -1, np.int32), self.data.popularity > 0
+        lists, offered = np.full((len(self.users), self.k), -1, np.int32), self.offered
         block = max(SCORES_PER_BLOCK // len(offered), 1)
         for start in range(0, len(lists), block):
             users = self.users[start : start + block]

@@ -3,7 +3,9 @@
 from functools import partial
 
 from streamrec.errors import NotFoundError
-from streamrec.ranking.related import Relation, related
+from streamrec.ranking import relations
+from streamrec.ranking.related import related
+from streamrec.ranking.relations import Relation
 from streamrec.ranking.request import Request, rules_for
 from streamrec.services.queries.lists import Pick, check_id, short_score
 from streamrec.services.runtime.deployment import Deployment
@@ -13,12 +15,12 @@ from streamrec.store import items
 
 def similar(deployment: Deployment, snapshot: RankingSnapshot, item_id: str, request: Request) -> list[Pick]:
     """Alternatives to the item. Raises NotFoundError for an unknown item, and as `rules_for` does."""
-    return _picks("similar", deployment, snapshot, item_id, request)
+    return _picks(relations.similar, deployment, snapshot, item_id, request)
 
 
 def together(deployment: Deployment, snapshot: RankingSnapshot, item_id: str, request: Request) -> list[Pick]:
     """What is had in the same visit or basket as the item. Raises as `similar` does."""
-    return _picks("together", deployment, snapshot, item_id, request)
+    return _picks(relations.together, deployment, snapshot, item_id, request)
 
 
 def _picks(
@@ -30,7 +32,9 @@ def _picks(
         if item_id not in (keys := items.keys_of(tx, request.item_ids)):
             raise NotFoundError(f"there is no item {item_id}")
         ranked_with = snapshot.model, snapshot.trend, *rules_for(request, keys, snapshot.known(deployment.settings))
-        lists = related(relation, keys[item_id], *ranked_with, partial(items.undescribed, tx))
+        lists = related(
+            relation(keys[item_id], snapshot.model, snapshot.catalog), *ranked_with, partial(items.undescribed, tx)
+        )
         listed = lists.items[0, : lists.lengths[0]].tolist()
         named = items.by_key(tx, listed)
     return [Pick(named[key].id, short_score(lists.scores[0, at]), named[key].title) for at, key in enumerate(listed)]

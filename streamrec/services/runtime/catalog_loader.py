@@ -20,7 +20,7 @@ def load_catalog(tx: Transaction, now: State, slots: Sequence[Slot], old: tuple[
     before, catalog = old or (None, Catalog())
     if not before or before.catalog_described != now.catalog_described:
         for page in items.described_since(tx, before.catalog_described if before else 0):
-            catalog = catalog.with_items(page)
+            catalog = catalog.with_items([row[:2] for row in page]).with_titles([row[::2] for row in page])
     # Events bring new items too, and no mark records that but the next trend snapshot.
     if before and all(getattr(before, name) == getattr(now, name) for name in _OCCASIONS):
         return catalog

@@ -16,7 +16,7 @@ from streamrec.errors import OutageError, StreamrecError
 from streamrec.formats import NewerFormatError
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
-from streamrec.ranking import republish
+from streamrec.ranking import relations, republish
 from streamrec.ranking.eligibility import Context
 from streamrec.ranking.fill import Undescribed
 from streamrec.ranking.model import Model
@@ -108,12 +108,15 @@ def load_model(tx: Transaction, version: int) -> Model:
 class SnapshotLoader:
     """Polls the state row on a thread of its own, so that loading a new model pauses nothing."""
 
-    def __init__(self, database: Database, warm: bool = False, slots: Sequence[Slot] = ()) -> None:
+    def __init__(
+        self, database: Database, warm: bool = False, slots: Sequence[Slot] = (), related: bool = False
+    ) -> None:
         """`warm` is for services: a model's kernels are compiled before it serves, and its damage is recorded.
 
-        `slots` are those that will be asked for, besides the pushed ones.
+        `slots` are those that will be asked for, besides the pushed ones. With `related`, what `similar` and
+        `together` need is derived before a snapshot serves.
         """
-        self._database, self._warm, self._slots = database, warm, slots
+        self._database, self._warm, self._slots, self._related = database, warm, slots, related
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="loader", daemon=True)
         self._retry_at = 0.0
@@ -165,6 +168,8 @@ class SnapshotLoader:
             _warm_up(new.model)
         if self._warm and new.model and not (old and old.catalog is new.catalog and old.model is new.model):
             new.rank_pushed(Histories.empty(1))  # derives what the rules need, so that no batch has to
+        if self._related and not (old and old.catalog is new.catalog and old.model is new.model):
+            relations.prepare(new.model, new.catalog)
         metrics.MODEL_VERSION.set(new.version)
         return new
 

@@ -1,4 +1,4 @@
-"""A fitted model's item factors: fold-in, top-k retrieval and similar items."""
+"""A fitted model's item factors: fold-in and top-k retrieval."""
 
 import json
 from collections.abc import Mapping
@@ -82,10 +82,6 @@ class Factors:
     def _scan(self) -> Scan:
         return Scan.of(self.keys, self.padded_items, self.scale)
 
-    @cached_property
-    def _norms(self) -> NDArray[np.float32]:
-        return np.sqrt(np.einsum("ij,ij->i", self.items, self.items))
-
     def rows_of(self, keys: NDArray) -> NDArray[np.int32]:
         """Each key's row in `items`, or -1."""
         known = (keys >= 0) & (keys < len(self.row_of_key))
@@ -121,22 +117,6 @@ class Factors:
         short = np.flatnonzero(keys[:, -1] < 0)
         keys[short], scores[short] = self._scan.top(scaled[short], k, exclude.take(short), unavailable)
         return keys, scores
-
-    def similar(
-        self, item: int, k: int, unavailable: NDArray[np.bool_] = ALL_AVAILABLE
-    ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-        """Up to k other items' keys and cosines, best first and unpadded. None for an item that the model lacks."""
-        row = self.rows_of(np.array([item]))[0]
-        if row < 0 or not self._norms[row]:
-            return np.empty(0, np.int32), np.empty(0, np.float32)
-        offered = self._norms > 0
-        excluded = self.rows_of(np.flatnonzero(unavailable))
-        offered[excluded[excluded >= 0]] = offered[row] = False
-        rows = np.flatnonzero(offered)
-        cosines = (self.items @ (self.items[row] / self._norms[row]))[rows] / self._norms[rows]
-        best = np.argpartition(-cosines, k)[:k] if k < len(rows) else np.arange(len(rows))
-        best = best[np.lexsort((best, -cosines[best]))]
-        return self.keys[rows[best]], cosines[best].clip(-1, 1)
 
     def vectors(self, keys: NDArray) -> NDArray[np.float32]:
         """(keys, d): these items' factors, which are 0 for any that the model lacks."""

@@ -26,16 +26,6 @@ def test_rows_of_takes_any_key():
     assert random_factors(5).rows_of(np.array([[6, 7], [-1, 10**9]])).tolist() == [[2, -1], [-1, -1]]
 
 
-def test_similar_ranks_other_available_items_by_cosine():
-    matrix = np.array([[1, 0], [9, 9], [0.1, 0.01], [-1, 0], [0, 0], [2, 0]])
-    factors, unavailable = Factors.of(AlsParams(2), np.arange(10, 16), matrix), np.arange(20) == 15
-    keys, cosines = factors.similar(10, 9, unavailable)
-    assert keys.tolist() == [12, 11, 13]
-    assert cosines == pytest.approx([0.995, 0.707, -1], abs=1e-3)
-    assert factors.similar(10, 2)[0].tolist() == [15, 12]
-    assert [len(factors.similar(item, 5)[0]) for item in (3, 14, 99)] == [0, 0, 0]
-
-
 def test_contributions_add_up_to_the_score():
     factors, user = random_factors(50), histories_of(0, [0, 3, 4, 6, 9], [1000, 0, 1000, -1000, 9000])
     weights = np.array([0.5, 1, 1, 1, 1], np.float32)

@@ -1,0 +1,1 @@
+"""Evidence of how items relate to each other, for `similar` and `together`."""
