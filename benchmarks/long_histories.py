@@ -28,6 +28,7 @@ if __name__ == "__main__":
     log = pl.DataFrame({"user_id": user, "item_id": (user * 7 + step * 13) % CATALOGUE, "timestamp": 1.7e9 + step})
     with live.running_servers() as (environment, folder), live.default_system(environment, folder, 1) as system:
         log.write_parquet(folder / "log.parquet")
+        system.cli("migrate")
         peaks = {}
 
         def command(*arguments):

@@ -63,7 +63,9 @@ class View:
         again = self._text("  ·  ".join(map(display.title, display.again)) or "Nothing yet.")
         second = _panel(again, Text(f"Second slot out: {SECOND_SLOT}"), "green", 1)
         return Group(
-            panels, second, _panel(self._system(), Text("Kafka → worker → Postgres → Kafka"), "bright_black", 5)
+            panels,
+            *[second] * second_slot,
+            _panel(self._system(), Text("Kafka → worker → Postgres → Kafka"), "bright_black", 5),
         )
 
     def _events(self, events: list[FollowedEvent]) -> Table:
