@@ -37,6 +37,11 @@ class Attribute:
         return self.rows["text"].rank("dense").to_numpy().astype(np.int32) - 1
 
     @cached_property
+    def _by_value(self) -> pl.DataFrame:
+        """A row for each distinct value, whose `key` lists its items."""
+        return self.rows.group_by("text", "number").agg("key").rechunk()
+
+    @cached_property
     def has_numbers(self) -> bool:
         return self.rows["number"].count() > 0
 
@@ -48,10 +53,13 @@ class Attribute:
     def passing(self, test: AttributeTest, size: int) -> NDArray[np.bool_]:
         """(size,): by item key, whether the item passes. Here `same` only asks that it has the attribute."""
 
-        def items_with(condition: pl.Expr) -> NDArray[np.bool_]:
+        def marking(keys: NDArray[np.int32]) -> NDArray[np.bool_]:
             found = np.zeros(size, np.bool_)
-            found[self.rows.select(pl.col("key").filter(condition))["key"].to_numpy()] = True
+            found[keys] = True
             return found
+
+        def items_with(condition: pl.Expr) -> NDArray[np.bool_]:
+            return marking(self._by_value.filter(condition)["key"].explode().drop_nulls().to_numpy())
 
         passes = ~items_with(_among(test.not_)) if test.not_ else np.ones(size, np.bool_)
         if test.any is not None:
@@ -63,7 +71,7 @@ class Attribute:
             low, high = -np.inf if test.min is None else test.min, np.inf if test.max is None else test.max
             passes &= items_with(pl.col("number").is_between(low, high))
         if test.same is not None or test.all == ():
-            passes &= items_with(pl.col("key") >= 0)
+            passes &= marking(self.keys)
         return passes
 
     def replaced(self, keys: pl.Series, new: Attribute) -> Attribute:

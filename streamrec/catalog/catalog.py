@@ -80,7 +80,7 @@ class Catalog:
     @cached_property
     def compiled(self) -> Memo:
         """For what is derived from this version alone."""
-        return Memo(_MEMO_SIZE // 4)
+        return Memo(_MEMO_SIZE // 2)
 
     @cached_property
     def text_columns(self) -> list[Attribute]:

@@ -38,12 +38,17 @@ class Filler:
             self._extend(short[self.lists.items[short, 0] < 0], NO_KEYS, 0)
             return
         qualifies = self._rules.qualifies
+        if not len(short := short[self._is_short(short) | self.lists.unmet[short].any(axis=1)]):
+            return
         takes_undescribed = qualifies is None or bool(qualifies[-1])
         for step, order in enumerate(self._ever_longer(undescribed if takes_undescribed else None)):
             short = self._extend_to_the_end(short, order)
             if not len(short):
                 break
             self.incomplete[short] = step > 0 and takes_undescribed
+
+    def _is_short(self, users: NDArray[np.intp]) -> NDArray[np.bool_]:
+        return np.count_nonzero(self.lists.items[users] >= 0, axis=1) < self._rules.longest_list
 
     def _ever_longer(self, undescribed: Undescribed | None) -> Iterator[NDArray[np.int32]]:
         """Each begins with the one before."""
@@ -63,7 +68,7 @@ class Filler:
         while len(waiting):
             for some in np.array_split(waiting, min(len(waiting), 1 + len(waiting) * depth // _MOST_LOOKED_AT)):
                 self._extend(some, order, depth)
-            is_short = self.lists.items[waiting, -1] < 0
+            is_short = self._is_short(waiting)
             again = (is_short & (depth < len(order))) | (self.lists.unmet[waiting] & (depth < reserves)).any(axis=1)
             short.append(waiting[is_short & ~again])
             waiting, depth = waiting[again], depth * _DEEPER

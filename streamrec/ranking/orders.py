@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.arrays.ragged import Ragged
 from streamrec.history.entry import SECOND
 from streamrec.ranking.model import Model
 from streamrec.ranking.rules import NO_KEYS, Caps, Rules, by_key
@@ -39,17 +40,14 @@ class Orders:
         """As much of `everything` as the trend and the model know."""
         if self._rules.boosts is not None:
             return self.everything
-        by_model = NO_KEYS if self._model is None else self._model.by_norm
-        return self._kept("learnt", lambda: self._qualifying(_joined(self._trend.order, by_model)))
+        return self._kept("learnt", lambda: self._qualifying(self._shared("learnt", self._all_learnt)))
 
     @property
     def everything(self) -> NDArray[np.int32]:
         """What the trend knows, then the model, and then the catalogue, newest first."""
 
         def compute() -> NDArray[np.int32]:
-            catalog, by_model = self._rules.catalog, NO_KEYS if self._model is None else self._model.by_norm
-            newest = np.sort(catalog.arrivals, order="since")["item"][::-1]
-            keys = self._qualifying(_joined(self._trend.order, by_model, newest, catalog.described[::-1]))
+            keys = self._qualifying(self._shared("everything", self._all_known))
             return keys if self._rules.boosts is None else keys[np.argsort(-self.scores(keys), kind="stable")]
 
         return self._kept("everything", compute)
@@ -108,6 +106,18 @@ class Orders:
         rank = np.arange(len(free)) - np.repeat(starts, np.diff(starts, append=len(free)))
         return order[np.sort(free["place"][rank < depth])]
 
+    def _all_learnt(self) -> NDArray[np.int32]:
+        return _joined(self._trend.order, NO_KEYS if self._model is None else self._model.by_norm)
+
+    def _all_known(self) -> NDArray[np.int32]:
+        catalog = self._rules.catalog
+        newest = np.sort(catalog.arrivals, order="since")["item"][::-1]
+        return _joined(self._shared("learnt", self._all_learnt), newest, catalog.described[::-1])
+
+    def _shared[Result](self, name: str, compute: Callable[[], Result]) -> Result:
+        """For what no rule changes, so that a request with a new `where` has only to filter it."""
+        return self._rules.catalog.compiled.get(name, [self._model, self._trend], compute)
+
     def _qualifying(self, keys: NDArray[np.int32]) -> NDArray[np.int32]:
         return keys if self._rules.qualifies is None else keys[by_key(self._rules.qualifies, keys)]
 
@@ -133,8 +143,8 @@ def _joined(*orders: NDArray[np.int32]) -> NDArray[np.int32]:
 def _groups(order: NDArray[np.int32], caps: Caps, reserved: list[NDArray[np.bool_]]) -> NDArray[np.void]:
     """The places in `order`, sorted by a number that stands for an item's capped values and reserves."""
     random = np.random.default_rng(0).integers(2**63, size=len(caps.limits) + len(reserved), dtype=np.uint64)
-    sums = np.append(np.uint64(0), np.cumsum(random[caps.values]))
-    signature = by_key(np.append(np.diff(sums[caps.starts]), np.uint64(0)), order)
+    values = Ragged(np.append(caps.starts, caps.starts[-1]), caps.values).take(order.clip(max=len(caps.starts) - 1))
+    signature = np.diff(np.append(np.uint64(0), np.cumsum(random[values.entries]))[values.starts])
     for mask, number in zip(reserved, random[len(caps.limits) :], strict=True):
         signature += by_key(mask, order) * number
     places = np.argsort(signature, kind="stable")

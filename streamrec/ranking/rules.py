@@ -76,6 +76,21 @@ class Rules:
         codes = dict(zip(self._event_types, type_codes(self._event_types).tolist(), strict=True))
         return sum({1 << codes[kind] for kind in self.slot.consumed_by or () if kind in codes})
 
+    @property
+    def longest_list(self) -> int:
+        """`list_length`, or less where the items that pass `where` have too few values of a capped attribute."""
+        if (qualifies := self.qualifies) is None or qualifies[-1]:
+            return self.slot.list_length
+
+        def room(name: str, most: int) -> int:
+            column = self.catalog.attribute(name)
+            rows = np.flatnonzero(qualifies[column.keys])
+            uncapped = np.count_nonzero(qualifies) - np.count_nonzero(np.diff(column.keys[rows], prepend=-1))
+            return int(uncapped + most * np.count_nonzero(np.bincount(column.codes[rows])))
+
+        rooms = self.memo.get("rooms", [], lambda: [room(*cap) for cap in self.slot.max_per.items()])
+        return min([self.slot.list_length, *rooms])
+
     def reserved(self, reserve: Reserve, now: int) -> NDArray[np.bool_]:
         """Whether each item may take one of the reserve's places, at this time in µs."""
         matches = self._passing(reserve.where.items())
@@ -86,6 +101,12 @@ class Rules:
         reserved = np.zeros(int(new.max(initial=-1)) + 2, np.bool_)
         reserved[new] = by_key(matches, new)
         return reserved
+
+    def resized(self, slot: Slot) -> Rules:
+        """For a slot that differs only in `list_length`. They share all that does not depend on it."""
+        rules = Rules(slot, self.catalog, self._event_types, self._in_view)
+        rules.memo, rules.qualifies, rules.boosts = self.memo, self.qualifies, self.boosts
+        return rules
 
     def uncapped(self, item: int) -> Rules:
         """The same rules, except that no cap counts this item, which must be described."""
@@ -114,10 +135,11 @@ class Rules:
 
 def compiled(slot: Slot, catalog: Catalog, event_types: Sequence[str], in_view: NDArray[np.int32] = NO_KEYS) -> Rules:
     """As `Rules`, but reused for as long as the catalogue is the same."""
-    compares = len(in_view) > 0 and any(test.same is not None for _, test in slot.all_tests())
-    in_view = in_view if compares else NO_KEYS
-    name = slot.model_dump_json(), tuple(event_types), in_view.tobytes()
-    return catalog.compiled.get(name, [], lambda: Rules(slot, catalog, event_types, in_view))
+    compared = [name for name, test in slot.all_tests() if test.same is not None and len(in_view)]
+    values = tuple(catalog.attribute(name).values_of(in_view) for name in compared)
+    name = slot.model_dump_json(exclude={"list_length"}), tuple(event_types), values
+    rules = catalog.compiled.get(name, [], lambda: Rules(slot, catalog, event_types, in_view))
+    return rules if rules.slot.list_length == slot.list_length else rules.resized(slot)
 
 
 def by_key(values: NDArray, keys: NDArray[np.int32]) -> NDArray:
