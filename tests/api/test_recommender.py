@@ -151,6 +151,16 @@ def test_guests_may_be_most_rows_and_are_reported():
     assert recommender.recommend("b")["item_id"].to_list() == ["8"]
 
 
+def test_frames_of_items_have_attributes_sources_and_limits():
+    stock = {"kind": "items", "item_id": "sku", "available": "count"}
+    items = pl.DataFrame({"item_id": [7, 8, 9], "price": [1.5, 20, 3]})
+    recommender = train({"user_id": [1, 1, 2], "item_id": [7, 8, 7]}, {"sources": {"stock": stock}}, items=items)
+    recommender.update_items(pl.DataFrame({"sku": [7, 9], "count": [0, 4]}), source="stock")
+    with pytest.warns(LostRowsWarning, match="item 8: the item would have more than 200"):
+        recommender.update_items(pl.DataFrame({"item_id": 8} | {f"a{n}": n for n in range(200)}))
+    assert recommender.recommend(where={"price": {"max": 5}})["item_id"].to_list() == ["9"]
+
+
 def test_a_bad_item_costs_only_itself():
     recommender = train({"user_id": [1, 1, 2], "item_id": [7, 8, 7]})
     with pytest.warns(LostRowsWarning):

@@ -7,9 +7,9 @@ import polars as pl
 from confluent_kafka import Message
 
 from streamrec.events.files.reader import read_events
-from streamrec.events.topics.decoder import EventDecoder
+from streamrec.events.topics.decoder import EventDecoder, ItemDecoder
 from streamrec.settings.events import EventSettings
-from streamrec.settings.sources import Source
+from streamrec.settings.sources import ITEM_SOURCE, Source
 
 SETTINGS = EventSettings()
 
@@ -39,6 +39,10 @@ def as_messages(values):
 
 def decode(*values, source=None, deserialize=None, topic_id="topic"):
     return EventDecoder(source or Source(), SETTINGS, deserialize).decode(as_messages(values), topic_id, NOW)
+
+
+def decode_items(messages, settings):
+    return ItemDecoder(ITEM_SOURCE, settings).decode(messages)
 
 
 def read(path, **source):

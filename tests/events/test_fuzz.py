@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 
+import msgspec
 import polars as pl
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -10,9 +11,9 @@ from hypothesis import strategies as st
 from streamrec.errors import StreamrecError
 from streamrec.events.batch import EVENT_COLUMNS, IGNORED, ITEM_COLUMNS, NO_USER, NO_WEIGHT
 from streamrec.events.files.reader import holds_items, read_events, read_items
-from streamrec.events.topics.decoder import decode_items
-from streamrec.settings.sources import EVENT_FIELDS, Source
-from tests.events.records import NOON, SETTINGS, as_messages, decode, event
+from streamrec.events.topics.messages import Item
+from streamrec.settings.sources import EVENT_FIELDS, ITEM_FIELDS, Source
+from tests.events.records import NOON, SETTINGS, as_messages, decode, decode_items, event
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=HealthCheck)
 
@@ -36,7 +37,7 @@ scalars = st.one_of(
     *[st.text(st.characters(exclude_categories=()), max_size=5), st.text("0123456789.,e-+ ", max_size=12)],
 )
 anything = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(st.just("id"), inner), max_leaves=3)
-fields = st.sampled_from([*EVENT_FIELDS, "streamrec_copy", "title", "available"])
+fields = st.sampled_from([*EVENT_FIELDS, "streamrec_copy", *ITEM_FIELDS])
 documents = st.dictionaries(fields, anything, max_size=2).map(lambda changes: json.dumps(event() | changes).encode())
 spliced = st.builds(
     lambda text, at, junk: text[:at] + junk + text[at + 1 :], documents, st.integers(0, 60), st.binary()
@@ -89,6 +90,16 @@ def test_any_item_records_are_accounted_for(batch):
     decoded = decode_items(as_messages(batch), SETTINGS)
     assert decoded.rows.schema == ITEM_COLUMNS
     assert len(decoded.rows) + len(decoded.rejected) == len(batch)
+
+
+@seeded
+@given(st.dictionaries(st.text(st.characters(exclude_categories=()), max_size=3), anything, max_size=3), times)
+def test_any_item_that_is_accepted_can_be_stored_and_sent_again(attributes, until):
+    given = {"item_id": "a", "attributes": attributes, "available_until": until}
+    rows = decode_items(as_messages([given]), SETTINGS).rows
+    for text in rows["attributes"].drop_nulls():
+        assert "\\u0000" not in json.dumps(json.loads(text), allow_nan=False).replace("\\\\", "")
+    assert decode_items(as_messages(map(msgspec.json.encode, Item.of_rows(rows))), SETTINGS).rows.equals(rows)
 
 
 @seeded

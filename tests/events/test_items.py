@@ -14,10 +14,10 @@ from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL, IGNORED
 from streamrec.events.fields.attributes import MAX_ATTRIBUTES, MAX_LIST_LENGTH, MAX_NAME_BYTES, MAX_TEXT_BYTES
 from streamrec.events.files import base, flat
 from streamrec.events.files.reader import items_as_records, read_events, read_items
-from streamrec.events.topics.decoder import ItemDecoder, decode_items
+from streamrec.events.topics.decoder import ItemDecoder
 from streamrec.settings import Settings
 from streamrec.settings.sources import Source
-from tests.events.records import NOON, SETTINGS, as_messages, microseconds, record
+from tests.events.records import NOON, SETTINGS, as_messages, decode_items, microseconds, record
 from tests.events.test_sources import example
 from tests.events.ways import everywhere, in_files, save
 

@@ -7,8 +7,7 @@ import pytest
 from streamrec.errors import StreamrecError
 from streamrec.events.files import base
 from streamrec.events.files.reader import holds_items, read_items
-from streamrec.events.topics.decoder import decode_items
-from tests.events.records import SETTINGS, as_messages, event
+from tests.events.records import SETTINGS, as_messages, decode_items, event
 from tests.events.ways import in_files, require_usable, save
 
 

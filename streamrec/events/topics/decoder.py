@@ -25,7 +25,7 @@ from streamrec.events.fields.validate import EventRules, ValidEvents
 from streamrec.events.fields.verdicts import MAX_REASON, RowStatus, printable
 from streamrec.events.topics.keys import item_in_key
 from streamrec.settings.events import EventSettings
-from streamrec.settings.sources import EACH_PREFIX, HEADER_PREFIX, ITEM_SOURCE, KEY_PATH, Source
+from streamrec.settings.sources import EACH_PREFIX, HEADER_PREFIX, KEY_PATH, Source
 
 # Marks the records that `send` produces. One that has no time keeps none, as in an import.
 SENT_HEADER = "streamrec-sent"
@@ -161,11 +161,6 @@ class ItemDecoder(_Decoder):
         items = self._key_rules.apply(Table({"item_id": ids}, status))
         rejected = [Rejection(tombstones[row], reason) for row, reason in status.rejected]
         return DecodedItems(items.rows, rejected, status.dropped, [tombstones[row] for row in items.positions])
-
-
-def decode_items(records: Sequence[Record], settings: EventSettings) -> DecodedItems:
-    """Records in streamrec's own form."""
-    return ItemDecoder(ITEM_SOURCE, settings).decode(records)
 
 
 def _copy_numbers(events: ValidEvents, identities: NDArray[np.int64], origins: NDArray[np.intp]) -> NDArray[np.int64]:

@@ -24,9 +24,9 @@ from streamrec.events.files.reader import (
     read_events,
     read_items,
 )
-from streamrec.events.topics.decoder import SENT_HEADER, decode_items
+from streamrec.events.topics.decoder import SENT_HEADER
 from streamrec.settings.sources import Source
-from tests.events.records import NOON, SETTINGS, as_messages, decode, event, read, record
+from tests.events.records import NOON, SETTINGS, as_messages, decode, decode_items, event, read, record
 
 WRITERS = {"csv": pl.DataFrame.write_csv, "jsonl": pl.DataFrame.write_ndjson, "parquet": pl.DataFrame.write_parquet}
 AT = datetime(2025, 3, 14, 12)

@@ -3,9 +3,19 @@ import json
 import pytest
 
 from streamrec.events.batch import EVENT_COLUMNS, ITEM_COLUMNS, NO_USER, NO_WEIGHT
-from streamrec.events.topics.decoder import decode_items
 from streamrec.settings.sources import Source
-from tests.events.records import NOON, NOW, RECORD_TIME, SETTINGS, as_messages, decode, event, microseconds, record
+from tests.events.records import (
+    NOON,
+    NOW,
+    RECORD_TIME,
+    SETTINGS,
+    as_messages,
+    decode,
+    decode_items,
+    event,
+    microseconds,
+    record,
+)
 
 GOOD = event(type="listen", timestamp="2025-03-14T12:00:00Z", event_id="e1", value=2, played_ms=184_000)
 
