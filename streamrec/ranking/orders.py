@@ -76,10 +76,13 @@ class Orders:
 
         return self._kept("reserves", compute, _moment(second)) if reserves else []
 
-    def proposals(self, users: int) -> Iterator[Proposals]:
-        """Items that the rules make worth scoring, though no signal may propose them."""
+    def proposals(self, users: int, scarce: bool = True) -> Iterator[Proposals]:
+        """Items that the rules make worth scoring, though no signal may propose them.
+
+        `scarce` is False where enough candidates are known to pass `where`, which saves a pass over all items.
+        """
         rules, k = self._rules, self._rules.slot.list_length
-        if rules.qualifies is not None and len(self.leaders) <= _FEW:
+        if scarce and rules.qualifies is not None and len(self.leaders) <= _FEW:
             few = len(self.everything) <= _FEW
             yield Proposals.for_all(self.everything[: _FEW * 10], users, _FEW if few else k + _SPARE)
         if (boosts := rules.boosts) is not None:

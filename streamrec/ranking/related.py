@@ -42,8 +42,11 @@ def related(
         eligibility = eligibility._replace(only=None)
     score = None
     if sources := [source for source in neighbours.sources if len(source)]:
-        proposals = [Proposals.for_all(source, 1, rules.slot.list_length + _DEPTH) for source in sources]
-        found = eligibility.gather([*proposals, *Orders(rules, model, trend, int(context.now)).proposals(1)], keys)
+        depth = rules.slot.list_length + _DEPTH
+        found = eligibility.gather([Proposals.for_all(source, 1, depth) for source in sources], keys)
+        orders = Orders(rules, model, trend, int(context.now))
+        if more := list(orders.proposals(1, scarce=len(found.items) < depth)):
+            found = eligibility.gather([Proposals.for_all(found.items, 1, len(found.items)), *more], keys)
         scores = neighbours.scores(found.items) + (0 if rules.boosts is None else by_key(rules.boosts, found.items))
 
         def score(start: int, stop: int) -> Scored:

@@ -3,14 +3,16 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from streamrec.history.histories import Events
 
-MOST_EVENTS = 10_000_000  # about; the newest
+MOST_EVENTS = 5_000_000  # about; the newest
 MOST_ITEMS = 50  # in a basket. A longer visit is cut up, since its pairs grow with the square of its length
 _SAMPLED_TIMES = 100_000
+_SCATTER = 1_640_531_527  # 2³² over the square of the golden ratio, as in Fibonacci hashing
 
 
 class Baskets(NamedTuple):
@@ -23,10 +25,10 @@ class Baskets(NamedTuple):
     def of(cls, events: Events, gap: int) -> Self:
         """From events in any order. A visit ends when its user likes nothing for `gap` µs."""
         likes = _newest_likes(events)
-        user, item, time = events.user[likes], events.item[likes], events.time[likes]
+        columns = pl.DataFrame({"user": events.user[likes], "item": events.item[likes], "time": events.time[likes]})
         # Items of one moment are shuffled, so that the parts of a large order do not follow their keys.
-        order = np.lexsort((_mixed(user, item), time, user))
-        user, item, time = user[order], item[order], time[order]
+        shuffled = (pl.col("item").cast(pl.Int64) + pl.col("user")) * _SCATTER % 2**32
+        user, item, time = (column.to_numpy(writable=True) for column in columns.sort("user", "time", shuffled))
         opens = np.ones(len(user), np.bool_)
         opens[1:] = (np.diff(user) != 0) | (np.diff(time) > gap)
         visits = np.flatnonzero(opens)
@@ -56,8 +58,3 @@ def _newest_likes(events: Events) -> NDArray[np.intp]:
         times = events.time[:: 1 + len(liked) // _SAMPLED_TIMES]
         liked &= events.time >= np.quantile(times, 1 - MOST_EVENTS / len(liked), method="lower")
     return np.flatnonzero(liked)[-2 * MOST_EVENTS :]  # in case most of them share one time
-
-
-def _mixed(user: NDArray[np.int32], item: NDArray[np.int32]) -> NDArray[np.uint16]:
-    mixed = (user.astype(np.uint32) * np.uint32(0x85EBCA6B) ^ item.astype(np.uint32)) * np.uint32(0x9E3779B1)
-    return (mixed >> 16).astype(np.uint16)
