@@ -11,9 +11,11 @@ from typing import Literal, Self
 from streamrec.broker.publisher import Publisher
 from streamrec.errors import BadRequestError, NotFoundError
 from streamrec.events.topics.posted import BodyChecker, Checked
+from streamrec.ranking.request import Request
 from streamrec.services.admin.erase import Erased, erase
 from streamrec.services.queries.lists import recommend
 from streamrec.services.queries.status import Status, read_status
+from streamrec.services.queries.warming import prepare_for_requests
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.health import Health
 from streamrec.services.runtime.snapshot import RankingSnapshot, SnapshotLoader
@@ -66,7 +68,8 @@ class Backend:
         self.deployment = deployment
         self.services = services
         self.status = SharedStatus(partial(read_status, deployment))
-        self._loader = SnapshotLoader(deployment.database, warm=True, slots=deployment.settings.all_slots, related=True)
+        slots = deployment.settings.all_slots
+        self._loader = SnapshotLoader(deployment.database, True, slots, partial(prepare_for_requests, slots))
         self._publisher = Publisher(deployment.settings)
         # The publisher's one thread. While Kafka is down, erasures queue here and leave the others to recommendations.
         self._eraser = ThreadPoolExecutor(1, thread_name_prefix="eraser")
@@ -75,7 +78,7 @@ class Backend:
         # One thread checks all bodies, so that large ones take none from the lists.
         self._checking = ThreadPoolExecutor(1, thread_name_prefix="checker")
         self._checker = cache(partial(_checker, deployment.settings))
-        self._warm: tuple[int, bool] | None = None
+        self._warm = False
 
     def __enter__(self) -> Self:
         self._loader.__enter__()
@@ -111,13 +114,12 @@ class Backend:
             state.read(tx)
 
     def warm_up(self) -> None:
-        """Rank for made-up users after each swap, so that no request waits for a kernel to compile."""
-        snapshot = self.snapshot
-        if self._warm == (loaded := (snapshot.version, snapshot.trend is not None)):
-            return
-        histories.warm_up()
-        recommend(self.deployment, snapshot, "anyone", reasons=True)
-        self._warm = loaded
+        """Compile the kernels that read from Postgres. The loader sees to those that rank."""
+        snapshot = self.snapshot  # raises if the loader has failed
+        if not self._warm:
+            histories.warm_up()
+            recommend(self.deployment, snapshot, "anyone", request=Request(exclude=("anything",)))
+            self._warm = True
 
 
 def _checker(settings: Settings, kind: Kind, name: str | None) -> BodyChecker:

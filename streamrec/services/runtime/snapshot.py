@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +16,7 @@ from streamrec.errors import OutageError, StreamrecError
 from streamrec.formats import NewerFormatError
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
-from streamrec.ranking import relations, republish
+from streamrec.ranking import republish
 from streamrec.ranking.eligibility import Context
 from streamrec.ranking.fill import Undescribed
 from streamrec.ranking.model import Model
@@ -81,6 +81,9 @@ class RankingSnapshot:
         }
 
 
+type Preparation = Callable[[RankingSnapshot | None, RankingSnapshot], None]
+
+
 def _warm_up(model: Model | None) -> None:
     """Rank for a made-up user, so that no batch or request waits for a kernel to compile."""
     keys = model.factors.keys[:2] if model else np.arange(2, dtype=np.int32)
@@ -109,14 +112,14 @@ class SnapshotLoader:
     """Polls the state row on a thread of its own, so that loading a new model pauses nothing."""
 
     def __init__(
-        self, database: Database, warm: bool = False, slots: Sequence[Slot] = (), related: bool = False
+        self, database: Database, warm: bool = False, slots: Sequence[Slot] = (), prepare: Preparation | None = None
     ) -> None:
         """`warm` is for services: a model's kernels are compiled before it serves, and its damage is recorded.
 
-        `slots` are those that will be asked for, besides the pushed ones. With `related`, what `similar` and
-        `together` need is derived before a snapshot serves.
+        `slots` are those that will be asked for, besides the pushed ones. `prepare` is called with the
+        snapshot in use, if any, and the one that is about to replace it.
         """
-        self._database, self._warm, self._slots, self._related = database, warm, slots, related
+        self._database, self._warm, self._slots, self._prepare = database, warm, slots, prepare
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="loader", daemon=True)
         self._retry_at = 0.0
@@ -168,8 +171,8 @@ class SnapshotLoader:
             _warm_up(new.model)
         if self._warm and new.model and not (old and old.catalog is new.catalog and old.model is new.model):
             new.rank_pushed(Histories.empty(1))  # derives what the rules need, so that no batch has to
-        if self._related and not (old and old.catalog is new.catalog and old.model is new.model):
-            relations.prepare(new.model, new.catalog)
+        if self._prepare:
+            self._prepare(old, new)
         metrics.MODEL_VERSION.set(new.version)
         return new
 
