@@ -3,7 +3,7 @@
 import { pathOf, request } from "./api.js";
 import { byId, foreign, html, report, setHidden, show, table, tag } from "./dom.js";
 import { moment } from "./format.js";
-import { itemName, ranking } from "./lists.js";
+import { itemLink, ranking, rewind } from "./lists.js";
 import { shownUser } from "./user.js";
 
 let shown;
@@ -18,7 +18,7 @@ function state({ available, available_from: from, available_until: until }) {
 function facts({ available_from: from, available_until: until, attributes }) {
   const window = [from && `from ${moment(from)}`, until && `until ${moment(until)}`].filter(Boolean).join(" ");
   const named = Object.entries(attributes).map(([name, value]) => [name, [value].flat().join(", ")]);
-  return [["Window", window || "always open"], ...named].map(([name, value]) =>
+  return [["Window", window || "always open"], ...named.sort()].map(([name, value]) =>
     html("div", {}, html("dt", {}, foreign(name)), html("dd", {}, foreign(value))),
   );
 }
@@ -27,9 +27,10 @@ function placement(found) {
   if (!found) return html("p", { class: "quiet" }, "Look up a user to see which rule keeps this item out of their list.");
   const list = [" the ", foreign(found.slot), " list of ", foreign(found.user_id)];
   if (found.position) return html("p", {}, html("b", {}, `Number ${found.position}`), " in", list);
-  const obstacles = found.kept_out_by.map(({ rule, message, filled_by: fillers }) =>
-    html("li", {}, html("code", {}, rule), " ", foreign(message), fillers.map((item, at) => [at ? ", " : ": ", itemName(item)])),
-  );
+  const obstacles = found.kept_out_by.map(({ rule, message, filled_by: fillers }, row) => {
+    const links = fillers.map((item, at) => [at ? ", " : ": ", itemLink(`cap${row}`, item, 0)]);
+    return html("li", {}, html("code", {}, rule), " ", foreign(message), links);
+  });
   return [html("p", {}, html("b", {}, "Not in"), list), html("ul", {}, obstacles)];
 }
 
@@ -58,6 +59,7 @@ function choose(id) {
   shown = id;
   readings++;
   show(byId("item-summary"));
+  rewind("similar", "together");
   setHidden(byId("item-details"), true, byId("item-id"));
 }
 

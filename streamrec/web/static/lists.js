@@ -6,12 +6,15 @@ import { score } from "./format.js";
 
 export const itemName = (item) => foreign(item.title || item.item_id);
 
-/** The column that names each item, and opens it. `part` makes the links' ids distinct, so that each keeps the focus. */
-export function itemColumn(part) {
-  const link = (item) =>
-    html("a", { href: "#item", id: `${part}:${item.item_id}`, tabindex: -1, "data-item": item.item_id }, itemName(item));
-  return ["Item", "words", (item) => [link(item), Boolean(item.title) && html("small", {}, foreign(item.item_id))]];
-}
+/** Opens the item. `part` makes the link's id distinct, so that it keeps the focus through a refresh. */
+export const itemLink = (part, item, tabindex) =>
+  html("a", { href: "#item", id: `${part}:${item.item_id}`, tabindex, "data-item": item.item_id }, itemName(item));
+
+export const itemColumn = (part) => [
+  "Item",
+  "words",
+  (item) => [itemLink(part, item, -1), Boolean(item.title) && html("small", {}, foreign(item.item_id))],
+];
 
 export const ranking = (part) => [
   ["#", "number quiet", (_, place) => place + 1],
@@ -26,6 +29,11 @@ export async function showSlots() {
   show(select, names.map((name) => html("option", {}, name)));
   if (names.includes(chosen) && select.value !== chosen) select.value = chosen;
   byId("slot-choice").hidden = names.length < 2;
+}
+
+/** Scroll these tables to their first rows, as they are about to show another list. */
+export function rewind(...parts) {
+  for (const part of parts) byId(part).scrollTop = 0;
 }
 
 export function wireArrowKeys() {

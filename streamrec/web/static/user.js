@@ -16,7 +16,7 @@ export const shownUser = () => shown;
 
 const HISTORY = [
   itemColumn("history"),
-  ["Events", "", (item) => [count(item.events), html("small", {}, foreign(item.types.join(", ")))]],
+  ["Events", "types", (item) => [count(item.events), html("small", {}, foreign(item.types.join(", ")))]],
   ["Opinion", "", opinion],
   ["Last seen", "time", (item) => moment(item.last_seen)],
 ];
