@@ -6,7 +6,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.logs import GENRES, START, click, clicks, item_ids, items_had
-from tests.services.test_slots import describe
 from tests.system import System
 from tests.web.browser import look_up, press
 from tests.web.serving import served, user
@@ -14,7 +13,6 @@ from tests.web.serving import served, user
 EVENTS = clicks(600)
 JSON = {"Content-Type": "application/json"}
 NUMBERS = range(90)
-FUTURE = 4_102_444_800_000_000  # 2100, in µs
 SLOTS = {
     "again": {"allow_repeats": "only", "consumed_by": ["purchase"], "cooldown_seconds": 3600},
     "cheap": {"where": {"price": {"max": 30}}, "list_length": 4},
@@ -37,9 +35,9 @@ def api(servers, tmp_path_factory):
     with System(servers.environment, tmp_path_factory.mktemp("slots"), **rules) as system:
         system.load([*EVENTS, *(event for event in ANA if "timestamp" in event)])
         attributes = ({"genre": f"g{n % GENRES}", "price": n, "shelf": f"a:{n % 7}", "odd": n % 2 > 0} for n in NUMBERS)
-        describe(system, [{"item_id": f"i{n}", "attributes": each} for n, each in enumerate(attributes)])
-        odd = [{"item_id": "gone", "available": False}, {"item_id": "a/similar", "available_from": FUTURE}]
-        describe(system, odd)
+        system.load([{"item_id": f"i{n}", "attributes": each} for n, each in enumerate(attributes)])
+        odd = [{"item_id": "gone", "available": False}, {"item_id": "a/similar", "available_from": "2100-01-01"}]
+        system.load(odd)
         system.train()
         system.load([ANA[1] | {"timestamp": system.sql("SELECT now()::text")[0][0]}])
         with served(system) as client:
