@@ -9,7 +9,7 @@ import pytest
 from streamrec.catalog.catalog import ARRIVAL, Catalog
 from streamrec.history.entry import type_codes
 from streamrec.history.histories import Events, Histories
-from streamrec.ranking.eligibility import Context
+from streamrec.ranking.eligibility import Context, objections
 from streamrec.ranking.explain import explain
 from streamrec.ranking.pipeline import rank
 from streamrec.ranking.rules import Rules
@@ -134,6 +134,8 @@ def test_no_rule_is_broken_and_no_list_is_short_while_an_item_fits(learnt, seeds
             if user < 2:
                 alone = rank(one := histories.take([user]), *given, lambda most, others=others: others[:most])
                 assert alone.items[0].tolist() == lists.items[user].tolist(), (seed, user)
+                for key in range(seed % 20, ITEMS, 20):
+                    assert bool(objections(key, one, *given[2:])) == (key not in eligible), (seed, user, key)
                 for why in explain(alone, one, *given):
                     assert sum(why.signals.values()) == pytest.approx(why.score, abs=1e-4), (seed, user)
 

@@ -5,6 +5,9 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from streamrec.ranking.request import Request
+from streamrec.services.queries.lists import recommend
+from streamrec.web.backend import Backend
 from tests.logs import GENRES, START, click, clicks, item_ids, items_had
 from tests.system import System
 from tests.web.browser import look_up, press
@@ -124,6 +127,15 @@ def test_a_bad_request_is_named(api, path, body, status, cause):
     response = api.post(path, content=json.dumps(body), headers=JSON) if body else api.get(path)
     assert response.status_code == status
     assert cause in response.json()["error"]
+
+
+def test_a_new_server_has_sorted_all_that_its_slots_need(api, monkeypatch):
+    deployment = api.system.deployment
+    snapshot = Backend(deployment, list).snapshot
+    for derived in ("orders._joined", "rules.Rules._passing"):
+        monkeypatch.setattr(f"streamrec.ranking.{derived}", lambda *_: pytest.fail("a request had to derive this"))
+    for slot in None, *SLOTS:
+        assert recommend(deployment, snapshot, "ana", request=Request(slot=slot, limit=30)).items
 
 
 def test_an_item_has_its_window_and_typed_attributes(api):
