@@ -12,7 +12,6 @@ from streamrec.history.histories import Events
 MOST_EVENTS = 5_000_000  # about; the newest
 MOST_ITEMS = 50  # in a basket. A longer visit is cut up, since its pairs grow with the square of its length
 _SAMPLED_TIMES = 100_000
-_SCATTER = 1_640_531_527  # 2³² over the square of the golden ratio, as in Fibonacci hashing
 
 
 class Baskets(NamedTuple):
@@ -27,7 +26,7 @@ class Baskets(NamedTuple):
         likes = _newest_likes(events)
         columns = pl.DataFrame({"user": events.user[likes], "item": events.item[likes], "time": events.time[likes]})
         # Items of one moment are shuffled, so that the parts of a large order do not follow their keys.
-        shuffled = (pl.col("item").cast(pl.Int64) + pl.col("user")) * _SCATTER % 2**32
+        shuffled = pl.struct("user", "item").hash()
         user, item, time = (column.to_numpy(writable=True) for column in columns.sort("user", "time", shuffled))
         opens = np.ones(len(user), np.bool_)
         opens[1:] = (np.diff(user) != 0) | (np.diff(time) > gap)
