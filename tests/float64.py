@@ -75,7 +75,9 @@ def blended_scores(model, trend, entries, suggested):
         candidates += list(table.items[pairs])
 
     candidates = np.setdiff1d(candidates, entries["item"])
-    signals = np.vstack([fold_in / (fold_in[candidates].max() or 1), followers, counts, new])[:, candidates]
+    signals = np.vstack([fold_in / (fold_in[candidates].max() or 1), followers, counts, new, np.zeros(size)])[
+        :, candidates
+    ]
     away = entries["last_seen"].max() <= trend.as_of - 30 * 60e6
     weights, softness = np.array(model.params.away if away else model.params.present)
     scores = np.full(size, -np.inf)

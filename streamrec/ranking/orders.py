@@ -33,6 +33,10 @@ class Orders:
         """The start of `everything`, which is far cheaper to find, and most often enough."""
         if self._rules.boosts is not None:
             return self.everything
+        return self._trend_leaders
+
+    @property
+    def _trend_leaders(self) -> NDArray[np.int32]:
         return self._kept("leaders", lambda: self._qualifying(self._trend.leaders))
 
     @property
@@ -82,7 +86,7 @@ class Orders:
         `scarce` is False where enough candidates are known to pass `where`, which saves a pass over all items.
         """
         rules, k = self._rules, self._rules.slot.list_length
-        if scarce and rules.qualifies is not None and len(self.leaders) <= _FEW:
+        if scarce and rules.qualifies is not None and len(self._trend_leaders) <= _FEW:
             few = len(self.everything) <= _FEW
             yield Proposals.for_all(self.everything[: _FEW * 10], users, _FEW if few else k + _SPARE)
         if (boosts := rules.boosts) is not None:

@@ -128,7 +128,8 @@ class Pipeline:
         self.batch = Batch(
             histories, user_factors, self.scorable.excluded, self.scorable.blocked, *learnt, trend, *sizes
         )
-        self._personal = [signal for signal in model.signals if signal.personal]
+        self._signals = [signal for signal in model.signals if slot.allow_repeats or not signal.needs_repeats]
+        self._personal = [signal for signal in self._signals if signal.personal]
         self._impersonal = [signal for signal in model.signals if not signal.personal]
 
     def scored(self, start: int, stop: int) -> Scored:
@@ -158,7 +159,7 @@ class Pipeline:
     def _candidates(self, batch: Batch, eligibility: Eligibility) -> tuple[Candidates, NDArray[np.float32]]:
         """What any signal proposes, if eligible, and the personal signals' features of it."""
         # Of equal scores the first proposed wins, and in this order that is the trend's choice.
-        proposals = {s.name: found for s in reversed(self._model.signals) if (found := s.candidates(batch))}
+        proposals = {s.name: found for s in reversed(self._signals) if (found := s.candidates(batch))}
         candidates = eligibility.gather(
             [*proposals.values(), *self._orders.proposals(len(batch.histories))], self._keys
         )

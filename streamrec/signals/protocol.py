@@ -105,6 +105,7 @@ class Signal(Protocol):
     columns: tuple[Column, ...]
     personal: bool = True  # if not, `features` is asked once for each snapshot, about all items, and ignores the users
     always_proposes: bool = False  # otherwise a signal whose weights are all 0 is not computed
+    needs_repeats: bool = False  # if so, it is not computed for a slot that allows none
 
     def fit(self, histories: Histories) -> Arrays:
         """State learnt at each retrain. It is stored with the model, and comes back in `batch.fitted[name]`."""

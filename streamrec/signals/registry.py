@@ -11,12 +11,13 @@ from streamrec.history.observations import in_time_order
 from streamrec.signals.als.signal import FoldIn
 from streamrec.signals.novelty import Novelty
 from streamrec.signals.protocol import Column, Counter, Signal
+from streamrec.signals.repeats import Repeats
 from streamrec.signals.snapshot import Arrays, HalfLives, Trend
 from streamrec.signals.transitions.signal import Followers
 from streamrec.signals.trend.counts import ItemCounts, wall_clock
 from streamrec.signals.trend.signal import Trending
 
-SIGNALS: list[Signal] = [FoldIn(), Followers(), Trending(), Novelty()]
+SIGNALS: list[Signal] = [FoldIn(), Followers(), Trending(), Novelty(), Repeats()]
 
 
 def columns() -> list[Column]:

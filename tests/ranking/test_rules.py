@@ -196,3 +196,9 @@ def test_a_boost_adds_its_logarithm_and_shows_in_the_explanation(genres):
     plain, lists = rank(fan, model, trend, Rules(Slot(), catalog)), rank(fan, model, trend, boosted)
     assert lists.scores[0, 0] - plain.scores[0, 0] == pytest.approx(np.log(2), abs=1e-5)
     assert explain(lists, fan, model, trend, boosted, Context())[0].signals["boost"] == pytest.approx(np.log(2))
+
+
+def test_buy_again_leads_with_what_the_user_buys_most_and_not_with_what_others_do(genres):
+    items = [200] * 8 + [100] * 3 + list(range(60, 75))
+    listed = rank(history(items, start=START), *genres[:2], planted.rules(allow_repeats="only")).items[0]
+    assert listed[0] == 200 and set(listed[:17]) == set(items)
