@@ -11,7 +11,7 @@ _SPARE_CANDIDATES = 20
 
 
 class Repeats(Signal):
-    name, columns, needs_repeats = "repeats", (Column("repeats", weight=1.0, softness=0.1),), True
+    name, columns, needs_repeats = "repeats", (Column("repeats", weight=3.0, softness=0.3),), True
 
     def candidates(self, batch: Batch) -> Proposals:
         starts, items, votes = _most_repeated(*batch.histories.arrays)

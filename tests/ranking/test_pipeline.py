@@ -111,7 +111,9 @@ def test_lists_are_full_ordered_finite_and_allowed(mixed, has, rules):
         had = histories.row(user)
         allowed = known - set(had["item"][had["opinion"] < 0] if rules.slot.allow_repeats else had["item"])
         items, scores = lists.items[user, :length], lists.scores[user, :length]
-        assert len(set(items)) == length == min(rules.slot.list_length, len(allowed))
+        assert len(set(items)) == length >= min(rules.slot.list_length, len(allowed))
+        if rules.slot.allow_repeats:  # the user's own history may name an item that nothing else knows
+            allowed |= set(had["item"][had["opinion"] > 0]) - {*np.flatnonzero(unavailable)}
         assert set(items) <= allowed and (lists.items[user, length:] == -1).all()
         assert np.isfinite(scores).all() and (np.diff(scores) <= 0).all()
 

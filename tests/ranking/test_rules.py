@@ -199,6 +199,8 @@ def test_a_boost_adds_its_logarithm_and_shows_in_the_explanation(genres):
 
 
 def test_buy_again_leads_with_what_the_user_buys_most_and_not_with_what_others_do(genres):
-    items = [200] * 8 + [100] * 3 + list(range(60, 75))
-    listed = rank(history(items, start=START), *genres[:2], planted.rules(allow_repeats="only")).items[0]
-    assert listed[0] == 200 and set(listed[:17]) == set(items)
+    model, trend, _ = genres
+    own, popular = trend.order[-1], trend.order[:8]
+    baskets = events(0, np.stack([np.full(8, own), popular]), START + DAY * np.arange(8))
+    lists = rank(Histories.of(baskets, 1), model, trend, planted.rules(allow_repeats="only"))
+    assert lists.items[0, 0] == own and set(lists.items[0, 1 : lists.lengths[0]]) == set(popular)
