@@ -19,12 +19,12 @@ from streamrec.cli.terminal import (
     read_settings,
 )
 from streamrec.errors import StreamrecError
-from streamrec.settings.slots import Slot
 lazy from streamrec.evaluation.families import comparison, registry, report
 lazy from streamrec.evaluation.families.data import look_like_ratings
 lazy from streamrec.evaluation.families.scoring import Part
 lazy from streamrec.evaluation.html import check_destination
 lazy from streamrec.evaluation.past_catalog import PastCatalog
+lazy from streamrec.settings.slots import Slot
 lazy from streamrec.training.log import load_log
 
 

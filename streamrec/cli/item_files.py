@@ -9,8 +9,8 @@ lazy import polars as pl
 
 from streamrec.cli.terminal import printable
 from streamrec.errors import StreamrecError
-from streamrec.settings import Settings
 lazy from streamrec.events.files.tally import Tally
+lazy from streamrec.settings import Settings
 lazy from streamrec.training.log import read_item_rows
 
 ItemsOption = Annotated[
