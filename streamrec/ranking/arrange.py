@@ -10,9 +10,6 @@ from streamrec.arrays.jit import kernel
 from streamrec.arrays.simd import read_only
 from streamrec.ranking.rules import Rules, by_key
 
-MOST_USERS = 256  # in one `Scored`; with a place and a score, a user fits one 64-bit sort key
-_PLACE_BITS = 24
-
 type Counted = tuple[NDArray, NDArray, NDArray, NDArray]  # the fields of `Caps`, and a list's count of each value
 
 
@@ -25,9 +22,10 @@ class Scored(NamedTuple):
 
     def best_first(self) -> Scored:
         """Of equal scores, the earlier stays first."""
-        keys = _sort_keys(self.starts, self.scores.view(np.uint32))
+        place_bits = np.uint64(32 - len(self.starts).bit_length())  # a user, a score and a place make one 64-bit key
+        keys = _sort_keys(self.starts, self.scores.view(np.uint32), place_bits)
         keys.sort()  # NumPy's sort is vectorised, and numba's is not
-        return Scored(self.starts, *_in_order(keys, self.starts, self.items, self.scores))
+        return Scored(self.starts, *_in_order(keys, self.starts, self.items, self.scores, place_bits))
 
 
 class Arranged(NamedTuple):
@@ -53,24 +51,26 @@ def arrange(
 
 
 @kernel
-def _sort_keys(starts: NDArray, bits: NDArray) -> NDArray:
+def _sort_keys(starts: NDArray, bits: NDArray, place_bits: np.uint64) -> NDArray:
     keys = np.empty(len(bits), np.uint64)
     for user in range(len(starts) - 1):
         first = np.uint64(starts[user])
         for at in range(first, np.uint64(starts[user + 1])):
             # A float's bits rise with it where it is positive, and fall where it is negative.
             falling = np.uint64(bits[at] if bits[at] > np.uint32(1 << 31) else np.uint32(0x7FFFFFFF) & ~bits[at])
-            keys[at] = (np.uint64(user) << np.uint64(32) | falling) << np.uint64(_PLACE_BITS) | (at - first)
+            keys[at] = (np.uint64(user) << np.uint64(32) | falling) << place_bits | (at - first)
     return keys
 
 
 @kernel
-def _in_order(keys: NDArray, starts: NDArray, items: NDArray, scores: NDArray) -> tuple[NDArray, NDArray]:
+def _in_order(
+    keys: NDArray, starts: NDArray, items: NDArray, scores: NDArray, place_bits: np.uint64
+) -> tuple[NDArray, NDArray]:
     sorted_items, sorted_scores = np.empty(len(keys), np.int32), np.empty(len(keys), np.float32)
     for user in range(len(starts) - 1):
         first = np.uint64(starts[user])
         for at in range(first, np.uint64(starts[user + 1])):
-            source = first + (keys[at] & np.uint64((1 << _PLACE_BITS) - 1))
+            source = first + (keys[at] & (np.uint64(1) << place_bits) - np.uint64(1))
             sorted_items[at], sorted_scores[at] = items[source], scores[source]
     return sorted_items, sorted_scores
 

@@ -20,7 +20,7 @@ _MOST_LOOKED_AT = 2_000_000  # items, for all users together
 
 
 class Filler:
-    """Arranges the lists of at most `arrange.MOST_USERS` users."""
+    """Arranges the lists of some users."""
 
     def __init__(self, scored: Scored, eligibility: Eligibility, rules: Rules, orders: Orders) -> None:
         """A user who has no `scored` items gets the trending list."""
@@ -80,9 +80,11 @@ class Filler:
         own, own_scores = Ragged(starts, items).take(users), Ragged(starts, scores).take(users)
         found, ranked = self._longer(own, eligibility, order, depth)
         # A trending list scores by the trend. What fills a personal one repeats its last score.
-        new, had = self._orders.scores(found.entries), np.repeat(own.lengths, found.lengths)
-        source = np.repeat(own.starts[:-1], found.lengths) + np.minimum(_places(found), had - 1)
-        new[had > 0] = own_scores.entries[source[had > 0]]
+        new = self._orders.scores(found.entries)
+        if len(own.entries):
+            had = np.repeat(own.lengths, found.lengths)
+            source = np.repeat(own.starts[:-1], found.lengths) + np.minimum(_places(found), had - 1)
+            new[had > 0] = own_scores.entries[source[had > 0]]
         scored = Scored(found.starts, found.entries, new)
         lists = arrange(scored.best_first() if eligibility.only else scored, self._rules, self._reserved, ranked)
         for column, values in zip(self.lists, lists, strict=True):

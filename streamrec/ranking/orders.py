@@ -25,7 +25,7 @@ class Orders:
 
     def scores(self, keys: NDArray[np.int32]) -> NDArray[np.float32]:
         """Those of a trending list: the fast trend, with boosts."""
-        strength, boosts = self._trend.strength_of(keys)[0], self._rules.boosts
+        strength, boosts = self._trend.strength_of(keys, rows=1)[0], self._rules.boosts
         return strength if boosts is None else strength + by_key(boosts, keys)
 
     @property

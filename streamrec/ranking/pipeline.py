@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamrec.arrays.jit import in_chunks
 from streamrec.history.histories import Histories
 from streamrec.history.recency import NO_RECENCY
-from streamrec.ranking.arrange import MOST_USERS, Scored
+from streamrec.ranking.arrange import Scored
 from streamrec.ranking.blend import blended_scores
 from streamrec.ranking.eligibility import Context, Eligibility
 from streamrec.ranking.fill import Filler, Undescribed
@@ -24,6 +24,7 @@ from streamrec.signals.protocol import Batch, Candidates, Proposals, Signal
 from streamrec.signals.registry import column_names
 from streamrec.signals.snapshot import NO_TREND, Trend
 
+_USERS_PER_TASK = 1_000
 _PLAIN_DEPTH_WITH_CAPS = 5  # times the list's length
 
 
@@ -85,7 +86,7 @@ def arranged(
         items[start:stop], scores[start:stop] = filler.lists[:2]
         personal[start:stop], incomplete[start:stop] = np.diff(found.starts) > 0, filler.incomplete
 
-    in_chunks(work, users, MOST_USERS)
+    in_chunks(work, users, _USERS_PER_TASK)
     lengths = np.count_nonzero(items >= 0, axis=1).astype(np.int32)
     if eligibility.only is not None and context.only is None:
         personal |= lengths > 0  # all of it comes from the user's history

@@ -53,14 +53,11 @@ class Trend:
         """By item key, whether more than one user likes the item."""
         return self.log_counts[-1] > 0.5
 
-    def strength_of(self, keys: NDArray[np.int32]) -> NDArray[np.float32]:
-        """(3, *keys.shape): `strength`, which is 0 for a key that is newer than the snapshot."""
-        known = keys < self.strength.shape[1]
-        return (
-            self.strength.take(keys, axis=1, mode="clip") * known
-            if self.strength.size
-            else np.zeros((3, *keys.shape), "f4")
-        )
+    def strength_of(self, keys: NDArray[np.int32], rows: int = 3) -> NDArray[np.float32]:
+        """(rows, *keys.shape): the first rows of `strength`, which is 0 for a key that is newer than the snapshot."""
+        if not self.strength.size:
+            return np.zeros((rows, *keys.shape), np.float32)
+        return self.strength[:rows].take(keys, axis=1, mode="clip") * (keys < self.strength.shape[1])
 
     @cached_property
     def leaders(self) -> NDArray[np.int32]:

@@ -86,11 +86,16 @@ def _subset(column: Any, rows: NDArray[np.intp]) -> Any:
     return [column[row] for row in rows.tolist()] if isinstance(column, list) else column.take(rows)
 
 
-def _select(tx: Transaction, columns: Iterable[str], clauses: str, *parameters: object) -> Users:
+def _select(
+    tx: Transaction, columns: Iterable[str], clauses: str, *parameters: object, longest: int | None = None
+) -> Users:
     kinds = {name: _KINDS[name] for name in ("ctid", "key", *columns)}
     # `ctid` is a reserved name in a subquery's output.
     names = {name: f"{name}_" for name in kinds}
-    query = f"SELECT {', '.join(f'{name} AS {alias}' for name, alias in names.items())} FROM users {clauses}"
+    sources = (
+        {} if longest is None else {"history": f"CASE WHEN history_length <= {longest:d} THEN history ELSE '' END"}
+    )
+    query = f"SELECT {', '.join(f'{sources.get(name, name)} AS {alias}' for name, alias in names.items())} FROM users {clauses}"
     fetched = fetch_columns(tx, query, parameters, {names[name]: kind for name, kind in kinds.items()})
     found = {name: fetched[alias] for name, alias in names.items()}
     if "history" in found:
@@ -98,14 +103,15 @@ def _select(tx: Transaction, columns: Iterable[str], clauses: str, *parameters: 
     return Users(found)
 
 
-def lock(tx: Transaction, ids: list[str], columns: Iterable[str]) -> Users:
+def lock(tx: Transaction, ids: list[str], columns: Iterable[str], longest: int | None = None) -> Users:
     """Lock these distinct users, creating those that are missing. Rows come in the byte order of their ids.
 
     Creating and locking each go in that order, and no one who holds a lock waits to create, so nothing deadlocks.
+    A history of more than `longest` entries comes empty.
     """
     wanted = Array(ids)
     cursor(tx).execute(_CREATE, [wanted])
-    users = _select(tx, ("id", *columns), f"WHERE id = ANY(%b::text[]) {_LOCK_IN_ORDER}", wanted)
+    users = _select(tx, ("id", *columns), f"WHERE id = ANY(%b::text[]) {_LOCK_IN_ORDER}", wanted, longest=longest)
     if len(users) < len(ids):
         raise ContentionError("a user was erased while this transaction waited for them")
     return users

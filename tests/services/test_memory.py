@@ -10,10 +10,10 @@ USERS, ITEMS, LIMIT = 30, 100, 500
 
 
 def test_users_with_long_histories_are_handled_some_at_a_time(system, monkeypatch):
-    held, load, add_events = [], histories.users.histories, histories.add_events
+    held, load, add_events = [], histories.users.from_stored, histories.add_events
 
-    def counted_load(tx, rows):
-        held.append(len((found := load(tx, rows)).entries))
+    def counted_load(blobs):
+        held.append(len((found := load(blobs)).entries))
         return found
 
     def counted_add(rows, *arguments):
@@ -30,7 +30,7 @@ def test_users_with_long_histories_are_handled_some_at_a_time(system, monkeypatc
     system.load(old)
     version = system.train()
     monkeypatch.setattr(histories, "MOST_ENTRIES", LIMIT)
-    monkeypatch.setattr(histories.users, "histories", counted_load)
+    monkeypatch.setattr(histories.users, "from_stored", counted_load)
     monkeypatch.setattr(histories, "add_events", counted_add)
 
     assert system.load(imported) == {"logged": USERS} and within_the_limit()

@@ -102,7 +102,7 @@ class EventWriter:
     def lock(self, tx: Transaction, prepared: PreparedEvents) -> Locked:
         """Create, lock and load the users, and leave out erased events. Raises ContentionError or TooManyEntries."""
         with metrics.LOCK_WAIT_SECONDS.time():
-            rows = users.lock(tx, prepared.user_ids, (*users.SUMMARY, "revision"))
+            rows = histories.lock_with_histories(tx, prepared.user_ids, "revision")
         now = self._cache.confirm(tx, prepared.assumed)
         histories.load(tx, rows, now)
         allowed = _not_erased(tx, prepared)

@@ -35,14 +35,25 @@ def parts_of(rows: Users, now: State) -> list[NDArray[np.intp]]:
     return np.split(np.arange(len(part)), np.flatnonzero(np.diff(part)) + 1)
 
 
+def lock_with_histories(tx: Transaction, ids: list[str], *also: str) -> Users:
+    """As `users.lock`, with `users.SUMMARY` and those histories that are sure to fit. `load` reads the others."""
+    return users.lock(tx, ids, (*users.HISTORY, *also), longest=MOST_ENTRIES // max(len(ids), 1))
+
+
 def load(tx: Transaction, rows: Users, now: State) -> None:
     """Give rows their histories, recomputing any that other weights made. They are locked, or `tx` is a snapshot.
 
-    Raises TooManyEntries, having read nothing.
+    Raises TooManyEntries, having read nothing more.
     """
     if len(parts := parts_of(rows, now)) > 1:
         raise TooManyEntries(parts)
-    rows.history = users.histories(tx, rows)
+    if "history" not in vars(rows):
+        rows.history = users.histories(tx, rows)
+    elif len(lacking := np.flatnonzero(rows.history.lengths < rows.history_length)):
+        read = users.histories(tx, Users({"ctid": rows.ctid[lacking]}))
+        sources = np.arange(len(rows))
+        sources[lacking] = len(rows) + np.arange(len(lacking))
+        rows.history = Histories.joined([rows.history, read]).take(sources)
     recompute_outdated(tx, rows, now)
 
 

@@ -57,7 +57,7 @@ class ListPublisher:
             for name in now.list_settings or [DEFAULT_SLOT]
         }
         with in_background(self._publisher.deliver_to_each, outgoing):
-            users.save(tx, rows, columns)
+            users.save(tx, rows, [name for name in columns if now.ever_pushed or name != "slot_lists"])
 
 
 def next_revisions(tx: Transaction, rows: Users) -> np.ndarray:
