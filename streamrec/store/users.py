@@ -92,10 +92,10 @@ def _select(
     kinds = {name: _KINDS[name] for name in ("ctid", "key", *columns)}
     # `ctid` is a reserved name in a subquery's output.
     names = {name: f"{name}_" for name in kinds}
-    sources = (
-        {} if longest is None else {"history": f"CASE WHEN history_length <= {longest:d} THEN history ELSE '' END"}
-    )
-    query = f"SELECT {', '.join(f'{sources.get(name, name)} AS {alias}' for name, alias in names.items())} FROM users {clauses}"
+    sources = {name: name for name in kinds}
+    if longest is not None:
+        sources["history"] = f"CASE WHEN history_length <= {longest:d} THEN history ELSE '' END"
+    query = f"SELECT {', '.join(f'{sources[name]} AS {alias}' for name, alias in names.items())} FROM users {clauses}"
     fetched = fetch_columns(tx, query, parameters, {names[name]: kind for name, kind in kinds.items()})
     found = {name: fetched[alias] for name, alias in names.items()}
     if "history" in found:
