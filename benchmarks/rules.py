@@ -23,6 +23,7 @@ def rate(environment, folder, log, settings) -> float:
         system.cli("import", data_file("groceries-items"))
         system.spawn("worker")
         seconds, _ = drain(system, log, start, lambda: (scheduler.terminate(), scheduler.wait()))
+    system.sql(f"DROP SCHEMA {system.settings.namespace} CASCADE")  # or its vacuum would slow the next run
     return (len(log) - start) / seconds
 
 

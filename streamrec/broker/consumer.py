@@ -1,7 +1,7 @@
 """A worker's consumer. The group assigns its partitions, and the offsets stored in Postgres say where it reads."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -31,6 +31,20 @@ class Fetched:
     records: dict[str, list[Message]]  # by topic
     advances: list[Advance]
     large: bool  # so more is probably waiting
+
+    def where(self, wanted: Callable[[str], bool]) -> Fetched | None:
+        """The part that comes from the wanted topics, if any does."""
+        advances = [advance for advance in self.advances if wanted(advance.partition.topic)]
+        records = {topic: found for topic, found in self.records.items() if wanted(topic)}
+        return Fetched(records, advances, self.large) if advances else None
+
+    def followed_by(self, later: Fetched) -> Fetched:
+        """The two as one batch."""
+        starts = {advance.partition: advance.start for advance in later.advances + self.advances}
+        ends = {advance.partition: advance.end for advance in self.advances + later.advances}
+        topics = self.records.keys() | later.records.keys()
+        records = {topic: self.records.get(topic, []) + later.records.get(topic, []) for topic in topics}
+        return Fetched(records, [Advance(at, starts[at], ends[at]) for at in starts], later.large)
 
 
 class GroupConsumer:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -76,18 +76,27 @@ class BatchDecoder:
             for topic, source in settings.item_topics.items()
         }
 
-    def decode(self, fetched: Fetched) -> tuple[Batch, Batch]:
-        """The items, and the events."""
-        items, events, now = Batch(), Batch(), time.time_ns() // 1000
-        for topic in sorted({advance.partition.topic for advance in fetched.advances}):
-            advances = [advance for advance in fetched.advances if advance.partition.topic == topic]
-            records = fetched.records.get(topic, [])
-            if topic in self._decoders:
-                events.add(advances, records, self._decoders[topic].decode(records, advances[0].start.topic_id, now))
-            else:
-                items.add(advances, records, decoded := self._item_decoders[topic].decode(records))
-                items.origins += [records[origin] for origin in decoded.origins]
-        return items, events
+    def events(self, fetched: Fetched) -> Batch:
+        batch, now = Batch(), time.time_ns() // 1000
+        for topic, advances, records in _by_topic(fetched):
+            batch.add(advances, records, self._decoders[topic].decode(records, advances[0].start.topic_id, now))
+        return batch
+
+    def items(self, fetched: Fetched) -> Batch:
+        batch = Batch()
+        for topic, advances, records in _by_topic(fetched):
+            batch.add(advances, records, decoded := self._item_decoders[topic].decode(records))
+            batch.origins += [records[origin] for origin in decoded.origins]
+        return batch
+
+
+def _by_topic(fetched: Fetched) -> Iterator[tuple[str, list[Advance], Sequence[Record]]]:
+    for topic in sorted({advance.partition.topic for advance in fetched.advances}):
+        yield (
+            topic,
+            [each for each in fetched.advances if each.partition.topic == topic],
+            fetched.records.get(topic, []),
+        )
 
 
 class Ingest:
@@ -97,12 +106,9 @@ class Ingest:
         self._deployment, self._database = deployment, deployment.database
         self._writer, self._lists, self._publisher = writer, lists, publisher
 
-    def prepare(self, items: Batch, events: Batch) -> None:
-        """May run while the batch before is being applied. If that one fails, drop these too."""
-        if items.advances:
-            self._writer.prepare_items(items.rows)
-        if events.advances:
-            events.prepared = self._writer.prepare(events.rows, time.time_ns() // 1000)
+    def prepare_events(self, batch: Batch) -> None:
+        """May run while the batch before is being applied. If that one fails, drop this too."""
+        batch.prepared = self._writer.prepare(batch.rows, time.time_ns() // 1000)
 
     def apply_events(self, batch: Batch, snapshot: RankingSnapshot) -> int:
         """Returns the number of lists published, and adds to the batch's outcomes."""
@@ -144,6 +150,7 @@ class Ingest:
 
     def apply_items(self, batch: Batch) -> None:
         """Steps 1, 6 and 7 of `apply_events`, around an update of the catalogue."""
+        self._writer.prepare_items(batch.rows)
         with self._database.transaction() as tx, in_background(self._require_same_topics, batch.advances):
             offsets.advance(tx, batch.advances)
             batch.refuse(self._writer.record_items(tx, batch.rows))

@@ -5,7 +5,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 
-from streamrec.broker.consumer import GroupConsumer, LostPlaceError
+from streamrec.broker.consumer import Fetched, GroupConsumer, LostPlaceError
 from streamrec.broker.publisher import Publisher
 from streamrec.errors import OutageError
 from streamrec.services.runtime import metrics
@@ -16,6 +16,7 @@ from streamrec.services.runtime.outages import Outages
 from streamrec.services.runtime.snapshot import SnapshotLoader
 from streamrec.services.worker.ingest import Batch, BatchDecoder, Ingest
 from streamrec.services.worker.inputs import Inputs
+from streamrec.services.worker.item_feed import ItemFeed
 from streamrec.services.worker.meter import Meter
 from streamrec.services.worker.refresh import Refresher
 from streamrec.services.writing.event_writer import EventWriter
@@ -44,6 +45,8 @@ class Worker:
         lists = ListPublisher(settings, self._cache, publisher)
         self._decoder = BatchDecoder(settings)
         self._ingest = Ingest(deployment, EventWriter(self._cache), lists, publisher)
+        self._item_ingest = Ingest(deployment, EventWriter(self._cache), lists, Publisher(settings))
+        self._items = ItemFeed(settings.item_topics.keys(), self._apply_items)
         self._refresher = Refresher(deployment, self._cache, lists)
         self._inputs = Inputs(deployment)
         self._loader = SnapshotLoader(deployment.database, warm=True)
@@ -66,6 +69,7 @@ class Worker:
             self._loader,
             closing(GroupConsumer(settings, settings.input_topics)) as consumer,
             self._applier,
+            closing(self._items),
         ):
             logger.info("worker_started", group=settings.group, topics=settings.input_topics)
             while not stop.is_set():
@@ -82,29 +86,32 @@ class Worker:
             self._outages.recovered(_JOB)
         if consumer.must_seek or time.monotonic() > self._checked_at + interval:
             self._finish()
+            self._items.flush()
             self._check_inputs(consumer)
         try:
             fetched = consumer.fetch(wait=0 if self._in_flight or self._refresher.busy else 0.1)
         except LostPlaceError as lost:
             self._finish()
+            self._items.flush()
             self._inputs.halt(lost)
             consumer.must_seek = True
             return
-        items = events = None
-        if fetched:
-            items, events = self._decoder.decode(fetched)
-            self._ingest.prepare(items, events)
+        events = None
+        if fetched := self._items.take_from(fetched):
+            events = self._decoder.events(fetched)
+            self._ingest.prepare_events(events)
         self._finish()
         if fetched and fetched.large:  # a backlog: prepare the next batch while this one is applied
-            self._in_flight = self._applier.submit(self._apply, items, events, live=False)
+            self._in_flight = self._applier.submit(self._apply, events, live=False)
         else:
-            self._apply(items, events, live=bool(events and len(events.rows)))
+            self._apply(events, live=bool(events and len(events.rows)))
 
-    def _apply(self, items: Batch | None, events: Batch | None, live: bool) -> None:
-        if items and items.advances:
-            self._ingest.apply_items(items)
-            self._meter.count_outcomes(items)
-        if events and events.advances:
+    def _apply_items(self, fetched: Fetched) -> None:
+        self._item_ingest.apply_items(items := self._decoder.items(fetched))
+        self._meter.count_outcomes(items)
+
+    def _apply(self, events: Batch | None, live: bool) -> None:
+        if events:
             with metrics.BATCH_SECONDS.time():
                 published = self._ingest.apply_events(events, self._loader.current)
             metrics.LISTS.labels("events").inc(published)
@@ -143,6 +150,7 @@ class Worker:
         self.health.beat(str(error))
         with suppress(OutageError):
             self._finish()
+        self._items.drop()
         self._cache.forget()
         consumer.must_seek = True
         stop.wait(self._backoff)

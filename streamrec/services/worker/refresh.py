@@ -25,7 +25,7 @@ from streamrec.store.state import State
 from streamrec.store.users import Users
 
 _SCAN_ROWS = 5_000
-_STEP_USERS, _STEP_USERS_WHEN_LIVE = 1_000, 250  # events wait for a step to end
+_STEP_USERS, _STEP_USERS_WHEN_LIVE = 1_000, 150  # events wait for a step to end
 _RETRY_SECONDS = 1
 _NO_KEYS = np.empty(0, np.int64)
 _AGING = np.dtype([("last_active", "i8"), ("key", "i8")])
