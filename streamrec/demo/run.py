@@ -53,7 +53,7 @@ def _import(installation: Installation, scenario: Scenario, display: DisplayStat
     history.write_parquet(paths[0])
     if scenario.items:
         paths.append(installation.folder / "items.jsonl")
-        paths[1].write_bytes(msgspec.json.Encoder().encode_lines(map(msgspec.structs.asdict, scenario.items)))
+        paths[1].write_bytes(msgspec.json.Encoder().encode_lines(scenario.items))
     for path in paths:
         import_file(installation.deployment, path, Source(), Tally(None), lambda _, done: display.progress(stage, done))
 

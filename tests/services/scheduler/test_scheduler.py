@@ -1,3 +1,4 @@
+import copy
 import hashlib
 import signal
 
@@ -159,7 +160,7 @@ def drop_an_array(system, version):
 
 def rewrite(system, version, change):
     with system.deployment.database.transaction() as tx:
-        arrays = {name: np.array(array) for name, array in unpack(models.load(tx, version), "model").items()}
+        arrays = copy.deepcopy(unpack(models.load(tx, version), "model"))
     change(arrays)
     data = pack(arrays)
     system.sql("UPDATE model_chunks SET data = %s WHERE version = %s", data, version)
