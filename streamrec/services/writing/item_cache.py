@@ -1,8 +1,7 @@
-"""A cache of item keys and of each item's id as JSON. Keys never change, short of a restore."""
+"""A cache of items' keys and ids. Keys never change, short of a restore."""
 
 import threading
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,9 +16,8 @@ class ItemCache:
         self._database = database
         self._keys: dict[str, int] = {}
         self._naming = threading.Lock()  # two threads inserting one item would waste a key
-        self.json = np.empty(0, np.uint8)
-        self.spans = np.zeros((0, 2), np.int64)  # by key: start and size in `json`; size 0 until loaded
-        self._filled = 0
+        self._ids = np.empty(0, object)  # by key
+        self._loaded = np.zeros(0, np.bool_)
 
     def keys(self, ids: list[str]) -> NDArray[np.int32]:
         """New ids get their keys in a transaction of their own, so that a batch holds no locks on items."""
@@ -36,19 +34,14 @@ class ItemCache:
         with self._database.transaction() as tx:
             return items.undescribed(tx, most)
 
-    def load_json(self, tx: Transaction, keys: NDArray[np.int32]) -> None:
-        """Make sure that `spans` covers these keys."""
-        self.spans = _grown(self.spans, int(keys.max(initial=-1)) + 1)
-        missing = np.unique(keys[self.spans[keys, 1] == 0])
-        if not len(missing):
-            return
-        found = items.by_key(tx, missing)
-        texts = [msgspec.json.encode(found[key].id) for key in missing.tolist()]
-        sizes = np.fromiter(map(len, texts), np.int64)
-        start, self._filled = self._filled, self._filled + int(sizes.sum())
-        self.json = _grown(self.json, self._filled)
-        self.json[start : self._filled] = np.frombuffer(b"".join(texts), np.uint8)
-        self.spans[missing] = np.column_stack([start + np.cumsum(sizes) - sizes, sizes])
+    def ids(self, tx: Transaction, keys: NDArray[np.int32]) -> list[str]:
+        """The id of each of these keys."""
+        size = int(keys.max(initial=-1)) + 1
+        self._ids, self._loaded = _grown(self._ids, size), _grown(self._loaded, size)
+        if len(missing := np.unique(keys[~self._loaded[keys]])):
+            found = items.by_key(tx, missing)
+            self._ids[missing], self._loaded[missing] = [found[key].id for key in missing.tolist()], True
+        return self._ids[keys].tolist()
 
 
 def _grown(array: NDArray, length: int) -> NDArray:

@@ -1,16 +1,16 @@
 """The output topic's records: stored lists as JSON, and tombstones."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.arrays.jit import kernel
 from streamrec.arrays.ragged import Ragged
 from streamrec.broker.publisher import Headers, Outgoing
 from streamrec.events.topics.decoder import Record
+from streamrec.events.topics.messages import RecommendationList, ScoredItem
 from streamrec.services.writing.item_cache import ItemCache
 from streamrec.store.database import Transaction
 from streamrec.store.erasures import Erasure
@@ -18,14 +18,7 @@ from streamrec.store.users import SCORED_ITEM, SLOT_ITEM, Users
 
 REVISION, DEPLOYMENT, ERASED_UNTIL, ERASED_AHEAD = "revision", "deployment", "erased-until", "erased-ahead"
 
-_LIST = (
-    b'{"user_id":%b,"slot":"SLOT","revision":%d,"event_count":%d,"model_version":%b,"source":"%b",'
-    b'"generated_at":"%bZ","items":[%b]}'
-)
-_BEFORE_ID = np.frombuffer(b'{"item_id":', np.uint8)
-_BEFORE_SCORE = np.frombuffer(b',"score":', np.uint8)
-_LONGEST_SCORE = 20
-_MINUS, _POINT, _ZERO, _CLOSE, _COMMA = b"-.0},"
+_SOURCES: tuple[Literal["trending", "personal"], ...] = "trending", "personal"
 
 
 class Mark(NamedTuple):
@@ -41,29 +34,30 @@ def list_records(
     tx: Transaction, users: Users, slot: str, catalog: ItemCache, deployment_id: str
 ) -> Iterator[Outgoing]:
     """Each user's stored list. Whatever it needs from the database is read before this returns."""
-    listed = users.list.entries
-    catalog.load_json(tx, listed["item"])
-    ends, text = _items_as_json(*users.list.arrays, catalog.spans, catalog.json)
-    items, bounds = text.data, ends.tolist()
+    entries, bounds = users.list.entries, users.list.starts.tolist()
+    ids, scores = catalog.ids(tx, entries["item"]), _rounded_scores(users.list).tolist()
     # A revision is a time in µs, and a batch shares one.
     revisions = np.unique(users.revision)
-    times = np.datetime_as_string(revisions.astype("datetime64[us]"), "ms")
-    stamps = {
-        r: (str(time).encode(), _headers(r, deployment_id)) for r, time in zip(revisions.tolist(), times, strict=True)
-    }
-    versions = {v: b"%d" % v if v else b"null" for v in np.unique(users.model_version).tolist()}
-    form = _LIST.replace(b"SLOT", slot.encode())
-    quote, sources = msgspec.json.encode, (b"trending", b"personal")
+    times = np.datetime_as_string(revisions.astype("datetime64[us]"), "ms", "UTC").tolist()
+    stamps = {r: (time, _headers(r, deployment_id)) for r, time in zip(revisions.tolist(), times, strict=True)}
     columns = (column.tolist() for column in (users.revision, users.event_count, users.model_version, users.personal))
-    return (
-        (
-            user.encode(),
-            form
-            % (quote(user), revision, count, versions[version], sources[personal], stamps[revision][0], items[a:b]),
-            stamps[revision][1],
-        )
-        for user, revision, count, version, personal, a, b in zip(users.id, *columns, bounds, bounds[1:], strict=False)
-    )
+
+    def records() -> Iterator[Outgoing]:
+        items, encode = list(map(ScoredItem, ids, scores, strict=True)), msgspec.json.encode
+        for user, revision, count, version, personal, a, b in zip(users.id, *columns, bounds, bounds[1:], strict=False):
+            (time, headers), source = stamps[revision], _SOURCES[personal]
+            value = RecommendationList(user, revision, count, version or None, source, time, items[a:b], slot)
+            yield user.encode(), encode(value), headers
+
+    return records()
+
+
+def _rounded_scores(lists: Ragged) -> NDArray[np.float64]:
+    """To the seven digits that a list's largest has."""
+    scores, filled = lists.entries["score"].astype(np.float64), lists.lengths > 0
+    largest = np.maximum.reduceat(np.abs(scores), lists.starts[:-1][filled]).clip(1e-9)
+    scale = np.repeat(10 ** (6 - np.floor(np.log10(largest))).clip(1, 15), lists.lengths[filled])
+    return np.rint(scores * scale) / scale
 
 
 def tombstone(user_id: str, revision: int, deployment_id: str, erasure: Erasure | None = None) -> Outgoing:
@@ -93,61 +87,9 @@ def mark_of(record: Record, deployment_id: bytes) -> Mark | None:
 
 def warm_up() -> None:
     """Compile the kernels that publishing needs, before any transaction does."""
-    lists = Ragged(np.zeros(2, np.int64), np.empty(0, SCORED_ITEM)).take(np.zeros(1))
-    _items_as_json(*lists.arrays, np.zeros((0, 2), np.int64), np.empty(0, np.uint8))
-    for kind in np.float32, SLOT_ITEM:
+    for kind in np.float32, SCORED_ITEM, SLOT_ITEM:
         Ragged(np.zeros(2, np.int64), np.empty(0, kind)).take(np.zeros(1))
 
 
 def _headers(revision: int, deployment_id: str) -> Headers:
     return [(REVISION, b"%d" % revision), (DEPLOYMENT, deployment_id.encode())]
-
-
-@kernel
-def _items_as_json(starts: NDArray, listed: NDArray, spans: NDArray, ids: NDArray) -> tuple[NDArray, NDArray]:
-    """Row u's `{"item_id":…,"score":…}` objects, joined by commas, are `text[ends[u]:ends[u + 1]]`."""
-    room = len(listed) * (len(_BEFORE_ID) + len(_BEFORE_SCORE) + _LONGEST_SCORE + 2)
-    for entry in listed:
-        room += spans[entry["item"], 1]
-    ends, text, at = np.zeros(len(starts), np.int64), np.empty(room, np.uint8), 0
-    for row in range(len(starts) - 1):
-        entries = listed[starts[row] : starts[row + 1]]
-        largest = 1e-9
-        for entry in entries:
-            largest = max(largest, abs(entry["score"]))
-        decimals = max(1, min(15, 6 - int(np.floor(np.log10(largest)))))  # seven digits for the largest
-        scale = 10.0**decimals
-        for entry in entries:
-            at = _put(text, at, _BEFORE_ID, 0, len(_BEFORE_ID))
-            at = _put(text, at, ids, spans[entry["item"], 0], spans[entry["item"], 1])
-            at = _put(text, at, _BEFORE_SCORE, 0, len(_BEFORE_SCORE))
-            if entry["score"] < 0:
-                text[at], at = _MINUS, at + 1
-            at = _put_decimal(text, at, np.uint64(min(1e17, abs(entry["score"]) * scale + 0.5)), decimals)
-            text[at], text[at + 1], at = _CLOSE, _COMMA, at + 2
-        at -= len(entries) > 0
-        ends[row + 1] = at
-    return ends, text
-
-
-@kernel
-def _put(text: NDArray, at: int, source: NDArray, start: int, size: int) -> int:
-    for offset in range(size):
-        text[np.uint64(at + offset)] = source[np.uint64(start + offset)]
-    return at + size
-
-
-@kernel
-def _put_decimal(text: NDArray, at: int, units: np.uint64, decimals: int) -> int:
-    ten = np.uint64(10)
-    digits, bound = 1, ten
-    while units >= bound:
-        digits, bound = digits + 1, bound * ten
-    end = at + max(digits, decimals + 1) + 1
-    for place in range(end - 1, at - 1, -1):
-        if place == end - 1 - decimals:
-            text[np.uint64(place)] = _POINT
-        else:
-            text[np.uint64(place)] = _ZERO + units % ten
-            units //= ten
-    return end
