@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUndefined
 
 from streamrec.settings import PREFIX, Settings
 from streamrec.settings.section import Section
@@ -57,6 +58,7 @@ def page() -> str:
 def _tables(section: type[Section], path: tuple[str, ...]) -> Iterator[str]:
     fields = section.model_fields
     inner = {name: table for name, field in fields.items() if (table := _table_in(field, (*path, name)))}
+    inner.pop("variants", None)  # their keys are those of a slot
     heading = f"`[{'.'.join(path)}]`" if path else "Top level"
     rows = [_row((*path, name), field) for name, field in fields.items() if name not in inner]
     yield "\n".join([f"## {heading}", "", "| setting | variable | default | meaning |", "|---|---|---|---|", *rows, ""])
@@ -79,7 +81,7 @@ def _row(path: tuple[str, ...], field: FieldInfo) -> str:
     cells = [
         f"`{path[-1]}`",
         f"`{PREFIX}{'__'.join(path).upper()}`",
-        "–" if default in (None, (), {}) else _literal(default),
+        "–" if default in (None, (), {}, PydanticUndefined) else _literal(default),
         " ".join([*field.description.split(), *_limits(field)]),
     ]
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"

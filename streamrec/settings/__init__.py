@@ -11,11 +11,12 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from streamrec.errors import NotFoundError, StreamrecError
 from streamrec.settings.events import EventSettings
+from streamrec.settings.experiments import REVENUE, Experiment, ExperimentSettings
 from streamrec.settings.model import ModelSettings
 from streamrec.settings.ranking import RankingSettings
 from streamrec.settings.section import Section
 from streamrec.settings.services import HttpSettings, KafkaSettings, SchedulerSettings, WorkerSettings
-from streamrec.settings.slots import DEFAULT_SLOT, Slot, SlotSettings
+from streamrec.settings.slots import DEFAULT_SLOT, EXPERIMENTS, NAME_PATTERN, Slot, SlotSettings
 from streamrec.settings.sources import ITEM_SOURCE, RegistrySettings, Source
 
 PREFIX = "STREAMREC_"
@@ -45,6 +46,7 @@ class Settings(Section):
     model: ModelSettings = ModelSettings()
     ranking: RankingSettings = RankingSettings()
     slots: dict[str, SlotSettings] = Field(default_factory=dict, max_length=100)
+    experiments: dict[str, ExperimentSettings] = Field(default_factory=dict)
     kafka: KafkaSettings = KafkaSettings()
     registry: RegistrySettings = RegistrySettings()
     worker: WorkerSettings = WorkerSettings()
@@ -71,12 +73,26 @@ class Settings(Section):
 
     @property
     def list_settings(self) -> dict[str, Any]:
-        """Each pushed slot as JSON: all that changes a pushed list without a retrain."""
-        return {name: self.slot(name).model_dump(mode="json") for name in self.pushed_slots}
+        """Each pushed slot as JSON, and the experiments: all that changes a pushed list without a retrain."""
+        slots = {name: self.slot(name).model_dump(mode="json") for name in self.pushed_slots}
+        if running := [self.experiment(slot) for slot in sorted(each.slot for each in self.experiments.values())]:
+            slots[DEFAULT_SLOT][EXPERIMENTS] = [each.model_dump(mode="json") for each in running if each]
+        return slots
 
     @property
     def all_slots(self) -> list[Slot]:
         return list(map(self.slot, [DEFAULT_SLOT, *self.slots]))
+
+    @property
+    def all_rules(self) -> list[Slot]:
+        """Every slot, and every variant of one."""
+        running = [self.experiment(each.slot) for each in self.experiments.values()]
+        return self.all_slots + [rules for each in running if each for rules in each.rules]
+
+    def experiment(self, slot: str) -> Experiment | None:
+        """The one on this slot."""
+        found = (each.resolved(name, self.slot(slot)) for name, each in self.experiments.items() if each.slot == slot)
+        return next(found, None)
 
     def slot(self, name: str | None = None) -> Slot:
         """With all that it inherits from `[ranking]`. Raises NotFoundError."""
@@ -128,13 +144,29 @@ class Settings(Section):
         for name in slots:
             if name == DEFAULT_SLOT:
                 raise ValueError("the slot default is described by [ranking]")
-            if not re.fullmatch(r"[A-Za-z0-9_-]{1,63}", name):
+            if not re.fullmatch(NAME_PATTERN, name):
                 raise ValueError(f"a slot's name is up to 63 letters, digits, - and _, unlike {name!r}")
         return slots
 
     @model_validator(mode="after")
+    def _experiments_can_run(self) -> Self:
+        on_slot, slots = dict[str, str](), [DEFAULT_SLOT, *self.slots]
+        goals = [REVENUE, *(kind for kind, weight in self.events.counted_weights.items() if weight >= 0)]
+        goals = [goal for goal in goals if goal not in ("hide", "impression", "alias")]
+        for name, each in self.experiments.items():
+            if not re.fullmatch(NAME_PATTERN, name):
+                raise ValueError(f"an experiment's name is up to 63 letters, digits, - and _, unlike {name!r}")
+            if each.slot not in slots:
+                raise ValueError(f"experiments.{name}.slot is {each.slot}, but the slots are {', '.join(slots)}")
+            if (other := on_slot.setdefault(each.slot, name)) != name:
+                raise ValueError(f"the slot {each.slot} has the experiments {other} and {name}; run one at a time")
+            if each.goal not in (None, *goals):
+                raise ValueError(f"experiments.{name}.goal is {each.goal}; leave it out, or use {', '.join(goals)}")
+        return self
+
+    @model_validator(mode="after")
     def _consumed_by_known_types(self) -> Self:
-        for slot in self.all_slots:
+        for slot in self.all_rules:
             if unknown := set(slot.consumed_by or ()) - self.events.counted_weights.keys():
                 raise ValueError(f"consumed_by in the slot {slot.name} names {min(unknown)}, which has no weight")
         return self

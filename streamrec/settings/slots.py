@@ -8,6 +8,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, field_valid
 from streamrec.settings.section import Section
 
 DEFAULT_SLOT = "default"
+NAME_PATTERN = r"[A-Za-z0-9_-]{1,63}"  # of a slot, an experiment or a variant
+EXPERIMENTS = "experiments"  # their key in `Settings.list_settings`, within the slot `default`
 MOST_ITEMS = 500  # in a list
 _MOST_VALUES, _MOST_RULES = 10_000, 50
 
@@ -102,6 +104,9 @@ class SlotRules(Section):
     reserve: tuple[Reserve, ...] = Field((), max_length=_MOST_RULES)
     """Tables of `count`, with `where` or `newer_than_seconds`: places that go to the best such items."""
 
+    max_impressions: int | None = Field(None, ge=1, le=1_000)
+    """An item shown to a user this many times since they last responded to it is left out. Off unless set."""
+
     ranker: Literal["learned", "fold_in", "trending"] = "learned"
     """What orders the list."""
 
@@ -128,6 +133,7 @@ class Slot(SlotRules):
 
     name: str = DEFAULT_SLOT
     also_where: tuple[Where, ...] = ()  # from `[ranking]`, and from a request
+    where_table: str | None = None  # `experiments.NAME`, where a variant has replaced `where`
 
     def narrowed(self, where: dict[str, Any] | None = None, limit: int | None = None, search: bool = False) -> Slot:
         """For one request. A `search` ranks given items, so it allows repeats, and has no caps, pins or reserves.
@@ -145,6 +151,12 @@ class Slot(SlotRules):
     def tests(self) -> list[tuple[str, AttributeTest]]:
         """Those that every item must pass, each with its attribute's name."""
         return [test for where in (self.where, *self.also_where) for test in where.items()]
+
+    @property
+    def where_by_table(self) -> dict[str, Where]:
+        """The same tests, by where they were written: `experiments.NAME`, `slots.NAME`, `ranking` or `request`."""
+        own = self.where_table or (None if self.name == DEFAULT_SLOT else f"slots.{self.name}")
+        return dict(zip(filter(None, (own, "ranking", "request")), (self.where, *self.also_where), strict=False))
 
     def all_tests(self) -> Iterator[tuple[str, AttributeTest]]:
         """Those of its boosts and reserves too."""
@@ -180,4 +192,5 @@ def differing_settings(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
                 names.append(f"ranking.{key}")
             elif values[0] != values[1] and values != (default[0].get(key), default[1].get(key)):
                 names.append(f"slots.{slot}.{key}")
-    return names
+    ours, theirs = ({each["name"]: each["fingerprint"] for each in slot.get(EXPERIMENTS, ())} for slot in default)
+    return names + sorted({f"experiments.{name}" for name, _ in ours.items() ^ theirs.items()})

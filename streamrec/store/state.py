@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from streamrec.errors import OutageError
 from streamrec.settings.events import EventSettings
-from streamrec.settings.slots import DEFAULT_SLOT, Slot
+from streamrec.settings.experiments import Experiment
+from streamrec.settings.slots import DEFAULT_SLOT, EXPERIMENTS, Slot
 from streamrec.store import revisions, schema
 from streamrec.store.database import CLOCK, Transaction, cursor
 
@@ -47,7 +48,22 @@ class State:
     @cached_property
     def slots(self) -> dict[str, Slot]:
         """Those that all workers push, by name, with `default` first."""
-        return {DEFAULT_SLOT: Slot()} | {name: Slot.model_validate(each) for name, each in self.list_settings.items()}
+        return {DEFAULT_SLOT: Slot()} | {
+            name: Slot.model_validate({key: value for key, value in each.items() if key != EXPERIMENTS})
+            for name, each in self.list_settings.items()
+        }
+
+    @cached_property
+    def experiments(self) -> dict[str, Experiment]:
+        """Those in force, by slot, whether it is pushed or not."""
+        stored = self.list_settings.get(DEFAULT_SLOT, {}).get(EXPERIMENTS, ())
+        return {each["slot"]: Experiment.model_validate(each) for each in stored}
+
+    @cached_property
+    def pushed_rules(self) -> list[Slot]:
+        """All that pushed lists are ranked by: each pushed slot, or its variants if it has an experiment."""
+        running = self.experiments
+        return [r for name, slot in self.slots.items() for r in (running[name].rules if name in running else [slot])]
 
     @property
     def basis(self) -> int:

@@ -19,7 +19,9 @@ def test_each_default_on_the_page_works_in_its_variable(monkeypatch):
     assert ("STREAMREC_MODEL__FACTORS", "64") in rows
     for variable, default in rows:
         monkeypatch.setenv(variable, default.strip('"'))
-    defaults = Settings.model_validate({"sources": {"name": {}}, "slots": {"name": {}}})
+    monkeypatch.setenv("STREAMREC_EXPERIMENTS__NAME__VARIANTS", '{"a": {}, "b": {}}')  # it has no default
+    experiments = {"name": {"variants": {"a": {}, "b": {}}}}
+    defaults = Settings.model_validate({"sources": {"name": {}}, "slots": {"name": {}}, "experiments": experiments})
     assert load_settings().model_dump() == defaults.model_dump()
 
 
