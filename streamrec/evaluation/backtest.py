@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.errors import StreamrecError
-from streamrec.evaluation.baselines import BASELINES, OURS, Retrain, retrains
+from streamrec.evaluation.baselines import BASELINES
 from streamrec.evaluation.past_catalog import PastCatalog
 from streamrec.evaluation.replay import Method, Ranker, last_publications, replay
+from streamrec.evaluation.retrains import OURS, Retrain, retrains
 from streamrec.evaluation.together import Judged, judge_together
 from streamrec.history.entry import NEVER, SECOND
 from streamrec.history.histories import Events, Histories
@@ -100,7 +101,7 @@ def run_backtest(
     progress("retraining", 0)
     history = []
     at = list(zip(np.searchsorted(times, retrain_times).tolist(), retrain_times.tolist(), strict=True))
-    for retrain in retrains(timeline, at, settings.model, settings.ranking, plan.retrain_seconds, slot):
+    for retrain in retrains(timeline, at, settings, plan.retrain_seconds, slot, past):
         history.append(retrain)
         progress("retraining", len(history) / len(at))
 

@@ -1,28 +1,31 @@
-"""Retraining streamrec and tuning the baselines at intervals through a log."""
+"""The simple methods that streamrec is compared with, tuned at each retrain."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from streamrec.evaluation.past_catalog import PastCatalog
 from streamrec.evaluation.replay import Ranker
 from streamrec.history.histories import Histories
 from streamrec.history.recency import NO_RECENCY
 from streamrec.ranking.blend import Blend
 from streamrec.ranking.model import Model
 from streamrec.ranking.params import RankingParams
+from streamrec.settings import Settings
 from streamrec.settings.model import ModelSettings
 from streamrec.settings.ranking import RankingSettings
 from streamrec.settings.slots import Slot
-from streamrec.signals.als.ials import AlsParams, train
-from streamrec.signals.registry import column_names, fit_signals
+from streamrec.signals.als.factors import Factors
+from streamrec.signals.als.ials import AlsParams
+from streamrec.signals.registry import column_names
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives
 from streamrec.training.holdout import Holdout
-from streamrec.training.release import Verdict, choose_settings, starting_als_params
+from streamrec.training.release import Verdict, starting_als_params
 from streamrec.training.timeline import Timeline
 from streamrec.training.tuning import HALF_LIVES, best_als_params, best_trend_half_life, coordinate_search
 
-OURS, PLAIN, FOLLOWERS, TRENDING, POPULARITY = "streamrec", "plain fold-in", "followers alone", "trending", "popularity"
+PLAIN, FOLLOWERS, TRENDING, POPULARITY = "plain fold-in", "followers alone", "trending", "popularity"
 BASELINES = PLAIN, FOLLOWERS, TRENDING, POPULARITY
 
 _FOREVER = 1e15  # seconds
@@ -35,55 +38,33 @@ class BaselineSettings(NamedTuple):
     half_lives: HalfLives  # of trending, and of followers
 
 
-class Retrain(NamedTuple):
-    """The outcome of one retrain at `time`, in µs, with a ranker for each method."""
+class Baselines:
+    """Keeps the baselines' values from one retrain to the next."""
 
-    time: int
-    verdict: Verdict
-    baselines: BaselineSettings
-    rankers: dict[str, Ranker]
+    def __init__(self, timeline: Timeline, settings: Settings, slot: Slot, past: PastCatalog) -> None:
+        self._model_settings, self._slot = settings.model, slot
+        # Baselines ignore what the settings fix for streamrec's blend.
+        shared = settings.ranking.for_tuning().model_dump(include={"list_length", "allow_repeats"})
+        self._common = RankingSettings.model_validate(shared)
+        self.tuned = BaselineSettings(starting_als_params(None, settings.model), DEFAULT_HALF_LIVES)
 
-
-def retrains(
-    timeline: Timeline,
-    at: Sequence[tuple[int, int]],
-    model_settings: ModelSettings,
-    settings: RankingSettings,
-    model_seconds: float,
-    slot: Slot,
-) -> Iterator[Retrain]:
-    """Retrain at each (tick, time in µs), on only the events before that time. Every ranker keeps `slot`'s rules."""
-    live: Model | None = None
-    baselines = BaselineSettings(starting_als_params(None, model_settings), DEFAULT_HALF_LIVES)
-    # Baselines ignore what the settings fix for streamrec's blend.
-    common = RankingSettings.model_validate(settings.for_tuning().model_dump(include={"list_length", "allow_repeats"}))
-    plain, learned = (slot.model_copy(update={"ranker": ranker}) for ranker in ("fold_in", "learned"))
-    for tick, time in at:
-        events = timeline.before(time)
-        holdout = Holdout(events, timeline.users, settings, model_settings.seed, model_seconds)
-        verdict = choose_settings(holdout, len(events.user), live, model_settings)
+    def tune(self, holdout: Holdout, ours: Verdict) -> None:
+        """Tune on a holdout that streamrec has finished with."""
         if holdout.can_judge:
-            holdout.settings = common
-            baselines = _tuned(holdout, baselines, verdict, model_settings)
-        holdout.forget()
+            holdout.settings = self._common
+            self.tuned = _tuned(holdout, self.tuned, ours, self._model_settings)
 
-        histories = Histories.of(events, timeline.users)
-        simple = None
-        if (histories.entries["opinion"] > 0).any():
-            fits = {
-                als_params: train(histories, als_params) for als_params in {verdict.als_params, baselines.als_params}
-            }
-            if not verdict.refusal:
-                live = Model(fits[verdict.als_params], verdict.params, verdict.search, fit_signals(histories))
-            simple = Model(fits[baselines.als_params], _followers_alone(baselines.half_lives))
-        rankers = {
-            OURS: Ranker(tick, live, live.half_lives if live else DEFAULT_HALF_LIVES, settings, slot),
-            PLAIN: Ranker(tick, simple, baselines.half_lives, common.model_copy(update={"plain_fold_in": True}), plain),
-            FOLLOWERS: Ranker(tick, simple, baselines.half_lives, common, learned),
-            TRENDING: Ranker(tick, None, baselines.half_lives, common, learned),
+    def rankers(self, tick: int, histories: Histories, fit: Callable[[AlsParams], Factors] | None) -> dict[str, Ranker]:
+        """Each baseline's ranker from `tick` on. `fit` trains on `histories`, and is None if nobody likes anything."""
+        common, (als_params, half_lives) = self._common, self.tuned
+        plain, learned = (self._slot.model_copy(update={"ranker": ranker}) for ranker in ("fold_in", "learned"))
+        simple = Model(fit(als_params), _followers_alone(half_lives)) if fit else None
+        return {
+            PLAIN: Ranker(tick, simple, half_lives, common.model_copy(update={"plain_fold_in": True}), plain),
+            FOLLOWERS: Ranker(tick, simple, half_lives, common, learned),
+            TRENDING: Ranker(tick, None, half_lives, common, learned),
             POPULARITY: Ranker(tick, None, HalfLives(_FOREVER, _FOREVER), common, learned),
         }
-        yield Retrain(time, verdict, baselines, rankers)
 
 
 def _tuned(holdout: Holdout, start: BaselineSettings, ours: Verdict, settings: ModelSettings) -> BaselineSettings:

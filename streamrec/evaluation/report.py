@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from streamrec.evaluation.baselines import OURS, PLAIN
+from streamrec.evaluation.baselines import PLAIN
 from streamrec.evaluation.html import Bar, Line, Page, Table
+from streamrec.evaluation.retrains import OURS
 from streamrec.evaluation.scorecard import BATCH, LEAST_USERS, side
 from streamrec.settings.slots import DEFAULT_SLOT
 

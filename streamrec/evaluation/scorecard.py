@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.evaluation.backtest import Backtest
-from streamrec.evaluation.baselines import BASELINES, OURS, PLAIN, Retrain
+from streamrec.evaluation.baselines import BASELINES, PLAIN
+from streamrec.evaluation.retrains import OURS, Retrain
 from streamrec.evaluation.together import CO_OCCURRENCE, TOGETHER, Judged
 from streamrec.ranking.params import AWAY_AFTER
 from streamrec.training.metrics import MISSED, Estimate, bootstrap, bootstrap_coverage, gains, positions
