@@ -18,6 +18,18 @@ EVENT_COLUMNS = pl.Schema(
     }
 )
 EVENT_KEY = ["user_id", "identity", "item_id"]  # rows that agree in these are one event
+ALIAS_COLUMNS = pl.Schema({"user_id": pl.String(), "previous_id": pl.String(), "time": pl.Int64()})
+IMPRESSION_COLUMNS = pl.Schema(
+    {
+        "user_id": pl.String(),
+        "item_id": pl.String(),
+        "slot": pl.String(),
+        "variant": pl.String(),  # null unless the record names one
+        "time": pl.Int64(),
+        "identity": pl.Int64(),  # covers the slot, so that EVENT_KEY tells impressions apart too
+    }
+)
+NO_ALIASES, NO_IMPRESSIONS = pl.DataFrame(schema=ALIAS_COLUMNS), pl.DataFrame(schema=IMPRESSION_COLUMNS)
 # A null leaves what is stored as it is.
 ITEM_COLUMNS = pl.Schema(
     {
@@ -55,6 +67,22 @@ class Decoded:
     unread_fields: Counter[str] = field(default_factory=Counter, kw_only=True)
     # The types of those dropped as NO_WEIGHT. Such events that are otherwise valid are in `rows`, not here.
     dropped_types: Counter[str] = field(default_factory=Counter, kw_only=True)
+    # Valid records that are not events of the log, in the order given. `time` is as in EVENT_COLUMNS.
+    aliases: pl.DataFrame = field(default_factory=lambda: NO_ALIASES, kw_only=True)
+    impressions: pl.DataFrame = field(default_factory=lambda: NO_IMPRESSIONS, kw_only=True)
+
+    @property
+    def valid(self) -> int:
+        return len(self.rows) + len(self.aliases) + len(self.impressions)
+
+    def extend(self, later: Decoded) -> None:
+        self.rows = stacked(self.rows, later.rows)
+        self.aliases = stacked(self.aliases, later.aliases)
+        self.impressions = stacked(self.impressions, later.impressions)
+        self.rejected += later.rejected
+        self.dropped += later.dropped
+        self.dropped_types += later.dropped_types
+        self.unread_fields += later.unread_fields
 
 
 @dataclass
@@ -72,7 +100,13 @@ class FileChunk(Decoded):
 
 @dataclass
 class RecordChunk(FileChunk):
-    records: list[tuple[bytes, bytes]]  # the key and the JSON value of each of `rows`
+    records: list[tuple[bytes, bytes]]  # the key and the JSON value of each valid record
+
+
+def stacked(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+    if not len(second):
+        return first
+    return first.vstack(second) if len(first) else second
 
 
 def count_values(texts: pl.Series) -> Counter[str]:

@@ -17,6 +17,8 @@ def schema_files() -> dict[str, str]:
     for name, message in MESSAGES.items():
         definitions = msgspec.json.schema(message)["$defs"]
         schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **definitions.pop(message.__name__)}
+        if message is Event:
+            schema["anyOf"] = [{"required": ["item_id"]}, {"required": ["type", "previous_id"]}]
         if definitions:
             schema["$defs"] = definitions
         files[f"{name}.json"] = json.dumps(schema, indent=2, ensure_ascii=False) + "\n"

@@ -8,6 +8,7 @@ from streamrec.settings.section import Section
 from streamrec.settings.sources import Texts
 
 DEFAULT_WEIGHTS = {"click": 1.0, "listen": 1.0, "like": 3.0, "purchase": 5.0, "dislike": -5.0, "hide": 0.0}
+ALIAS, IMPRESSION = "alias", "impression"
 DEFAULT_MISSING = ("undefined", "null", "NaN", "(not set)", "[object Object]")
 
 
@@ -16,7 +17,7 @@ class EventSettings(Section):
     """Strength of one event of each type, added to the defaults; negative is a dislike. `rebuild` adopts changes."""
 
     ignore_types: tuple[str, ...] = ()
-    """Types to drop although they have a default weight."""
+    """Types to drop although they have a default weight, or are `alias` or `impression`."""
 
     missing: Texts = DEFAULT_MISSING
     """Ids that stand for no user or no item, in exact case. In CSV, the default also has `NA` and `N/A`."""
@@ -36,3 +37,8 @@ class EventSettings(Section):
     def counted_weights(self) -> dict[str, float]:
         ignored = {kind.lower() for kind in self.ignore_types}
         return {kind: weight for kind, weight in self.weights.items() if kind not in ignored}
+
+    @property
+    def unlogged_types(self) -> frozenset[str]:
+        """The types that are not events of the log. One that is given a weight is an event like any other."""
+        return frozenset({ALIAS, IMPRESSION} - {*self.weights, *map(str.lower, self.ignore_types)})

@@ -17,7 +17,10 @@ from pydantic import (
 
 from streamrec.settings.section import Section
 
-EVENT_FIELDS = ("user_id", "item_id", "type", "timestamp", "event_id", "value", "played_ms", "duration_ms")
+EVENT_FIELDS = (
+    *("user_id", "item_id", "type", "timestamp", "event_id", "value", "played_ms", "duration_ms"),
+    *("previous_id", "slot", "variant"),
+)
 WINDOW_FIELDS = ("available_from", "available_until")
 ITEM_FIELDS = ("item_id", "title", "available", *WINDOW_FIELDS, "attributes")
 HEADER_PREFIX = "header:"
@@ -37,7 +40,8 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
 Paths = Annotated[tuple[Path, ...], BeforeValidator(_as_texts)]
 Patterns = Annotated[Texts, Field(min_length=1)]
 Unit = Literal["s", "ms", "us", "ns"]
-Constant = Literal["user_id", "item_id", "type", "value", "played_ms", "duration_ms", "available"]
+Constant = Literal["user_id", "item_id", "type", "value", "played_ms", "duration_ms", "slot", "variant", "available"]
+_TEXT_CONSTANTS = ("type", "slot", "variant")
 
 
 class Join(Section):
@@ -90,6 +94,15 @@ class Source(Section):
 
     duration_ms: Paths | None = None
     """Where the track's length is, in `duration_unit`."""
+
+    previous_id: IdPaths | None = None
+    """Where an alias has the id of the device."""
+
+    slot: Paths | None = None
+    """Where an impression has the slot in which its item was shown."""
+
+    variant: Paths | None = None
+    """Where an impression has the experiment's variant."""
 
     title: Paths | None = None
     """Where an item's title is."""
@@ -221,8 +234,8 @@ class Source(Section):
         for field, constant in self.constants.items():
             if constant == "" and field.endswith("_id"):
                 raise ValueError(f"constants.{field} cannot be empty")
-            if not field.endswith("_id") and isinstance(constant, str) != (field == "type"):
-                raise ValueError(f"constants.{field} must be {'text' if field == 'type' else 'a number'}")
+            if not field.endswith("_id") and isinstance(constant, str) != (field in _TEXT_CONSTANTS):
+                raise ValueError(f"constants.{field} must be {'text' if field in _TEXT_CONSTANTS else 'a number'}")
         for path in (*self.paths(*self.fields), *self.only, *self.ignore):
             if path.startswith(EACH_PREFIX) and not self.each:
                 raise ValueError(f"the path {path} needs the setting each, which names the list")

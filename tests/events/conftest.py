@@ -4,7 +4,7 @@ from collections import Counter
 import polars as pl
 import pytest
 
-from streamrec.events.batch import Decoded
+from streamrec.events.batch import EVENT_COLUMNS, Decoded
 from streamrec.events.files.reader import read_events
 from streamrec.events.topics.decoder import EventDecoder
 from streamrec.settings.sources import Source
@@ -20,8 +20,9 @@ def load(way, tmp_path):
         if way.startswith("topic"):
             deserialize = (lambda message: json.loads(message.value())) if way == "topic of dicts" else None
             return EventDecoder(Source(**source), settings, deserialize).decode(as_messages(rows), "topic", NOW)
-        chunks = list(read_events(save(tmp_path / f"rows.{way}", rows), Source(**source), settings))
-        rejected = [rejection for chunk in chunks for rejection in chunk.rejected]
-        return Decoded(pl.concat([c.rows for c in chunks]), rejected, sum((c.dropped for c in chunks), Counter()))
+        whole = Decoded(pl.DataFrame(schema=EVENT_COLUMNS), [], Counter())
+        for chunk in read_events(save(tmp_path / f"rows.{way}", rows), Source(**source), settings):
+            whole.extend(chunk)
+        return whole
 
     return load

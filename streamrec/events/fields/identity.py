@@ -28,6 +28,12 @@ def of_copies(identities: NDArray[np.int64], copies: NDArray[np.int64]) -> NDArr
     return identities
 
 
+def in_slots(identities: NDArray[np.int64], slots: pl.Series) -> NDArray[np.int64]:
+    """The identities of impressions, from those that they would have as events."""
+    names = slots.unique().to_list()
+    return _of_rows(identities, slots.replace_strict(names, of_names(names)).to_numpy())
+
+
 def _of_rows(*columns: NDArray[np.int64]) -> NDArray[np.int64]:
     packed = np.ascontiguousarray(np.column_stack(columns), "<i8")
     return _hashes(packed.view(f"V{8 * packed.shape[1]}").ravel().tolist())

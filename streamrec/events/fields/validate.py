@@ -9,13 +9,14 @@ import polars as pl
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from streamrec.events.batch import NO_ITEM, NO_USER, NO_WEIGHT, count_values
+from streamrec.events.batch import ALIAS_COLUMNS, IMPRESSION_COLUMNS, NO_ITEM, NO_USER, NO_WEIGHT, Decoded, count_values
 from streamrec.events.fields import identity
 from streamrec.events.fields.cells import read_text
 from streamrec.events.fields.dates import DateOrder, usual_order
 from streamrec.events.fields.mapping import COPY_FIELD, Table, field_cells, missing_field, read_ids
 from streamrec.events.fields.numbers import read_numbers
 from streamrec.events.fields.times import NANOSECONDS, NO_TIME, read_times
+from streamrec.events.fields.unlogged import read_unlogged
 from streamrec.events.fields.verdicts import Mask
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
@@ -39,6 +40,7 @@ class ValidEvents(NamedTuple):
     names: list[str | None]  # each one's event_id or place; None for one that is identified by its fields
     by_fields: Mask
     copies: NDArray[np.int64]
+    unlogged: pl.DataFrame | None  # as `Unlogged.fields`; None if the table had neither aliases nor impressions
 
     def identities(self) -> NDArray[np.int64]:
         identities = np.empty(len(self.rows), np.int64)
@@ -47,23 +49,34 @@ class ValidEvents(NamedTuple):
         if self.by_fields.any():
             lengths = (np.nan_to_num(length, nan=-1).astype(np.int64) for length in (self.played, self.duration))
             numbers = np.column_stack([self.time, self.value.view(np.int64), *lengths])
-            of_fields = identity.of_copies(identity.of_fields(self.texts, numbers), self.copies)
-            identities = np.where(self.by_fields, of_fields, identities)
-        return identities
+            identities = np.where(self.by_fields, identity.of_fields(self.texts, numbers), identities)
+        if self.unlogged is not None and len(shown := self.unlogged["slot"].is_not_null().arg_true().to_numpy()):
+            identities[shown] = identity.in_slots(identities[shown], self.unlogged["slot"].drop_nulls())
+        return identity.of_copies(identities, self.copies * self.by_fields)
 
     def frame(self, time: pl.Series, identities: NDArray[np.int64]) -> pl.DataFrame:
-        """As EVENT_COLUMNS."""
+        """As EVENT_COLUMNS, with aliases and impressions still among the rows. `set_apart` moves them."""
         skipped = (self.played < SKIP_MILLISECONDS) & ~((self.duration > 0) & (2 * self.played >= self.duration))
         if skipped.any():
             skipped &= (self.texts["type"] == "listen").to_numpy()
         numbers = [pl.Series("identity", identities), pl.Series("value", self.value), pl.Series("skipped", skipped)]
         return self.texts.hstack([time.alias("time"), *numbers])
 
+    def set_apart(self, decoded: Decoded) -> None:
+        """Moves aliases and impressions out of `decoded.rows`, which came from `frame`."""
+        if self.unlogged is not None:
+            rows = decoded.rows.hstack(self.unlogged)
+            is_alias, is_impression = rows["previous_id"].is_not_null(), rows["slot"].is_not_null()
+            decoded.aliases = rows[ALIAS_COLUMNS.names()].filter(is_alias)
+            decoded.impressions = rows[IMPRESSION_COLUMNS.names()].filter(is_impression)
+            decoded.rows = decoded.rows.filter(~(is_alias | is_impression))
+
 
 class EventRules:
     def __init__(self, source: Source, settings: EventSettings, order_of: DateOrder = usual_order) -> None:
         self._source = source
         self._weighted = list(settings.counted_weights)
+        self._unlogged_types = settings.unlogged_types
         self._renamed = {_normal_type(theirs): _normal_type(ours) for theirs, ours in source.types.items()}
         self._order_of = order_of
         self._placeholders = list(settings.missing if source.missing is None else source.missing)
@@ -77,10 +90,14 @@ class EventRules:
         through `send`, whose placeholders were already dealt with by their own source.
         """
         source, status = self._source, table.status
-        users, types = self._users(table, is_sent), self._types(table)
+        users, (types, kinds) = self._users(table, is_sent), self._types(table)
         _, items, no_item, placeholder = read_ids(table, source, "item_id", self._placeholders, is_sent)
+        unlogged = None
+        if wanted := self._unlogged_types.intersection(kinds):
+            unlogged = read_unlogged(table, source, types, wanted, self._placeholders, is_sent)
+            no_item, items = no_item & ~unlogged.is_alias, items.set(pl.Series(unlogged.is_alias), "")
         if (no_item & status.valid).any():
-            unweighted = no_item & status.valid & ~types.is_in(self._weighted).to_numpy()
+            unweighted = no_item & status.valid & ~types.is_in([*self._weighted, *wanted]).to_numpy()
             status.dropped_types += count_values(types.filter(unweighted))
             status.drop(unweighted, NO_WEIGHT)
             status.drop_placeholders(no_item & placeholder, NO_ITEM)
@@ -101,7 +118,8 @@ class EventRules:
         value[np.isnan(value)] = 1
         copy_numbers = np.fmax(copies[rows], 0).astype(np.int64)
         by_fields = unnamed & (time != NO_TIME)
-        return ValidEvents(rows, kept, time, value, played[rows], duration[rows], names, by_fields, copy_numbers)
+        lengths, fields = (played[rows], duration[rows]), status.keep(unlogged.fields) if unlogged else None
+        return ValidEvents(rows, kept, time, value, *lengths, names, by_fields, copy_numbers, fields)
 
     def _users(self, table: Table, is_sent: Callable[[int], bool] | None) -> pl.Series:
         cells, users, empty, placeholder = read_ids(table, self._source, "user_id", self._placeholders, is_sent)
@@ -113,11 +131,12 @@ class EventRules:
             table.status.drop(empty, NO_USER)
         return users
 
-    def _types(self, table: Table) -> pl.Series:
+    def _types(self, table: Table) -> tuple[pl.Series, list[str]]:
+        """Each row's type, and the types that occur."""
         types, _ = read_text(field_cells(table, self._source, "type"), "type", table.status)
         written = types.unique().to_list()
         meant = [self._renamed.get(kind, kind or DEFAULT_TYPE) for kind in map(_normal_type, written)]
-        return types if written == meant else types.replace_strict(written, meant, return_dtype=pl.String)
+        return types if written == meant else types.replace_strict(written, meant, return_dtype=pl.String), meant
 
     def _numbers(self, table: Table, field: str, largest: float) -> NDArray[np.float64]:
         cells = field_cells(table, self._source, field)

@@ -80,7 +80,9 @@ class ColumnCheck:
                     f", with each if a row holds a list of {source.kind}" if part.can_nest and not source.each else ""
                 )
                 choices = [at.join if isinstance(at, Join) else [at] for at in source.choices(field)]
-                yield choices, advice + part.hint
+                # A file of nothing but aliases has no items.
+                if field != "item_id" or not self._may_hold_aliases(part):
+                    yield choices, advice + part.hint
         if part.has_fixed_columns:
             named: dict[str, Iterable[str]] = {
                 "only": source.only,
@@ -93,6 +95,12 @@ class ColumnCheck:
                 yield [[path] for path in alternatives], "correct the source's attributes"
             for setting, paths in named.items():
                 yield from (([[path]], f"correct the source's {setting}") for path in paths)
+
+    def _may_hold_aliases(self, part: Part) -> bool:
+        roots = [name for path in self._source.paths("previous_id") for name in (path, path.split(".")[0])]
+        return bool(self._source.paths("type") or "type" in self._source.constants) and any(
+            find_name(part.names, name) for name in roots
+        )
 
     def _has(self, part: Part, path: str) -> bool:
         in_element = path.startswith(EACH_PREFIX)

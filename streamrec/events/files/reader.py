@@ -47,9 +47,7 @@ def read_events(path: Path, source: Source, settings: EventSettings) -> Iterator
 def as_records(path: Path, source: Source, settings: EventSettings) -> Iterator[RecordChunk]:
     """The file's events as Kafka records, which decode to the identities that `read_events` gives them."""
     for chunk, events in _checked(path, source, settings):
-        records = [
-            (str(each.user_id).encode(), msgspec.json.encode(each)) for each in Event.of_rows(chunk.rows, events)
-        ]
+        records = [(str(each.user_id).encode(), msgspec.json.encode(each)) for each in Event.of_rows(events)]
         yield RecordChunk(**vars(chunk), records=records)
 
 
@@ -97,8 +95,9 @@ def _read(path: Path, source: Source, settings: EventSettings) -> Iterator[tuple
             copies[numbered] = counter.count(identities[numbered], events.time[numbered])
             times = _fill_times(events.time, last_time)
             last_time = times[-1] if len(times) else last_time
-            valid = events.frame(times, identity.of_copies(identities, copies))
-            yield file_chunk(part, raw, rows, valid), events._replace(copies=events.copies + copies)
+            chunk = file_chunk(part, raw, rows, events.frame(times, identity.of_copies(identities, copies)))
+            events.set_apart(chunk)
+            yield chunk, events._replace(time=times.fill_null(NO_TIME).to_numpy(), copies=events.copies + copies)
 
 
 def _fill_times(own: np.ndarray, last_time: int | None) -> pl.Series:
@@ -114,7 +113,7 @@ def _merged(chunks: Iterable[FileChunk]) -> Iterator[FileChunk]:
     for chunk in chain(chunks, [None]):
         if chunk is not None:
             held.append(chunk)
-            size += len(chunk.rows) + len(chunk.rejected)
+            size += chunk.valid + len(chunk.rejected)
         if held and (chunk is None or size >= base.CHUNK_ROWS):
             rows = pl.concat([one.rows for one in held], rechunk=True)
             rejected = [rejection for one in held for rejection in one.rejected]
@@ -122,5 +121,8 @@ def _merged(chunks: Iterable[FileChunk]) -> Iterator[FileChunk]:
             dropped = sum((one.dropped for one in held), Counter[str]())
             types = sum((one.dropped_types for one in held), Counter[str]())
             placeholders = sum(one.placeholders for one in held)
-            yield FileChunk(rows, rejected, dropped, held[-1].fraction, texts, placeholders, dropped_types=types)
+            merged = FileChunk(rows, rejected, dropped, held[-1].fraction, texts, placeholders, dropped_types=types)
+            merged.aliases = pl.concat(one.aliases for one in held)
+            merged.impressions = pl.concat(one.impressions for one in held)
+            yield merged
             held, size = [], 0

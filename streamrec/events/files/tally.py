@@ -12,6 +12,7 @@ from streamrec.events.batch import EMPTY_LIST, IGNORED, NO_ITEM, NO_USER, NO_WEI
 from streamrec.events.fields.verdicts import quoted
 
 VALID, REJECTED, IMPORTED_EARLIER = "valid", "rejected", "read before an interruption"
+ALIASES, IMPRESSIONS = "aliases", "impressions"
 _NAMED_TYPES = 5
 
 
@@ -38,6 +39,7 @@ class Tally:
         if chunk.rejected:
             self._write_rejects(chunk)
         self.outcomes += chunk.dropped + Counter({REJECTED: len(chunk.rejected)})
+        self.outcomes += Counter({ALIASES: len(chunk.aliases), IMPRESSIONS: len(chunk.impressions)})
         self._placeholders += chunk.placeholders
         self.warnings = chunk.warnings
         self.first_rejections += chunk.rejected[: 5 - len(self.first_rejections)]

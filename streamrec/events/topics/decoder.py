@@ -77,15 +77,11 @@ class EventDecoder(_Decoder):
         """Decode records of one topic. `now` is the clock in µs. A record is rejected at most once."""
         decoded, *more = (piece for piece, _ in self.pieces(records, topic_id, now))
         for piece in more:
-            decoded.rows = decoded.rows.vstack(piece.rows)
-            decoded.rejected += piece.rejected
-            decoded.dropped += piece.dropped
-            decoded.dropped_types += piece.dropped_types
-            decoded.unread_fields += piece.unread_fields
+            decoded.extend(piece)
         return decoded
 
     def pieces(self, records: Sequence[Record], topic_id: str, now: int) -> Iterator[tuple[Decoded, ValidEvents]]:
-        """As `decode`, some rows at a time, each with the fields that their identities come from."""
+        """As `decode`, some rows at a time, each with their fields, in which stand-ins fill missing times."""
         return (self._events(rows, records, topic_id, now) for rows in expand(self._table(records), self._source))
 
     def _events(
@@ -108,12 +104,13 @@ class EventDecoder(_Decoder):
         times[timeless] = stand_ins = [_record_time(origins[row], now) for row in events.rows[timeless].tolist()]
         time = pl.Series(times).replace(NO_TIME, None) if NO_TIME in stand_ins else pl.Series(times)
         decoded = Decoded(events.frame(time, identities), _rejected_records(rows), rows.table.status.dropped)
+        events.set_apart(decoded)
         decoded.dropped_types = rows.table.status.dropped_types
         if self._default_type_paths:
             decoded.unread_fields = _unread(
                 lookalikes.TYPE, self._default_type_paths, rows.table, origins, self._deserialize or _json_value
             )
-        return decoded, events
+        return decoded, events._replace(time=times)
 
 
 class ItemDecoder(_Decoder):

@@ -11,6 +11,7 @@ from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL
 from streamrec.events.fields.attributes import MAX_LIST_LENGTH, MAX_NAME_BYTES, MAX_TEXT_BYTES
 from streamrec.events.fields.cells import MAX_ID_BYTES
 from streamrec.events.fields.items import MAX_TITLE_BYTES
+from streamrec.events.fields.times import NO_TIME
 from streamrec.events.fields.validate import DEFAULT_TYPE, MAX_COPY, MAX_MILLISECONDS, MAX_VALUE, ValidEvents
 from streamrec.events.topics.decoder import Record
 
@@ -29,10 +30,13 @@ Attribute = AttributeText | float | bool | Annotated[list[AttributeText], Meta(m
 
 
 class Event(Struct, omit_defaults=True, gc=False):
-    """Something that a user did with an item. Lengths are limited in UTF-8 bytes. Unknown fields are ignored."""
+    """Something that a user did with an item, an impression, or an alias.
+
+    Lengths are limited in UTF-8 bytes. Unknown fields are ignored.
+    """
 
     user_id: Annotated[Text | float | None, Meta(description="An event whose user is null or empty is dropped.")]
-    item_id: Id | float
+    item_id: Id | float | UnsetType = UNSET
     type: Annotated[Text | float | None, Meta(description="In any case. A type without a weight is dropped.")] = (
         DEFAULT_TYPE
     )
@@ -46,15 +50,21 @@ class Event(Struct, omit_defaults=True, gc=False):
     streamrec_copy: Annotated[
         int, Meta(ge=0, le=int(MAX_COPY), description="Numbers events that are otherwise identical, so that all count.")
     ] = 0
+    previous_id: Annotated[Id | float | None, Meta(description="In an alias: the id of the device.")] = None
+    slot: Annotated[Text | None, Meta(description="In an impression: where the item was shown.")] = None
+    variant: Annotated[Text | float | None, Meta(description="In an impression: the experiment's variant.")] = None
 
     @classmethod
-    def of_rows(cls, rows: pl.DataFrame, events: ValidEvents) -> Iterator[Self]:
-        """The messages that decode to these rows of EVENT_COLUMNS, which were made from `events`."""
+    def of_rows(cls, events: ValidEvents) -> Iterator[Self]:
+        """The messages that decode to these events, aliases and impressions."""
         users, items, types = (column.to_list() for column in events.texts)
-        times = rows["time"].cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ").to_list()
+        items = items if events.unlogged is None else [item or UNSET for item in items]
+        instants = pl.Series(events.time).replace(NO_TIME, None).cast(pl.Datetime("us"))
+        times = instants.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ").to_list()
         played, duration = (pl.Series(ms, nan_to_null=True).cast(pl.Int64) for ms in (events.played, events.duration))
-        numbers = (column.to_list() for column in (rows["value"], played, duration, pl.Series(events.copies)))
-        return map(cls, users, items, types, times, events.names, *numbers, strict=True)
+        rest = [events.value.tolist(), played.to_list(), duration.to_list(), events.copies.tolist()]
+        rest += [] if events.unlogged is None else [column.to_list() for column in events.unlogged]
+        return map(cls, users, items, types, times, events.names, *rest, strict=True)
 
 
 class Item(Struct, omit_defaults=True, gc=False):

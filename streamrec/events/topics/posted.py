@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
-import polars as pl
 
 from streamrec.errors import BadRequestError, StreamrecError
 from streamrec.events.batch import Decoded
@@ -72,37 +71,40 @@ class BodyChecker:
 
     def check(self, body: bytes, now: int) -> Checked:
         """Raises BadRequestError if any record is bad. `now`, in µs, is the time of events that have none."""
-        records, checked, rows = _split(body), Checked(), list[pl.DataFrame]()
+        records, checked, pieces = _split(body), Checked(), list[Decoded]()
         if not records:
             return checked
         if isinstance(self._decoder, ItemDecoder):
             items = self._decoder.decode(records)
-            self._add(checked, rows, items)
+            self._add(checked, pieces, items)
             messages: list[tuple] = [(item.item_id, item) for item in Item.of_rows(items.rows)]
         else:
             messages = []
             # An event with neither id nor time is known by its place, and that by this request.
             for decoded, events in self._decoder.pieces(records, uuid.uuid4().hex, now):
-                self._add(checked, rows, decoded)
-                messages += [(event.user_id, event) for event in Event.of_rows(decoded.rows, events)]
-            unweighted = {event.type for _, event in messages} - self._settings.counted_weights.keys()
+                self._add(checked, pieces, decoded)
+                messages += [(event.user_id, event) for event in Event.of_rows(events)]
+            known = {*self._settings.counted_weights, *self._settings.unlogged_types}
+            unweighted = {event.type for _, event in messages} - known
             checked.warnings += [f"the type {kind} has no weight, so workers drop it" for kind in sorted(unweighted)]
         checked.records = [(key.encode(), msgspec.json.encode(message)) for key, message in messages]
-        self._require_same_meaning(checked, pl.concat(rows), now)
+        for piece in pieces[1:]:
+            pieces[0].extend(piece)
+        self._require_same_meaning(checked, pieces[0], now)
         return checked
 
     @staticmethod
-    def _add(checked: Checked, rows: list[pl.DataFrame], decoded: Decoded) -> None:
+    def _add(checked: Checked, pieces: list[Decoded], decoded: Decoded) -> None:
         if decoded.rejected:
             position, reason = min(decoded.rejected)
             raise BadRequestError(f"record {position}: {reason}; nothing was sent")
-        rows.append(decoded.rows)
-        if sum(map(len, rows)) > MOST_ROWS:
+        pieces.append(decoded)
+        if sum(piece.valid for piece in pieces) > MOST_ROWS:
             raise BadRequestError(f"the records' lists hold more than {MOST_ROWS:,} elements; nothing was sent")
         checked.dropped += decoded.dropped
         checked.warnings += decoded.unread_fields
 
-    def _require_same_meaning(self, checked: Checked, rows: pl.DataFrame, now: int) -> None:
+    def _require_same_meaning(self, checked: Checked, meant: Decoded, now: int) -> None:
         for key, value in checked.records:
             if len(value) > self._settings.max_bytes:
                 raise BadRequestError(f"{key.decode()}: in streamrec's form, {too_large(self._settings.max_bytes)}")
@@ -110,7 +112,8 @@ class BodyChecker:
             return
         records = [_Unsent(value, at, key) for at, (key, value) in enumerate(checked.records)]
         read = decoder.decode(records) if isinstance(decoder, ItemDecoder) else decoder.decode(records, "", now)
-        if self._reader.format != "json" or not read.rows.equals(rows):
+        same = all(getattr(read, name).equals(getattr(meant, name)) for name in ("rows", "aliases", "impressions"))
+        if self._reader.format != "json" or not same:
             raise StreamrecError(
                 f"workers read {self._reader.topic} through a source, which would misread these records; "
                 f"set kafka.{self._reader.kind}_topic to another topic, and run `streamrec migrate`"

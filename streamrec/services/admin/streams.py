@@ -8,7 +8,7 @@ from pathlib import Path
 from streamrec.broker.publisher import Publisher
 from streamrec.broker.reader import TopicReader
 from streamrec.events.files import reader
-from streamrec.events.files.tally import Tally
+from streamrec.events.files.tally import ALIASES, IMPRESSIONS, Tally
 from streamrec.events.topics.decoder import SENT_HEADER, Record
 from streamrec.progress import Progress
 from streamrec.services.runtime.deployment import Deployment
@@ -31,6 +31,7 @@ def send_file(
     publisher, started, behind = Publisher(settings), time.monotonic(), 0.0
     step = min(_MOST_AT_ONCE, max(1, int(rate / 50))) if rate else _MOST_AT_ONCE
     for chunk in tally.follow(chunks):
+        del tally.outcomes[ALIASES], tally.outcomes[IMPRESSIONS]  # they count as sent
         for start in range(0, len(chunk.records), step):
             if rate:
                 time.sleep(max(0, started + tally.outcomes[SENT] / rate - time.monotonic()))

@@ -12,7 +12,7 @@ from streamrec.broker.consumer import Fetched
 from streamrec.broker.publisher import Publisher
 from streamrec.broker.registry import deserializer_for
 from streamrec.errors import OutageError
-from streamrec.events.batch import EVENT_COLUMNS, Decoded, Rejection
+from streamrec.events.batch import EVENT_COLUMNS, NO_ALIASES, NO_IMPRESSIONS, Decoded, Rejection, stacked
 from streamrec.events.topics.decoder import EventDecoder, ItemDecoder, Record
 from streamrec.events.topics.messages import DeadLetter
 from streamrec.positions import Advance
@@ -35,6 +35,8 @@ class Batch:
 
     advances: list[Advance] = field(default_factory=list)
     rows: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=EVENT_COLUMNS))
+    aliases: pl.DataFrame = field(default_factory=lambda: NO_ALIASES)
+    impressions: pl.DataFrame = field(default_factory=lambda: NO_IMPRESSIONS)
     dead_letters: list[DeadLetter] = field(default_factory=list)
     outcomes: Counter[str] = field(default_factory=Counter)
     decoded: dict[str, Decoded] = field(default_factory=dict)  # by topic
@@ -47,7 +49,9 @@ class Batch:
         self.advances += advances
         if records:
             self.decoded[advances[0].partition.topic] = decoded
-        self.rows = pl.concat([self.rows, decoded.rows]) if len(self.rows) else decoded.rows
+        self.rows = stacked(self.rows, decoded.rows)
+        self.aliases = stacked(self.aliases, decoded.aliases)
+        self.impressions = stacked(self.impressions, decoded.impressions)
         self.dead_letters += [DeadLetter.of(records[index], reason) for index, reason in decoded.rejected]
         self.outcomes += decoded.dropped + Counter({activity.DEAD_LETTERS: len(decoded.rejected)})
         if records and (stamp := records[0].timestamp()[1]) > 0:
@@ -185,5 +189,5 @@ class Ingest:
 def _outcomes(decoded: Decoded, unweighted_types: list[str], refused: int) -> Outcomes:
     unweighted = int(decoded.rows["type"].is_in(unweighted_types).sum()) if unweighted_types else 0
     advice, misread = next(iter(decoded.unread_fields.most_common(1)), (None, 0))
-    usable, dropped = len(decoded.rows) - unweighted, decoded.dropped.total() + unweighted
+    usable, dropped = decoded.valid - unweighted, decoded.dropped.total() + unweighted
     return Outcomes(usable - refused, dropped, len(decoded.rejected) + refused, misread, advice)
