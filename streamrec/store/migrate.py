@@ -8,7 +8,7 @@ lazy from alembic.config import Config
 
 from streamrec.errors import StreamrecError
 from streamrec.settings.events import EventSettings
-from streamrec.store import revisions, schema, state
+from streamrec.store import outcome_schema, revisions, state
 from streamrec.store.database import Database, Transaction
 
 
@@ -43,7 +43,7 @@ def unfit_for_work(tx: Transaction) -> Iterator[str]:
         yield "the database is read-only"
     if tx.scalar(sa.text("SHOW synchronous_commit")) == "off":
         yield "synchronous_commit is off, so a crash can undo what was already published"
-    for table in schema.metadata.tables:
+    for table in outcome_schema.metadata.tables:
         rights = (sa.func.has_table_privilege(table, right) for right in ("SELECT", "INSERT", "UPDATE", "DELETE"))
         if not tx.scalar(sa.select(sa.and_(*rights))):
             yield f"streamrec may not both read and write the table {table}"
