@@ -55,13 +55,12 @@ def recommend(
 ) -> None:
     """Rank one user's list now."""
     with connect(config) as deployment:
-        snapshot = SnapshotLoader(deployment.database, slots=[deployment.settings.slot(slot)]).current
+        snapshot = SnapshotLoader(deployment.database, slots=deployment.settings.all_rules).current
         found = lists.recommend(deployment, snapshot, user, explain, Request(slot=slot))
     if as_json:
         return print_json(found)
-    _print_picks(
-        found.items, f"{user}: {found.source}, from {found.event_count:,} events and model {found.model_version or '–'}"
-    )
+    title = f"{user}: {found.source}, from {found.event_count:,} events and model {found.model_version or '–'}"
+    _print_picks(found.items, title + f"; variant {found.variant} of {found.experiment}" * bool(found.experiment))
 
 
 def similar(

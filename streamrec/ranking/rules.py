@@ -108,6 +108,10 @@ class Rules:
         rules.memo, rules.qualifies, rules.boosts = self.memo, self.qualifies, self.boosts
         return rules
 
+    def for_slot(self, slot: Slot) -> Rules:
+        """Those of another slot, or of a variant, with the same catalogue and items in view."""
+        return compiled(slot, self.catalog, self._event_types, self._in_view)
+
     def uncapped(self, item: int) -> Rules:
         """The same rules, except that no cap counts this item, which must be described."""
         rules, (starts, values, limits) = Rules(self.slot, self.catalog, self._event_types, self._in_view), self.caps

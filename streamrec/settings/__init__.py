@@ -15,7 +15,7 @@ from streamrec.settings.experiments import REVENUE, Experiment, ExperimentSettin
 from streamrec.settings.model import ModelSettings
 from streamrec.settings.ranking import RankingSettings
 from streamrec.settings.section import Section
-from streamrec.settings.services import HttpSettings, KafkaSettings, SchedulerSettings, WorkerSettings
+from streamrec.settings.services import HttpSettings, KafkaSettings, ReportSettings, SchedulerSettings, WorkerSettings
 from streamrec.settings.slots import DEFAULT_SLOT, EXPERIMENTS, NAME_PATTERN, Slot, SlotSettings
 from streamrec.settings.sources import ITEM_SOURCE, RegistrySettings, Source
 
@@ -47,6 +47,7 @@ class Settings(Section):
     ranking: RankingSettings = RankingSettings()
     slots: dict[str, SlotSettings] = Field(default_factory=dict, max_length=100)
     experiments: dict[str, ExperimentSettings] = Field(default_factory=dict)
+    report: ReportSettings = ReportSettings()
     kafka: KafkaSettings = KafkaSettings()
     registry: RegistrySettings = RegistrySettings()
     worker: WorkerSettings = WorkerSettings()

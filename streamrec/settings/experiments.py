@@ -99,6 +99,10 @@ class Experiment(Section):
         hashes = np.array([digest(prefix + user.encode()) for user in user_ids], np.uint64)
         return np.searchsorted(self._bounds, (hashes >> np.uint64(11)) / 2**53, side="right")
 
+    def variants_of(self, user_ids: Sequence[str]) -> list[str]:
+        """As `assign`, by name."""
+        return [self.variants[variant] for variant in self.assign(user_ids).tolist()]
+
     @cached_property
     def _bounds(self) -> tuple[float, ...]:
         total = np.cumsum(self.shares)

@@ -121,6 +121,11 @@ class SchedulerSettings(Section):
     """How soon a standby scheduler takes over from one that died."""
 
 
+class ReportSettings(Section):
+    impression_days: int = Field(30, ge=1, le=90)
+    """Impressions are kept this many days, and older ones are dropped on arrival."""
+
+
 class HttpSettings(Section):
     host: str = "127.0.0.1"
     """Where `serve` and the probes listen; `::` is every IPv4 and IPv6 address. Off loopback, `serve` needs a token."""

@@ -176,7 +176,12 @@ class Slot(SlotRules):
 
     @property
     def reads_clock(self) -> bool:
-        return bool(self.oldest_new_item or (self.allow_repeats and self.cooldown_seconds))
+        return bool(self.oldest_new_item or self.max_impressions or (self.allow_repeats and self.cooldown_seconds))
+
+
+def stored_experiments(list_settings: dict[str, Any]) -> list[dict[str, Any]]:
+    """The experiments in a value of `Settings.list_settings`, as JSON."""
+    return list_settings.get(DEFAULT_SLOT, {}).get(EXPERIMENTS, [])
 
 
 def differing_settings(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
@@ -192,5 +197,5 @@ def differing_settings(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
                 names.append(f"ranking.{key}")
             elif values[0] != values[1] and values != (default[0].get(key), default[1].get(key)):
                 names.append(f"slots.{slot}.{key}")
-    ours, theirs = ({each["name"]: each["fingerprint"] for each in slot.get(EXPERIMENTS, ())} for slot in default)
+    ours, theirs = ({each["name"]: each["fingerprint"] for each in stored_experiments(s)} for s in (one, other))
     return names + sorted({f"experiments.{name}" for name, _ in ours.items() ^ theirs.items()})

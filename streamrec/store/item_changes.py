@@ -84,7 +84,7 @@ def _refresh_is_due(now: State, clock: int, gap: float) -> bool:
 
 def _store(tx: Transaction, now: State, changes: list[tuple[Stored, Item]], windows: bool = False) -> None:
     clock, rows, grew, news = state.clock(tx), [], False, False
-    use, read = Counter[tuple[str, bool]](), {normal_name(name) for s in now.slots.values() for name in s.attributes}
+    use, read = Counter[tuple[str, bool]](), {normal_name(name) for s in now.pushed_rules for name in s.attributes}
     for old, item in changes:
         offered, before = item.is_offered(clock), old.item
         renamed = item.attributes is not before.attributes and _typed(item) != _typed(before)
@@ -118,7 +118,7 @@ def _matters(old: Stored, item: Item, now: State, read: set[str]) -> bool:
         normal_name(name) in read or not _is_number(after.get(name, before.get(name)))
         for name in before.keys() | after.keys()
         if was.get(name) != now_is.get(name)
-    ) or any(slot.pin or slot.reserve for slot in now.slots.values())
+    ) or any(slot.pin or slot.reserve for slot in now.pushed_rules)
 
 
 def _typed(item: Item) -> dict[str, tuple[object, bool]]:

@@ -1,6 +1,6 @@
 """The one row that says which model and weights are in force, and when lists last had cause to change."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from streamrec.errors import OutageError
 from streamrec.settings.events import EventSettings
 from streamrec.settings.experiments import Experiment
-from streamrec.settings.slots import DEFAULT_SLOT, EXPERIMENTS, Slot
+from streamrec.settings.slots import DEFAULT_SLOT, EXPERIMENTS, Slot, stored_experiments
 from streamrec.store import revisions, schema
 from streamrec.store.database import CLOCK, Transaction, cursor
 
@@ -44,6 +44,7 @@ class State:
     next_window_change: int | None
     ever_pushed: list[str]
     database_epoch: str  # differs after a restart or restore, when anything cached may be wrong
+    experiment_starts: dict[str, int] = field(default_factory=dict)  # by slot: when its experiment last changed
 
     @cached_property
     def slots(self) -> dict[str, Slot]:
@@ -56,8 +57,7 @@ class State:
     @cached_property
     def experiments(self) -> dict[str, Experiment]:
         """Those in force, by slot, whether it is pushed or not."""
-        stored = self.list_settings.get(DEFAULT_SLOT, {}).get(EXPERIMENTS, ())
-        return {each["slot"]: Experiment.model_validate(each) for each in stored}
+        return {each["slot"]: Experiment.model_validate(each) for each in stored_experiments(self.list_settings)}
 
     @cached_property
     def pushed_rules(self) -> list[Slot]:
@@ -80,6 +80,7 @@ class State:
         return (self.weights, self.max_items_per_user) == (settings.counted_weights, settings.max_items_per_user)
 
 
+_STARTS = "experiment starts"  # stored beside the slots in `list_settings`; no slot can have this name
 _EPOCH = """
 concat_ws(' ', tableoid, pg_postmaster_start_time(), pg_relation_filenode(tableoid),
           (SELECT oid FROM pg_database WHERE datname = current_database()))
@@ -93,7 +94,9 @@ def read(tx: Transaction, lock: bool = False) -> State:
     if row is None:
         raise OutageError("the database holds no state row; is a restore still running?")
     revisions.require_known(row[-1])
-    return State(*row[:-1])
+    found = State(*row[:-1])
+    found.experiment_starts.update(found.list_settings.pop(_STARTS, {}))
+    return found
 
 
 def clock(tx: Transaction) -> int:
@@ -125,14 +128,26 @@ def note_versions_unused(tx: Transaction) -> None:
 
 
 def set_list_settings(tx: Transaction, settings: dict[str, Any]) -> None:
-    """Have all workers push these slots. Any change outdates every list, and a further slot has all published anew."""
+    """Have all workers push these slots, and run these experiments.
+
+    Any change outdates every list. A further slot, or a change of experiment in a pushed one, has all published anew.
+    """
     before = read(tx, lock=True)
-    if before.list_settings != settings:
-        names = sorted({*before.ever_pushed, *settings} - {DEFAULT_SLOT})
-        tx.execute(schema.state.update().values(list_settings=settings, ever_pushed=names))
-        mark(tx, "lists_outdated")
-        if settings.keys() - before.slots.keys():
-            mark(tx, "output_lost")
+    if before.list_settings == settings:
+        return
+    old, new = _fingerprints(before.list_settings), _fingerprints(settings)
+    changed, now = {slot for slot, _ in old.items() ^ new.items()}, clock(tx)
+    starts = {slot: now if slot in changed else before.experiment_starts[slot] for slot in new}
+    names = sorted({*before.ever_pushed, *settings} - {DEFAULT_SLOT})
+    stored = settings | ({_STARTS: starts} if starts else {})
+    tx.execute(schema.state.update().values(list_settings=stored, ever_pushed=names))
+    if settings.keys() - before.slots.keys() or settings.keys() & changed:
+        mark(tx, "output_lost")  # first, so that lists ranked with these settings have a later basis
+    mark(tx, "lists_outdated")
+
+
+def _fingerprints(settings: dict[str, Any]) -> dict[str, str]:
+    return {each["slot"]: each["fingerprint"] for each in stored_experiments(settings)}
 
 
 def activate(tx: Transaction, version: int, pinned: bool) -> None:

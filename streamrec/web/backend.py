@@ -68,7 +68,7 @@ class Backend:
         self.deployment = deployment
         self.services = services
         self.status = SharedStatus(partial(read_status, deployment))
-        slots = deployment.settings.all_slots
+        slots = deployment.settings.all_rules
         self._loader = SnapshotLoader(deployment.database, True, slots, partial(prepare_for_requests, slots))
         self._publisher = Publisher(deployment.settings)
         # The publisher's one thread. While Kafka is down, erasures queue here and leave the others to recommendations.

@@ -114,6 +114,8 @@ class RecommendationList(Struct):
     generated_at: Annotated[datetime, Meta(tz=True)]
     items: list[ScoredItem]
     slot: str = "default"
+    experiment: Annotated[str, Meta(description="Only while the slot has one.")] | UnsetType = UNSET
+    variant: Annotated[str, Meta(description="The user's, in that experiment.")] | UnsetType = UNSET
 
 
 class DeadLetter(Struct):

@@ -23,7 +23,7 @@ def check(deployment: Deployment) -> list[Finding]:
     settings = deployment.settings
     findings = [_attempt("schedule", lambda: trigger_for(settings.scheduler))]
     findings.append(_attempt("Postgres", lambda: _database(deployment)))
-    if not findings[-1].problem and any(slot.attributes or slot.pin for slot in settings.all_slots):
+    if not findings[-1].problem and any(slot.attributes or slot.pin for slot in settings.all_rules):
         findings.append(_attempt("rules", lambda: _rules(deployment)))
     if settings.registry.url:
         findings.append(_attempt("Schema Registry", lambda: require_registry(settings.registry)))
@@ -57,7 +57,7 @@ def _database(deployment: Deployment) -> Iterator[str]:
 
 def _rules(deployment: Deployment) -> Iterator[str]:
     with deployment.database.transaction() as tx:
-        yield from idle_rules(tx, deployment.settings.all_slots)
+        yield from idle_rules(tx, deployment.settings.all_rules)
 
 
 def _topic(deployment: Deployment, name: str, found: dict[str, Topic]) -> Iterator[str]:

@@ -18,7 +18,7 @@ from streamrec.store.state import State
 from streamrec.store.users import Users
 
 _LOCKED_USERS = 500
-_PUBLISHED = (*users.LIST, "event_count", "weights_version")
+_PUBLISHED = (*users.LIST, "event_count", "weights_version", "basis")
 
 
 class TopicCheck:
@@ -50,7 +50,7 @@ class TopicCheck:
 
     def _expected(self, tx: Transaction, rows: Users, now: State) -> dict[str, int]:
         _, rows = in_slot(rows.where(~unpublished(rows, now)), self._slot)
-        records = list_records(tx, rows, self._slot, self._cache.items, now.deployment_id)
+        records = list_records(tx, rows, self._slot, self._cache.items, now)
         return dict(zip(rows.id, (xxhash.xxh3_64_intdigest(value or b"") for _, value, _ in records), strict=True))
 
     def _catch_up(self) -> None:

@@ -97,7 +97,7 @@ def read_facts(deployment: Deployment) -> Facts:
             model=next((v for v in models.versions(tx) if v.version == now.active_version), None),
             retrains=retrains.recent(tx, 5),
             trend_queued_at=trend.oldest_queued(tx),
-            idle_rules=idle_rules(tx, [*settings.all_slots, *now.slots.values()]),
+            idle_rules=idle_rules(tx, [*settings.all_rules, *now.pushed_rules]),
         )
 
 

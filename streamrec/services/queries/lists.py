@@ -64,6 +64,8 @@ class Recommendations:
     source: str
     generated_at: datetime
     items: list[Pick]
+    experiment: str | None = None
+    variant: str | None = None
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class Inputs(NamedTuple):
     context: Context
     revision: int
     event_count: int
+    variant: tuple[str, str] | tuple[()]  # the names of the experiment and of the user's variant
 
 
 def read_inputs(
@@ -106,7 +109,12 @@ def read_inputs(
             history, revision, count = row.history, int(row.revision[0]), int(row.event_count[0])
     keys = items.keys_of(tx, request.item_ids)
     history = after_clicks(history, keys_of(request.items, keys), snapshot.ranked_at)
-    return Inputs(history, *rules_for(request, keys, snapshot.known(settings)), revision, count)
+    rules, context = rules_for(request, keys, snapshot.known(settings))
+    if user_id is None or not (experiment := settings.experiment(rules.slot.name)):
+        return Inputs(history, rules, context, revision, count, ())
+    [variant] = experiment.assign([user_id])
+    rules = rules.for_slot(experiment.rules[variant].narrowed(request.where, request.limit, request.only is not None))
+    return Inputs(history, rules, context, revision, count, (experiment.name, experiment.variants[variant]))
 
 
 def recommend(
@@ -119,7 +127,8 @@ def recommend(
     """Rank one user's list now. An unknown user, or None, has no history. Raises as `rules_for` does."""
     ranked_with = snapshot.model, snapshot.trend
     with deployment.database.transaction() as tx:
-        history, rules, context, revision, count = read_inputs(tx, deployment.settings, snapshot, user_id, request)
+        inputs = read_inputs(tx, deployment.settings, snapshot, user_id, request)
+        history, rules, context, revision, count, variant = inputs
         lists = rank(history, *ranked_with, rules, context, partial(items.undescribed, tx))
         keys = lists.items[0, : lists.lengths[0]].tolist()
         why = explain(lists, history, *ranked_with, rules, context) if reasons else []
@@ -131,7 +140,7 @@ def recommend(
         for at, key in enumerate(keys)
     ]
     origin = snapshot.version or None, "personal" if lists.personal[0] else "trending", datetime.now(UTC)
-    return Recommendations(user_id or "", rules.slot.name, revision, count, *origin, picks)
+    return Recommendations(user_id or "", rules.slot.name, revision, count, *origin, picks, *variant)
 
 
 def history(deployment: Deployment, user_id: str, count: int) -> list[PastItem]:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.ranking.rules import Rules, by_key
+from streamrec.services.runtime.variants import by_variant
 from streamrec.store.slot_lists import in_slot
 from streamrec.store.state import State
 from streamrec.store.users import Users
@@ -30,22 +31,37 @@ class Staleness(NamedTuple):
 
 def unpublished(rows: Users, now: State) -> NDArray[np.bool_]:
     """Whose lists the topics lack."""
-    return rows.stale | (rows.weights_version != now.weights_version) | (rows.revision < now.output_lost)
+    lost = rows.revision < now.output_lost
+    lost |= rows.basis < min(now.output_lost, now.lists_outdated)  # published since, but perhaps under an old variant
+    return rows.stale | (rows.weights_version != now.weights_version) | lost
 
 
 def staleness(rows: Users, now: State, unavailable: NDArray[np.bool_], pushed: Iterable[Rules] = ()) -> Staleness:
-    """`rows` hold the columns `users.FRESHNESS`. `unavailable` is by item key, and may be short."""
+    """`rows` hold the columns `users.FRESHNESS`, and `id` if `pushed` has an experiment.
+
+    `unavailable` is by item key, and may be short.
+    """
     withdrawn = np.append(unavailable, False)  # the last stands for later keys, and for -1
     ineligible = np.zeros(len(rows), np.bool_)
     for lists in rows.list, rows.slot_lists:
         ineligible |= lists.any(withdrawn[np.minimum(lists.entries["item"], len(unavailable))])
     for rules in pushed:
-        if rules.qualifies is not None:
-            has, own = in_slot(rows, rules.slot.name)
-            ineligible[has] |= own.list.any(~by_key(rules.qualifies, own.list.entries["item"]))
+        if experiment := now.experiments.get(rules.slot.name):
+            for own, members in by_variant(rules, experiment, rows.id):
+                ineligible |= members & _fails_where(rows, own)
+        else:
+            ineligible |= _fails_where(rows, rules)
     return Staleness(
         unpublished(rows, now),
         ineligible,
         (rows.model_version != (now.active_version or 0))
         | (rows.basis < np.where(rows.incomplete, now.basis, now.lists_outdated)),
     )
+
+
+def _fails_where(rows: Users, rules: Rules) -> NDArray[np.bool_]:
+    fails = np.zeros(len(rows), np.bool_)
+    if rules.qualifies is not None:
+        has, own = in_slot(rows, rules.slot.name)
+        fails[has] = own.list.any(~by_key(rules.qualifies, own.list.entries["item"]))
+    return fails

@@ -27,7 +27,9 @@ from streamrec.ranking.rules import Rules, compiled
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.catalog_loader import load_catalog
 from streamrec.services.runtime.logs import logger
+from streamrec.services.runtime.variants import rank_variants
 from streamrec.settings import Settings
+from streamrec.settings.experiments import Experiment
 from streamrec.settings.ranking import RankingSettings
 from streamrec.settings.slots import Slot
 from streamrec.signals.registry import TrendCounts
@@ -69,16 +71,35 @@ class RankingSnapshot:
         """What a request is answered from, now."""
         return Known(settings, self.catalog, self.unavailable, self.state.event_types, wall_clock())
 
-    def rank_pushed(self, histories: Histories, undescribed: Undescribed | None = None) -> dict[str, Lists]:
+    def rank_pushed(
+        self, user_ids: Sequence[str], histories: Histories, undescribed: Undescribed | None = None
+    ) -> dict[str, Lists]:
         """These users' lists in each pushed slot, from one fold-in."""
-        context, factors = (
-            Context(self.unavailable, wall_clock()),
-            self.model.fold_in(histories) if self.model else None,
-        )
+        factors, running = self.model.fold_in(histories) if self.model else None, self.state.experiments
         return {
-            name: rank(histories, self.model, self.trend, rules, context, undescribed, factors)
-            for name, rules in self.pushed.items()
+            name: self.rank_slot(slot, running.get(name), user_ids, histories, undescribed, factors)
+            for name, slot in self.state.slots.items()
         }
+
+    def rank_slot(
+        self,
+        slot: Slot,
+        experiment: Experiment | None,
+        user_ids: Sequence[str],
+        histories: Histories,
+        undescribed: Undescribed | None = None,
+        factors: NDArray[np.float32] | None = None,
+    ) -> Lists:
+        """These users' lists in one slot, each by their variant of its `experiment`."""
+        context = Context(self.unavailable, wall_clock())
+
+        def rank_some(rules: Rules, rows: NDArray[np.intp] | None) -> Lists:
+            if rows is None:
+                return rank(histories, self.model, self.trend, rules, context, undescribed, factors)
+            own_factors = None if factors is None else factors[rows]
+            return rank(histories.take(rows), self.model, self.trend, rules, context, undescribed, own_factors)
+
+        return rank_variants(compiled(slot, self.catalog, self.state.event_types), experiment, user_ids, rank_some)
 
 
 type Preparation = Callable[[RankingSnapshot | None, RankingSnapshot], None]
@@ -170,7 +191,8 @@ class SnapshotLoader:
         if self._warm and not (old and old.model is new.model):
             _warm_up(new.model)
         if self._warm and new.model and not (old and old.catalog is new.catalog and old.model is new.model):
-            new.rank_pushed(Histories.empty(1))  # derives what the rules need, so that no batch has to
+            for slot in new.state.pushed_rules:  # derives what the rules need, so that no batch has to
+                new.rank_slot(slot, None, [""], Histories.empty(1))
         if self._prepare:
             self._prepare(old, new)
         metrics.MODEL_VERSION.set(new.version)
@@ -198,7 +220,7 @@ class SnapshotLoader:
             unavailable = (
                 items.unavailable(tx, old.unavailable, old.state.catalog_changed) if old else items.unavailable(tx)
             )
-        catalog = load_catalog(tx, now, [*self._slots, *now.slots.values()], (old.state, old.catalog) if old else None)
+        catalog = load_catalog(tx, now, [*self._slots, *now.pushed_rules], (old.state, old.catalog) if old else None)
         return RankingSnapshot(now, version, model, counted, unavailable, catalog)
 
     def _sound_model(self, tx: Transaction, now: State, old: RankingSnapshot | None) -> tuple[int, Model | None]:

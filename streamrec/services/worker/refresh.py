@@ -81,7 +81,8 @@ class Refresher:
     def _scan(self, snapshot: RankingSnapshot) -> None:
         with self._database.transaction() as tx:
             now = self._cache.confirm(tx)
-            rows = users.page(tx, self._cursor or 0, _SCAN_ROWS, users.FRESHNESS)
+            columns = ("id", *users.FRESHNESS) if snapshot.state.experiments else users.FRESHNESS
+            rows = users.page(tx, self._cursor or 0, _SCAN_ROWS, columns)
         unpublished, stale, aging = self._sort_out(rows, snapshot, now)
         self._stale = rows.key[unpublished | stale]
         self._queue_aging(rows, aging & ~unpublished & ~stale)
@@ -106,7 +107,7 @@ class Refresher:
         if not snapshot.is_active(now) or not _same_epoch(snapshot.state, now):  # leave the rest to the next snapshot
             unpublished = staleness(rows, now, snapshot.unavailable).unpublished
             return unpublished, stale.ineligible, np.zeros(len(rows), bool)
-        plain = all(slot.ranker == "fold_in" for slot in snapshot.state.slots.values())
+        plain = all(slot.ranker == "fold_in" for slot in snapshot.state.pushed_rules)
         ranking = self._settings.ranking.model_copy(update={"plain_fold_in": plain, "ranker": "learned"})
         aging = republish.due(rows.last_active, rows.ranked_at, snapshot.model, snapshot.trend, ranking)
         return stale.unpublished | (rows.model_version != snapshot.version), stale.any, aging

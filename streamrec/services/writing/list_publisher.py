@@ -14,6 +14,7 @@ from streamrec.settings.slots import DEFAULT_SLOT
 from streamrec.store import slot_lists, state, users
 from streamrec.store.database import ContentionError, Transaction
 from streamrec.store.slot_lists import SlotLists, in_slot
+from streamrec.store.state import State
 from streamrec.store.users import SCORED_ITEM, Users
 
 
@@ -23,13 +24,15 @@ class ListPublisher:
     def __init__(self, settings: Settings, cache: StoreCache, publisher: Publisher) -> None:
         self._topics = settings.topics
         self._cache, self._publisher = cache, publisher
+        self._ranked_under: State | None = None  # lists name the variants that they were ranked by
         records.warm_up()
 
     def rank(self, rows: Users, snapshot: RankingSnapshot) -> None:
         """Give the rows new factors and lists, in memory."""
         if snapshot.state.database_epoch != self._cache.assumed().database_epoch:
             raise ContentionError("the model is being reloaded after a restart or restore of the database")
-        by_slot = snapshot.rank_pushed(rows.history, self._cache.items.undescribed)
+        self._ranked_under = snapshot.state
+        by_slot = snapshot.rank_pushed(rows.id, rows.history, self._cache.items.undescribed)
         rows.incomplete = np.logical_or.reduce([each.incomplete for each in by_slot.values()])
         lists = by_slot.pop(DEFAULT_SLOT)
         others = {name: SlotLists(each.items, each.scores, each.personal) for name, each in by_slot.items()}
@@ -53,7 +56,7 @@ class ListPublisher:
         rows.revision = next_revisions(tx, rows)
         now, items = self._cache.assumed(), self._cache.items
         outgoing = {
-            self._topics.of_slot(name): list_records(tx, in_slot(rows, name)[1], name, items, now.deployment_id)
+            self._topics.of_slot(name): list_records(tx, in_slot(rows, name)[1], name, items, self._ranked_under or now)
             for name in now.list_settings or [DEFAULT_SLOT]
         }
         with in_background(self._publisher.deliver_to_each, outgoing):

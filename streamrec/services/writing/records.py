@@ -14,6 +14,7 @@ from streamrec.events.topics.messages import RecommendationList, ScoredItem
 from streamrec.services.writing.item_cache import ItemCache
 from streamrec.store.database import Transaction
 from streamrec.store.erasures import Erasure
+from streamrec.store.state import State
 from streamrec.store.users import SCORED_ITEM, SLOT_ITEM, Users
 
 REVISION, DEPLOYMENT, ERASED_UNTIL, ERASED_AHEAD = "revision", "deployment", "erased-until", "erased-ahead"
@@ -30,23 +31,25 @@ class Mark(NamedTuple):
     erasure: Erasure | None
 
 
-def list_records(
-    tx: Transaction, users: Users, slot: str, catalog: ItemCache, deployment_id: str
-) -> Iterator[Outgoing]:
+def list_records(tx: Transaction, users: Users, slot: str, catalog: ItemCache, now: State) -> Iterator[Outgoing]:
     """Each user's stored list. Whatever it needs from the database is read before this returns."""
     entries, bounds = users.list.entries, users.list.starts.tolist()
     ids, scores = catalog.ids(tx, entries["item"]), _rounded_scores(users.list).tolist()
     # A revision is a time in µs, and a batch shares one.
     revisions = np.unique(users.revision)
     times = np.datetime_as_string(revisions.astype("datetime64[us]"), "ms", "UTC").tolist()
-    stamps = {r: (time, _headers(r, deployment_id)) for r, time in zip(revisions.tolist(), times, strict=True)}
+    stamps = {r: (time, _headers(r, now.deployment_id)) for r, time in zip(revisions.tolist(), times, strict=True)}
     columns = (column.tolist() for column in (users.revision, users.event_count, users.model_version, users.personal))
 
     def records() -> Iterator[Outgoing]:
         items, encode = list(map(ScoredItem, ids, scores, strict=True)), msgspec.json.encode
+        experiment = now.experiments.get(slot)
+        variants = iter(experiment.variants_of(users.id) if experiment else ())
         for user, revision, count, version, personal, a, b in zip(users.id, *columns, bounds, bounds[1:], strict=False):
             (time, headers), source = stamps[revision], _SOURCES[personal]
             value = RecommendationList(user, revision, count, version or None, source, time, items[a:b], slot)
+            if experiment:
+                value.experiment, value.variant = experiment.name, next(variants)
             yield user.encode(), encode(value), headers
 
     return records()
