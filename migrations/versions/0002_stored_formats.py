@@ -74,6 +74,14 @@ _ERASURES = [
     )
     """,
 ]
+_LOGINS = [
+    """
+    CREATE TABLE aliases (
+        previous_id text COLLATE "C" PRIMARY KEY, user_id text COLLATE "C" NOT NULL, at bigint NOT NULL
+    )
+    """,
+    "CREATE INDEX aliases_user_id ON aliases (user_id)",
+]
 _MONITORING = [
     "ALTER TABLE state ADD model_changed bigint NOT NULL DEFAULT 0",
     "ALTER TABLE models ADD damaged_at timestamptz",
@@ -106,7 +114,7 @@ def upgrade() -> None:
         connection.execute(sa.text("UPDATE trend SET data = :data"), {"data": _converted_trend(snapshot)})
     # The log holds these events too, and a scheduler counts the whole log when it starts.
     op.execute("DELETE FROM observations")
-    for statement in _HISTORIES + _LISTS + _CATALOG + _ERASURES + _MONITORING:
+    for statement in _HISTORIES + _LISTS + _CATALOG + _ERASURES + _LOGINS + _MONITORING:
         op.execute(statement)
     connection.execute(sa.text("INSERT INTO erasure_key VALUES (:key)"), {"key": secrets.token_bytes(32)})
     op.execute("UPDATE erasures SET user_hash = sha256((SELECT key FROM erasure_key) || user_hash)")

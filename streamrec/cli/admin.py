@@ -1,5 +1,10 @@
 """Commands that audit and mend stored data."""
 
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 from streamrec.cli.terminal import (
     ConfigOption,
     JsonOption,
@@ -12,6 +17,8 @@ from streamrec.cli.terminal import (
 from streamrec.errors import StreamrecError
 lazy from streamrec.broker.publisher import Publisher
 lazy from streamrec.services.admin.erase import erase as erase_user
+lazy from streamrec.services.admin.erase import erase_all
+lazy from streamrec.services.admin.id_list import read_ids
 lazy from streamrec.services.admin.rebuild import rebuild as rebuild_histories
 lazy from streamrec.services.admin.verify import verify as audit_deployment
 lazy from streamrec.services.worker.inputs import accept_gap as skip_missing_records
@@ -19,8 +26,17 @@ lazy from streamrec.services.worker.inputs import accept_gap as skip_missing_rec
 _DIFFERENCES_SHOWN = 100
 
 
-def erase(user: str, config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Remove a user's events, vector and list for good."""
+def erase(
+    user: Annotated[str | None, typer.Argument(help="A user, or one of their devices.")] = None,
+    file: Annotated[Path | None, typer.Option(help="Erase the id on each line of this file instead.")] = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove a user's events, vector, list and devices for good."""
+    if file and user is None:
+        return _erase_file(file, config, as_json)
+    if file or user is None:
+        raise typer.BadParameter("give either a user or --file")
     with connect(config) as deployment:
         deployment.cluster.require(deployment.settings.topics.recommendations)
         events, existed = erase_user(deployment, Publisher(deployment.settings), user)
@@ -28,6 +44,20 @@ def erase(user: str, config: ConfigOption = None, as_json: JsonOption = False) -
     if not existed:
         sentence = f"There was no user {user}. Any of their events from before now will be dropped all the same."
     print_result(as_json, {"user_id": user, "events_erased": events, "existed": existed}, sentence)
+
+
+def _erase_file(file: Path, config: Path | None, as_json: bool) -> None:
+    with connect(config) as deployment, progress_bar() as progress:
+        ids = read_ids(deployment.database, file)
+        deployment.cluster.require(deployment.settings.topics.recommendations)
+        events, unknown = erase_all(deployment, Publisher(deployment.settings), ids, progress)
+    sentence = f"Erased {len(ids) - len(unknown):,} ids and their {events:,} events."
+    if unknown:
+        sentence += (
+            f" {len(unknown):,} more were unknown, such as {unknown[0]}."
+            " Any of their events from before now will be dropped all the same."
+        )
+    print_result(as_json, {"ids": len(ids), "unknown": unknown, "events_erased": events}, sentence)
 
 
 def verify(config: ConfigOption = None, as_json: JsonOption = False) -> None:

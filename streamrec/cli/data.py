@@ -17,6 +17,7 @@ lazy from streamrec.events.topics.messages import DeadLetter, RecommendationList
 lazy from streamrec.services.admin import importer, streams
 lazy from streamrec.services.admin.item_import import WITHDRAWN, ItemImport
 lazy from streamrec.services.admin.streams import send_file
+lazy from streamrec.services.writing.tombstones import reason_of
 
 FileArgument = Annotated[Path, typer.Argument(help="Events or items: CSV, TSV, JSON or Parquet, or a folder of parts.")]
 RejectsOption = Annotated[
@@ -93,7 +94,9 @@ def tail(
 def _print_record(record: Record, dead_letter: bool, as_json: bool) -> None:
     if record.value() is None:
         user = (record.key() or b"").decode(errors="replace")
-        return terminal.print_result(as_json, {"user_id": user, "erased": True}, f"{user}  erased")
+        reason = reason_of(record)
+        tombstone = {"user_id": user, "erased": reason == "erased", "reason": reason}
+        return terminal.print_result(as_json, tombstone, f"{user}  {reason}")
     try:
         found = msgspec.json.decode(record.value(), type=DeadLetter if dead_letter else RecommendationList)
     except ValueError as error:

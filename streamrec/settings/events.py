@@ -28,6 +28,9 @@ class EventSettings(Section):
     max_items_per_user: int = Field(20_000, ge=1)
     """A user with more distinct items is a bot: still logged, served trending lists, and left out of training."""
 
+    max_devices_per_user: int = Field(1_000, ge=1, le=10_000)
+    """An alias that would give an account more devices is dropped."""
+
     @field_validator("weights")
     @classmethod
     def _add_defaults(cls, weights: dict[str, float]) -> dict[str, float]:

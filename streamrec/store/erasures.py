@@ -12,11 +12,18 @@ from streamrec.store.database import Transaction, cursor
 # The inner hash is what the first release stored, so that its erasures could be converted.
 _HASH = "sha256((SELECT key FROM erasure_key) || sha256(convert_to({}, 'UTF8')))"
 _FIND = f"""
-SELECT id, until, ahead FROM unnest(%b::text[]) wanted (id) JOIN erasures ON user_hash = {_HASH.format("id")}
+SELECT id, until, ahead FROM unnest(%(ids)b::text[]) wanted (id) JOIN erasures ON user_hash = {_HASH.format("id")}
 WHERE EXISTS (SELECT FROM erasures)
 """
+_FIND_WITH_ACCOUNTS = f"""
+SELECT *, NULL FROM ({_FIND}) erased
+UNION ALL
+SELECT previous_id, NULL, NULL, user_id FROM aliases
+WHERE previous_id = ANY(%(ids)b::text[]) AND EXISTS (SELECT FROM aliases)
+"""
 _RECORD = f"""
-INSERT INTO erasures (user_hash, until, ahead) VALUES ({_HASH.format("%s")}, %s, %b)
+INSERT INTO erasures (user_hash, until, ahead)
+SELECT {_HASH.format("id")}, until, ahead FROM unnest(%b::text[], %b::int8[], %b::bytea[]) given (id, until, ahead)
 ON CONFLICT (user_hash) DO UPDATE
 SET until = greatest(erasures.until, excluded.until), ahead = erasures.ahead || excluded.ahead
 """
@@ -41,9 +48,17 @@ def fingerprints(user_id: str, identities: NDArray[np.int64]) -> NDArray[np.uint
 
 def find(tx: Transaction, ids: list[str]) -> dict[str, Erasure]:
     """The erasures of those of these users who were erased."""
-    return {user: Erasure(until, ahead) for user, until, ahead in cursor(tx).execute(_FIND, [Array(ids)])}
+    return {user: Erasure(until, ahead) for user, until, ahead in cursor(tx).execute(_FIND, {"ids": Array(ids)})}
 
 
-def record(tx: Transaction, user_id: str, erasure: Erasure) -> None:
-    """Add to whatever was erased of this user before."""
-    cursor(tx).execute(_RECORD, [user_id, *erasure])
+def find_with_accounts(tx: Transaction, ids: list[str]) -> tuple[dict[str, Erasure], dict[str, str]]:
+    """`find` and `aliases.accounts_of`, as of one moment and in one round trip."""
+    rows = cursor(tx).execute(_FIND_WITH_ACCOUNTS, {"ids": Array(ids)}).fetchall()
+    erased = {user: Erasure(until, ahead) for user, until, ahead, account in rows if account is None}
+    return erased, {user: account for user, _, _, account in rows if account is not None}
+
+
+def record(tx: Transaction, erased: dict[str, Erasure]) -> None:
+    """Add to whatever was erased of these users before."""
+    untils = np.array([erasure.until for erasure in erased.values()], np.int64)
+    cursor(tx).execute(_RECORD, [Array(list(erased)), Array(untils), [erasure.ahead for erasure in erased.values()]])

@@ -25,6 +25,16 @@ SELECT place - 1 AS place
 FROM unnest(%b::int8[], %b::int8[], %b::int4[]) WITH ORDINALITY given (user_key, identity, item_key, place)
 JOIN events USING (user_key, identity, item_key)
 """
+_MOVE = """
+WITH taken AS (
+    DELETE FROM events USING unnest(%b::int8[], %b::int8[]) moves (source, target) WHERE user_key = source
+    RETURNING target, identity, at, value, item_key, type, skipped
+), given AS (
+    INSERT INTO events (user_key, identity, at, value, item_key, type, skipped)
+    SELECT * FROM taken ORDER BY target, identity, item_key, at ON CONFLICT DO NOTHING RETURNING 1
+)
+SELECT (SELECT count(*) FROM taken) - (SELECT count(*) FROM given)
+"""
 
 
 class LogRows(NamedTuple):
@@ -96,9 +106,14 @@ def read(tx: Transaction, keys: NDArray[np.int64], state: State) -> Iterator[Eve
         after = [int(rows.user_key[-1]), int(rows.identity[-1]), int(rows.item_key[-1])]
 
 
-def dated_after(tx: Transaction, key: int, time: int) -> LogRows:
-    """One user's events after a time in µs."""
-    return _select(tx, f"user_key = %s AND at > {_TIME}", key, time)
+def move(tx: Transaction, sources: NDArray[np.int64], targets: NDArray[np.int64]) -> int:
+    """Give each user's events to their counterpart in `targets`. Returns how many went, as that one had them too."""
+    return cursor(tx).execute(_MOVE, [Array(sources), Array(targets)]).fetchall()[0][0]
+
+
+def dated_after(tx: Transaction, keys: NDArray[np.int64], time: int) -> LogRows:
+    """These users' events after a time in µs."""
+    return _select(tx, f"user_key = ANY(%b::int8[]) AND at > {_TIME}", Array(keys), time)
 
 
 def _select(tx: Transaction, condition: str, *parameters: object) -> LogRows:
@@ -122,10 +137,10 @@ def scan(tx: Transaction, state: State, every: int = 1) -> Iterator[Events]:
         yield events.take(events.user > 0)
 
 
-def delete(tx: Transaction, key: int, until: int, identities: NDArray[np.int64]) -> int:
-    """Delete one user's events up to a time in µs, and those with these identities. Returns how many there were."""
-    query = f"DELETE FROM events WHERE user_key = %s AND (at <= {_TIME} OR identity = ANY(%b::int8[]))"
-    return cursor(tx).execute(query, [key, until, Array(identities)]).rowcount
+def delete(tx: Transaction, keys: NDArray[np.int64], until: int, identities: NDArray[np.int64]) -> int:
+    """Delete these users' events up to a time in µs, and those with these identities. Returns how many there were."""
+    query = f"DELETE FROM events WHERE user_key = ANY(%b::int8[]) AND (at <= {_TIME} OR identity = ANY(%b::int8[]))"
+    return cursor(tx).execute(query, [Array(keys), until, Array(identities)]).rowcount
 
 
 def orphans(tx: Transaction) -> int:

@@ -126,6 +126,16 @@ events = sa.Table(
     _required("skipped", sa.Boolean),
 )
 
+# Each device, its account, and the time of the latest alias between them.
+aliases = sa.Table(
+    "aliases",
+    metadata,
+    _key("previous_id", _ID),
+    _required("user_id", _ID),
+    _required("at", sa.BigInteger),
+    sa.Index("aliases_user_id", "user_id"),
+)
+
 erasures = sa.Table(
     "erasures",
     metadata,

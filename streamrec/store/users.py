@@ -44,6 +44,13 @@ WHERE NOT EXISTS (SELECT FROM users WHERE users.id = wanted.id) ORDER BY id COLL
 _LOCK_IN_ORDER = "ORDER BY id FOR NO KEY UPDATE"
 
 
+class UsersChangedError(ContentionError):
+    """Users were merged or erased while a transaction waited for them. It can be repeated at once."""
+
+    def __str__(self) -> str:
+        return "a user was merged or erased while this transaction waited for them"
+
+
 @dataclass(init=False, eq=False, repr=False)
 class Users:
     """Rows as columns. Only the columns that were asked for are present."""
@@ -113,7 +120,7 @@ def lock(tx: Transaction, ids: list[str], columns: Iterable[str], longest: int |
     cursor(tx).execute(_CREATE, [wanted])
     users = _select(tx, ("id", *columns), f"WHERE id = ANY(%b::text[]) {_LOCK_IN_ORDER}", wanted, longest=longest)
     if len(users) < len(ids):
-        raise ContentionError("a user was erased while this transaction waited for them")
+        raise UsersChangedError
     return users
 
 
@@ -126,6 +133,12 @@ def lock_existing(tx: Transaction, keys: NDArray[np.int64], columns: Iterable[st
 def read(tx: Transaction, ids: list[str], columns: Iterable[str]) -> Users:
     """Those of these users that exist, in no order and without locks."""
     return _select(tx, ("id", *columns), "WHERE id = ANY(%b::text[])", Array(ids))
+
+
+def read_account(tx: Transaction, user_id: str, columns: Iterable[str]) -> Users:
+    """The row of this user, or of their account if the id is a device's. None has a row before their first event."""
+    clauses = "WHERE id = coalesce((SELECT user_id FROM aliases WHERE previous_id = %s), %s)"
+    return _select(tx, ("id", *columns), clauses, user_id, user_id)
 
 
 def page(tx: Transaction, after: int, size: int, columns: Iterable[str], shard: int = 0, shards: int = 1) -> Users:

@@ -1,22 +1,28 @@
-"""Forgetting a user: log, history and list, in a way that replays and imports cannot undo."""
+"""Forgetting users: log, history, list and devices, in a way that replays and imports cannot undo."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from streamrec.broker.publisher import Publisher
 from streamrec.history.histories import Histories
+from streamrec.progress import Progress
 from streamrec.services.queries.lists import check_id
 from streamrec.services.runtime.deployment import Deployment
-from streamrec.services.writing import histories
+from streamrec.services.writing import histories, tombstones
 from streamrec.services.writing.list_publisher import next_revisions
-from streamrec.services.writing.records import tombstone
-from streamrec.store import activity, erasures, intake, log, state, users
-from streamrec.store.database import retrying
+from streamrec.store import activity, aliases, erasures, intake, log, state, users
+from streamrec.store.aliases import Link
+from streamrec.store.database import Transaction, retrying
 from streamrec.store.erasures import Erasure
+from streamrec.store.log import LogRows
+from streamrec.store.users import Users, UsersChangedError
 
-_MOST_AHEAD = 50_000  # events dated ahead whose fingerprints a tombstone can carry
+_MOST_AHEAD = 50_000  # fingerprints of events dated ahead that one account's tombstones can carry
+_USERS_AT_ONCE = 500
 
 
 class Erased(NamedTuple):
@@ -24,36 +30,107 @@ class Erased(NamedTuple):
     existed: bool
 
 
-@retrying
+class ErasedMany(NamedTuple):
+    events: int
+    unknown: list[str]  # the ids that had neither events nor links
+
+
 def erase(deployment: Deployment, publisher: Publisher, user_id: str, repeat: Erasure | None = None) -> Erased:
-    """Drop all the user's events so far, or those that an erasure to `repeat` covers. An unknown id is erased too."""
+    """Drop all events so far of the user and their devices. A device stands for its account, and any id is erased.
+
+    With an erasure to `repeat`, drop just the events and links of this very id that it covers.
+    """
     check_id("a user", user_id)
+    events, known = _erase(deployment, publisher, [user_id], repeat)
+    return Erased(events, user_id in known)
+
+
+def erase_all(deployment: Deployment, publisher: Publisher, ids: Sequence[str], progress: Progress) -> ErasedMany:
+    """As `erase` for each, some hundreds in a transaction."""
+    events, known = 0, set[str]()
+    for start in range(0, len(ids), _USERS_AT_ONCE):
+        deleted, found = _erase(deployment, publisher, list(ids[start : start + _USERS_AT_ONCE]), None)
+        events += deleted
+        known |= found
+        progress("erasing users", min(1, (start + _USERS_AT_ONCE) / len(ids)))
+    return ErasedMany(events, [user for user in ids if user not in known])
+
+
+@retrying
+def _erase(
+    deployment: Deployment, publisher: Publisher, ids: list[str], repeat: Erasure | None
+) -> tuple[int, set[str]]:
+    """Returns the number of events deleted, and the ids that had events or links."""
     histories.warm_up()
     with deployment.database.transaction() as tx:
-        row, now = users.lock(tx, [user_id], (*users.SUMMARY, "revision")), state.read(tx)
-        key, existed, until = int(row.key[0]), bool(row.event_count[0]), repeat.until if repeat else state.clock(tx)
-        later = log.dated_after(tx, key, until)
+        locked, links = _lock_with_links(tx, ids)
+        now, until = state.read(tx), repeat.until if repeat else state.clock(tx)
         if repeat:
-            erasure, later = repeat, later.take(repeat.covers(user_id, later.at, later.identity))
-        elif len(later.at) > _MOST_AHEAD:
-            erasure = Erasure(int(later.at.max()))
-        else:  # remembered one by one, so that the user's new events count at once
-            erasure = Erasure(until, erasures.fingerprints(user_id, later.identity).tobytes())
-        erasures.record(tx, user_id, erasure)
-        deleted = log.delete(tx, key, until, later.identity)
-        row.revision, row.history = next_revisions(tx, row), Histories.empty(1)
-        histories.recompute(tx, row, np.ones(1, bool), now)
-        # The tombstone carries the erasure, so that it can be repeated if a restore of the database undoes it.
-        record = tombstone(user_id, int(row.revision[0]), now.deployment_id, erasure)
-        topics = deployment.settings.topics
-        others = deployment.cluster.describe(map(topics.of_slot, now.ever_pushed)) if now.ever_pushed else {}
-        publisher.deliver_to_each({name: [record] for name in (topics.recommendations, *others)})
-        if row.event_count[0]:
-            histories.save_unranked(tx, row, "revision")
-        else:
-            users.delete(tx, row.key)
-        # A source that reads the wrong field as the type stores its values as names of types.
-        mention = re.compile(rf"(?<!\w){re.escape(user_id)}(?!\w)", re.IGNORECASE)
-        intake.forget_types(tx, list(filter(mention.search, intake.cause_totals(tx, "type"))))
+            links = [link for link in links if ids[0] in (link.previous_id, link.user_id) and link.at <= until]
+        owners = set(ids if repeat else locked.id) - {link.previous_id for link in links if not repeat}
+        locked.revision = next_revisions(tx, locked)
+        rows = locked.where(np.array([user in owners for user in locked.id]))
+        known = {*rows.where(rows.event_count > 0).id, *(user for link in links for user in link[:2])}
+
+        later = log.dated_after(tx, rows.key, until)
+        if repeat:
+            later = later.take(repeat.covers(ids[0], later.at, later.identity))
+        erased = _erasures(rows, links, later, until) | ({ids[0]: repeat} if repeat else {})
+        erasures.record(tx, erased)
+        aliases.remove(tx, [link.previous_id for link in links])
+        deleted = log.delete(tx, rows.key, until, later.identity)
+        rows.history = Histories.empty(len(rows))
+        histories.recompute(tx, rows, np.ones(len(rows), bool), now)
+
+        # A tombstone carries its erasure, so that it is repeated if this transaction aborts, or a restore undoes it.
+        # Accounts go first: once a device's has been repeated, that device no longer leads to its account.
+        revisions = dict(zip(locked.id, locked.revision.tolist(), strict=True))
+        for group in rows.id, erased.keys() - owners:
+            records = [tombstones.tombstone(u, revisions[u], now.deployment_id, "erased", erased[u]) for u in group]
+            tombstones.deliver(deployment, publisher, now, records)
+        histories.save_unranked(tx, rows.where(rows.event_count > 0), "revision")
+        users.delete(tx, np.union1d(rows.key[rows.event_count == 0], locked.key[locked.event_count == 0]))
+        _forget_mentions(tx, list(erased))
         activity.count(tx, "erase", {activity.LOGGED: -deleted})
-    return Erased(deleted, existed)
+    return deleted, known
+
+
+def _lock_with_links(tx: Transaction, ids: list[str]) -> tuple[Users, list[Link]]:
+    """Lock these ids, their accounts and all those accounts' devices."""
+
+    def family() -> tuple[set[str], list[Link]]:
+        links = aliases.links_of(tx, [*ids, *aliases.accounts_of(tx, ids).values()])
+        return {*ids, *(user for link in links for user in link[:2])}, links
+
+    expected, _ = family()
+    rows = users.lock(tx, list(expected), (*users.SUMMARY, "revision"))
+    found, links = family()
+    if found != expected:
+        raise UsersChangedError
+    return rows, links
+
+
+def _erasures(owners: Users, links: list[Link], later: LogRows, until: int) -> dict[str, Erasure]:
+    """For each owner and each of their devices, what keeps out the events up to `until`, and those in `later`."""
+    devices = defaultdict(list)
+    for link in links:
+        devices[link.user_id].append(link)
+    erased, ahead = dict[str, Erasure](), set(later.user_key.tolist())
+    for user, key in zip(owners.id, owners.key.tolist(), strict=True):
+        # A device whose alias is dated ahead has a clock that has passed that time already.
+        ends = {user: until} | {link.previous_id: max(until, link.at) for link in devices[user]}
+        own = later.take(later.user_key == key if key in ahead else slice(0))
+        if len(own.at) * len(ends) > _MOST_AHEAD:
+            erased |= {each: Erasure(max(end, int(own.at.max()))) for each, end in ends.items()}
+        else:  # remembered one by one, so that the user's new events count at once
+            erased |= {
+                each: Erasure(end, erasures.fingerprints(each, own.identity).tobytes()) for each, end in ends.items()
+            }
+    return erased
+
+
+def _forget_mentions(tx: Transaction, ids: list[str]) -> None:
+    """A source that reads the wrong field as the type stores its values as names of types."""
+    if types := intake.cause_totals(tx, "type"):
+        mention = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, ids))})(?!\w)", re.IGNORECASE)
+        intake.forget_types(tx, list(filter(mention.search, types)))

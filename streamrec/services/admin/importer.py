@@ -2,47 +2,49 @@
 
 import hashlib
 import math
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import polars as pl
 
 from streamrec.arrays.jit import allowed_cores
+from streamrec.broker.publisher import Publisher
 from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL, FileChunk
 from streamrec.events.files import reader
-from streamrec.events.files.tally import IMPORTED_EARLIER, VALID, Tally
+from streamrec.events.files.tally import ALIASES, IMPORTED_EARLIER, VALID, Tally
 from streamrec.progress import Progress
 from streamrec.services.admin.item_import import ItemImport
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.spill import Spill
 from streamrec.services.writing.event_writer import EventWriter, PreparedEvents
 from streamrec.services.writing.histories import TooManyEntries, save_unranked
+from streamrec.services.writing.login_writer import LoginWriter
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings import Settings
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
 from streamrec.store import activity, imports, intake
-from streamrec.store.database import Database, retrying
+from streamrec.store.database import retrying
 from streamrec.store.state import State
 
 _MOST_CONNECTIONS, _SAMPLE_ROWS = 4, 5
 _PART_ROWS, _MOST_PARTS, _BATCH_ROWS = 120_000, 256, 200_000
+_ALIAS_ROWS = 10_000
 
 
 def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally, progress: Progress) -> None:
     """Safe to repeat, and to overlap with a topic. After a crash it skips the batches committed."""
     if (source := reader.source_for(path, source)).kind == "items":
         return ItemImport(deployment, path, source, progress).apply_changes(tally)
-    database, settings = deployment.database, deployment.settings.events
-    cache = StoreCache(database)
-    writer = EventWriter(cache)
-    with closing(Spill()) as spill:
-        backfill = _Backfill(database, writer, spill, _fingerprint(path, source, settings, cache.assumed()))
+    cache, settings = StoreCache(deployment.database), deployment.settings.events
+    with closing(_Backfill(deployment, cache, _fingerprint(path, source, settings, cache.assumed()))) as backfill:
         backfill.sort(tally.follow(reader.read_events(path, source, settings)), list(cache.assumed().weights), progress)
+        backfill.link(tally.outcomes, progress)
         backfill.record(tally.outcomes, progress)
         backfill.finish()
 
@@ -76,12 +78,18 @@ def _fingerprint(path: Path, source: Source, settings: EventSettings, now: State
 class _Backfill:
     """A user's row costs as much to write as a dozen events, so a file is sorted by user and each is written once."""
 
-    def __init__(self, database: Database, writer: EventWriter, spill: Spill, fingerprint: str) -> None:
-        self._database, self._writer, self._spill, self._fingerprint = database, writer, spill, fingerprint
+    def __init__(self, deployment: Deployment, cache: StoreCache, fingerprint: str) -> None:
+        self._deployment, self._database, self._cache = deployment, deployment.database, cache
+        self._writer, self._fingerprint = EventWriter(cache), fingerprint
+        self._spill, self._aliases, self._turn = Spill(), Spill(), threading.Lock()
         self._item_ids: set[str] = set()
         self._dropped, self._dropped_types = Counter[str](), Counter[str]()
-        with database.transaction() as tx:
+        with self._database.transaction() as tx:
             self._done = imports.batches_done(tx, fingerprint)
+
+    def close(self) -> None:
+        self._spill.close()
+        self._aliases.close()
 
     def sort(self, chunks: Iterator[FileChunk], weighted_types: list[str], progress: Progress) -> None:
         parts, weighted = 0, pl.col("type").is_in(weighted_types)
@@ -91,9 +99,25 @@ class _Backfill:
                 parts = parts or min(math.ceil(len(chunk.rows) / chunk.fraction / _PART_ROWS), _MOST_PARTS)
                 self._spill.add(chunk.rows, pl.col("user_id").hash() % parts)
                 self._item_ids.update(chunk.rows.filter(weighted)["item_id"].unique().to_list())
+            if len(chunk.aliases):
+                self._aliases.add(chunk.aliases, pl.lit(0))
             self._dropped += chunk.dropped
             self._dropped_types += chunk.dropped_types
             progress("reading the file", chunk.fraction)
+
+    def link(self, outcomes: Counter[str], progress: Progress) -> None:
+        """Aliases go first, in the file's order, so that its events need not be moved."""
+        if not self._aliases.parts:
+            return
+        settings, total, done = self._deployment.settings, outcomes[ALIASES], 0
+        self._deployment.cluster.require(settings.topics.recommendations)
+        logins = LoginWriter(self._deployment, self._cache, Publisher(settings))
+        for rows in self._aliases.read(0, _ALIAS_ROWS):
+            dropped, done = logins.apply(rows, save_unranked), done + len(rows)
+            self._dropped += dropped
+            outcomes.update(dropped)
+            outcomes[ALIASES] -= dropped.total()
+            progress("linking devices", done / total)
 
     def record(self, outcomes: Counter[str], progress: Progress) -> None:
         """One connection keeps one of Postgres's cores busy, so parts go side by side."""
@@ -122,7 +146,9 @@ class _Backfill:
             if (part, batch) in self._done:
                 outcomes[IMPORTED_EARLIER] += len(rows)
             else:
-                outcomes += self._record_batch(rows, part, batch)
+                # An account's devices are in several parts, whose transactions would wait for each other.
+                with self._turn if self._writer.has_met_devices else nullcontext():
+                    outcomes += self._record_batch(rows, part, batch)
         return outcomes
 
     @retrying

@@ -26,7 +26,7 @@ _SCORE_TOLERANCE = 1e-4  # of a list's greatest score. Another processor may ord
 @dataclass(frozen=True)
 class Difference:
     user_id: str | None
-    check: str  # vector, factor, list, topic, log, model, trend or settings
+    check: str  # vector, factor, list, topic, log, alias, model, trend or settings
     detail: str
 
 

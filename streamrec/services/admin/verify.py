@@ -14,7 +14,7 @@ from streamrec.services.writing import histories
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings import Settings
 from streamrec.settings.slots import SlotRules, differing_settings
-from streamrec.store import log, retrains, users
+from streamrec.store import aliases, log, retrains, users
 from streamrec.store.database import Database, Transaction
 from streamrec.store.users import Users
 
@@ -53,7 +53,7 @@ class _Auditor:
                 now, last_key = self._cache.confirm(tx), users.last_key(tx)
                 rows = users.page(tx, after, _PAGE_USERS, {"id", *users.SUMMARY, *users.RANKING})
                 if not len(rows):
-                    orphans = log.orphans(tx)
+                    orphans, misplaced = log.orphans(tx), aliases.misplaced(tx)
                     break
                 self._check_rows(tx, rows, self._loader.as_of(tx))
                 for topic in topics:
@@ -65,6 +65,8 @@ class _Auditor:
             self._audit.differences += topic.differences()
         if orphans:
             self._audit.differences.append(Difference(None, "log", f"{orphans:,} logged events belong to no user"))
+        for device, what in misplaced:
+            self._audit.differences.append(Difference(device, "alias", f"is a device, but has {what} of its own"))
         self._audit.differences += self._overall.values()
         return self._audit
 

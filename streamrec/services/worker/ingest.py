@@ -23,10 +23,13 @@ from streamrec.services.worker.causes import cause_of
 from streamrec.services.writing.event_writer import EventWriter, PreparedEvents
 from streamrec.services.writing.histories import TooManyEntries
 from streamrec.services.writing.list_publisher import ListPublisher
+from streamrec.services.writing.login_writer import LoginWriter
+from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings import Settings
 from streamrec.store import activity, intake, offsets, users
 from streamrec.store.database import Transaction
 from streamrec.store.intake import Outcomes
+from streamrec.store.users import Users, UsersChangedError
 
 
 @dataclass
@@ -106,9 +109,10 @@ def _by_topic(fetched: Fetched) -> Iterator[tuple[str, list[Advance], Sequence[R
 class Ingest:
     """Applies batches, each in one transaction. After any error the worker reads them again."""
 
-    def __init__(self, deployment: Deployment, writer: EventWriter, lists: ListPublisher, publisher: Publisher) -> None:
+    def __init__(self, deployment: Deployment, cache: StoreCache, lists: ListPublisher, publisher: Publisher) -> None:
         self._deployment, self._database = deployment, deployment.database
-        self._writer, self._lists, self._publisher = writer, lists, publisher
+        self._writer, self._lists, self._publisher = EventWriter(cache), lists, publisher
+        self._logins = LoginWriter(deployment, cache, publisher)
 
     def prepare_events(self, batch: Batch) -> None:
         """May run while the batch before is being applied. If that one fails, drop this too."""
@@ -116,15 +120,34 @@ class Ingest:
 
     def apply_events(self, batch: Batch, snapshot: RankingSnapshot) -> int:
         """Returns the number of lists published, and adds to the batch's outcomes."""
+        return self._apply_aliases(batch, snapshot) + self._apply_events(batch, snapshot)
+
+    def _apply_aliases(self, batch: Batch, snapshot: RankingSnapshot) -> int:
+        """They commit before the offsets move, and a replay finds them stored."""
+        published = 0
+
+        def publish(tx: Transaction, accounts: Users) -> None:
+            nonlocal published
+            self._lists.rank(accounts, snapshot)
+            self._lists.publish(tx, accounts, users.HISTORY + users.RANKING)
+            published += len(accounts)
+
+        if len(batch.aliases):
+            batch.outcomes += self._logins.apply(batch.aliases, publish)
+        return published
+
+    def _apply_events(self, batch: Batch, snapshot: RankingSnapshot) -> int:
         assert batch.prepared
         try:
             return self._commit(batch, batch.prepared, snapshot)
+        except UsersChangedError:
+            return self._apply_events(batch, snapshot)
         except TooManyEntries as error:
             *earlier, batch.prepared = batch.prepared.split(error.parts)
         # Some users at a time. Only the last part moves the offsets, and a replay finds the others already logged.
         in_place = [advance._replace(end=advance.start) for advance in batch.advances]
         parts = [Batch(in_place, prepared=prepared) for prepared in earlier]
-        published = sum(self.apply_events(part, snapshot) for part in [*parts, batch])
+        published = sum(self._apply_events(part, snapshot) for part in [*parts, batch])
         batch.outcomes += sum((part.outcomes for part in parts), Counter[str]())
         return published
 

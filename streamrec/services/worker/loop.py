@@ -19,7 +19,6 @@ from streamrec.services.worker.inputs import Inputs
 from streamrec.services.worker.item_feed import ItemFeed
 from streamrec.services.worker.meter import Meter
 from streamrec.services.worker.refresh import Refresher
-from streamrec.services.writing.event_writer import EventWriter
 from streamrec.services.writing.list_publisher import ListPublisher
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.signals.trend.counts import wall_clock
@@ -44,8 +43,8 @@ class Worker:
         publisher.warm_up(*settings.list_topics, settings.topics.dead_letters)
         lists = ListPublisher(settings, self._cache, publisher)
         self._decoder = BatchDecoder(settings)
-        self._ingest = Ingest(deployment, EventWriter(self._cache), lists, publisher)
-        self._item_ingest = Ingest(deployment, EventWriter(self._cache), lists, Publisher(settings))
+        self._ingest = Ingest(deployment, self._cache, lists, publisher)
+        self._item_ingest = Ingest(deployment, self._cache, lists, Publisher(settings))
         self._items = ItemFeed(settings.item_topics.keys(), self._apply_items)
         self._refresher = Refresher(deployment, self._cache, lists)
         self._inputs = Inputs(deployment)

@@ -15,13 +15,15 @@ from streamrec.history.histories import Events
 from streamrec.history.observations import OBSERVATION, observe
 from streamrec.services.runtime import metrics
 from streamrec.services.writing import histories
+from streamrec.services.writing.histories import TooManyEntries
 from streamrec.services.writing.store_cache import StoreCache
-from streamrec.store import erasures, item_changes, log, trend, users
+from streamrec.store import aliases, erasures, item_changes, log, trend, users
 from streamrec.store.activity import LOGGED
 from streamrec.store.database import Transaction
+from streamrec.store.erasures import Erasure
 from streamrec.store.log import LogRows
 from streamrec.store.state import State
-from streamrec.store.users import Users
+from streamrec.store.users import Users, UsersChangedError
 
 ERASED, DUPLICATE = "erased user", "already logged"
 
@@ -30,7 +32,7 @@ ERASED, DUPLICATE = "erased user", "already logged"
 class PreparedEvents:
     """Events ready for the log, but for their users' keys."""
 
-    user_ids: list[str]  # distinct, in byte order
+    user_ids: list[str]  # as they were sent, so some may be devices; distinct, in byte order
     rows: LogRows  # `user_key` is a position in `user_ids`, and rises
     untimed: NDArray[np.bool_]
     dropped: Counter[str]
@@ -38,13 +40,13 @@ class PreparedEvents:
     assumed: State  # which their item keys and types rest on
 
     def split(self, parts: list[NDArray[np.intp]]) -> list[PreparedEvents]:
-        """By runs of users, given as positions in `user_ids`. The last part accounts for what was dropped."""
+        """By sets of users, given as rising positions in `user_ids`. The last part accounts for what was dropped."""
         pieces = []
         for part in parts:
-            which = slice(*np.searchsorted(self.rows.user_key, [part[0], part[-1] + 1]))
-            rows = self.rows.take(which)._replace(user_key=self.rows.user_key[which] - part[0])
+            which = np.isin(self.rows.user_key, part)
+            rows = self.rows.take(which)._replace(user_key=np.searchsorted(part, self.rows.user_key[which]))
             dropped = (self.dropped, self.unweighted) if part is parts[-1] else (Counter(), Counter())
-            ids = self.user_ids[part[0] : part[-1] + 1]
+            ids = [self.user_ids[position] for position in part.tolist()]
             pieces.append(PreparedEvents(ids, rows, self.untimed[which], *dropped, self.assumed))
         return pieces
 
@@ -74,6 +76,7 @@ class EventWriter:
     def __init__(self, cache: StoreCache) -> None:
         self._cache = cache
         self._expect_resends = False
+        self.has_met_devices = False
         histories.warm_up()
 
     def prepare(self, events: pl.DataFrame, now: int) -> PreparedEvents:
@@ -100,15 +103,30 @@ class EventWriter:
         return PreparedEvents(user_ids, rows.take(kept), untimed[kept], dropped, unweighted, assumed)
 
     def lock(self, tx: Transaction, prepared: PreparedEvents) -> Locked:
-        """Create, lock and load the users, and leave out erased events. Raises ContentionError or TooManyEntries."""
+        """Create, lock and load the users, with its account in each device's place, and leave out erased events.
+
+        Raises ContentionError, or TooManyEntries with positions in `prepared.user_ids`.
+        """
+        sent = prepared.user_ids
+        # Where no device has been met, assume that there is none. Either way, the links are checked under the locks.
+        accounts = aliases.accounts_of(tx, sent) if self.has_met_devices else {}
+        owners, owner_of = _owners(sent, accounts)
         with metrics.LOCK_WAIT_SECONDS.time():
-            rows = histories.lock_with_histories(tx, prepared.user_ids, "revision")
+            rows = histories.lock_with_histories(tx, owners, "revision")
         now = self._cache.confirm(tx, prepared.assumed)
-        histories.load(tx, rows, now)
-        allowed = _not_erased(tx, prepared)
-        allowed = allowed._replace(user_key=rows.key[allowed.user_key])
+        erased, linked = erasures.find_with_accounts(tx, sent)
+        if linked != accounts:
+            self.has_met_devices = True
+            raise UsersChangedError
+        try:
+            histories.load(tx, rows, now)
+        except TooManyEntries as error:
+            raise TooManyEntries([np.flatnonzero(np.isin(owner_of, part)) for part in error.parts]) from None
+        allowed = _not_erased(prepared, erased)
+        allowed = allowed._replace(user_key=rows.key[owner_of][allowed.user_key])
+        new = allowed.take(allowed.distinct()) if accounts else allowed
         # Resends are rare and come in runs, so look for them only after meeting one.
-        new = log.not_logged(tx, allowed) if self._expect_resends else allowed
+        new = log.not_logged(tx, new) if self._expect_resends else new
         return Locked(prepared, rows, now, len(allowed.at), new)
 
     def append(self, tx: Transaction, locked: Locked) -> LogRows:
@@ -150,12 +168,18 @@ def _distinct(texts: pl.Series) -> tuple[list[str], NDArray[np.int64]]:
     return distinct.categories.to_list(), texts.cast(distinct).to_physical().to_numpy().astype(np.int64)
 
 
+def _owners(sent: list[str], accounts: dict[str, str]) -> tuple[list[str], NDArray[np.int64]]:
+    """The users whose events these ids' are, in byte order, and each id's place among them."""
+    if not accounts:
+        return sent, np.arange(len(sent))
+    return _distinct(pl.Series([accounts.get(user, user) for user in sent]))
+
+
 def _without_bots(events: Events, rows: Users) -> Events:
     return events.take(~rows.bot[events.user]) if rows.bot.any() else events
 
 
-def _not_erased(tx: Transaction, prepared: PreparedEvents) -> LogRows:
-    erased = erasures.find(tx, prepared.user_ids)
+def _not_erased(prepared: PreparedEvents, erased: dict[str, Erasure]) -> LogRows:
     if not erased:
         return prepared.rows
     rows, kept = prepared.rows, np.ones(len(prepared.untimed), bool)
