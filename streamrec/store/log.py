@@ -129,12 +129,18 @@ def scan(tx: Transaction, state: State, every: int = 1) -> Iterator[Events]:
     keys = np.sort(fetch_columns(tx, "SELECT key FROM users WHERE NOT bot", [], {"key": "i8"})["key"])
     numbers = np.zeros(keys.max(initial=0) + 2, np.int32)  # 0 for any other key
     numbers[keys] = np.arange(1, len(keys) + 1)
+    for rows, _ in blocks(tx, every):
+        events = rows.weighted(numbers.take(rows.user_key, mode="clip"), state)
+        yield events.take(events.user > 0)
+
+
+def blocks(tx: Transaction, every: int = 1) -> Iterator[tuple[LogRows, float]]:
+    """The rows of every `every`th user as they lie on disk, some at a time, with the fraction of the log read."""
     [(pages,)] = cursor(tx).execute("SELECT pg_relation_size('events') / current_setting('block_size')::int")
     for first in range(0, pages, _PAGES_AT_ONCE):
         bounds = f"({first},0)", f"({first + _PAGES_AT_ONCE},0)"
         rows = _select(tx, "ctid >= %s::tid AND ctid < %s::tid AND user_key %% %s = 0", *bounds, every)
-        events = rows.weighted(numbers.take(rows.user_key, mode="clip"), state)
-        yield events.take(events.user > 0)
+        yield rows, min((first + _PAGES_AT_ONCE) / pages, 1)
 
 
 def delete(tx: Transaction, keys: NDArray[np.int64], until: int, identities: NDArray[np.int64]) -> int:

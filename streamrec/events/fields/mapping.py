@@ -9,6 +9,7 @@ from msgspec import UNSET
 
 from streamrec.events.batch import IGNORED
 from streamrec.events.fields.cells import Cells, as_list, cell_id, flag_text, has_any, is_empty, read_text, typed
+from streamrec.events.fields.stored import IDENTITY_FIELD, SKIPPED_FIELD
 from streamrec.events.fields.verdicts import Mask, RowStatus
 from streamrec.settings.sources import EACH_PREFIX, WINDOW_FIELDS, Join, Source
 
@@ -28,6 +29,7 @@ class Table(NamedTuple):
 def paths_read(source: Source) -> list[str]:
     """The paths to read from each record, which leaves out those into the elements of `each`."""
     paths = [*source.paths(*source.fields), *source.only, *source.ignore, *filter(None, [source.each]), COPY_FIELD]
+    paths += [IDENTITY_FIELD, SKIPPED_FIELD] if source.kind == "events" else []
     return [path for path in dict.fromkeys(paths) if not path.startswith(EACH_PREFIX)]
 
 

@@ -1,5 +1,6 @@
 """The fields by which an exported event keeps the identity and the skip flag that the log gave it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,10 @@ class Stored(NamedTuple):
     def take(self, rows: NDArray[np.intp]) -> Stored:
         return Stored(self.given[rows], self.identities[rows], self.skipped[rows])
 
+    def or_else(self, holds: Callable[[int], bool] | None) -> Callable[[int], bool]:
+        """Tells the rows that have an identity, or for which `holds` does."""
+        return lambda row: bool(self.given[row] or (holds and holds(row)))
+
     def fields(self) -> tuple[list[str | None], list[bool]]:
         """Each row's IDENTITY_FIELD and SKIPPED_FIELD."""
         return identity_text(self.identities).set(pl.Series(~self.given), None).to_list(), self.skipped.tolist()
@@ -35,12 +40,14 @@ def identity_text(identities: NDArray[np.int64]) -> pl.Series:
 
 
 def read_stored(columns: dict[str, Cells], status: RowStatus) -> Stored | None:
-    """None if the rows have no such field. Rejects those in which it, or the flag beside it, is malformed."""
+    """None if no row has an identity. Rejects those in which it, or the flag beside it, is malformed."""
     if IDENTITY_FIELD not in columns:
         return None
     text = typed(columns[IDENTITY_FIELD], IDENTITY_FIELD, status).cast(pl.String).fill_null("")
     given = text.str.contains(IDENTITY_PATTERN).to_numpy()
     status.reject(~given & (text != "").to_numpy(), f"{IDENTITY_FIELD} {{}} is not as `export events` wrote it", text)
+    if not given.any():
+        return None
     identities = np.zeros(len(text), np.int64)
     identities[given] = np.frombuffer(bytes.fromhex(text.filter(given).str.slice(1).str.join().item()), ">i8")
 

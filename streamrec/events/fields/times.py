@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamrec.events.fields.cells import Cells, typed
 from streamrec.events.fields.dates import NOT_A_TIME, DateOrder, parse_dates
 from streamrec.events.fields.numbers import BLANKS
-from streamrec.events.fields.verdicts import RowStatus
+from streamrec.events.fields.verdicts import Mask, RowStatus
 from streamrec.settings.sources import Source
 
 NO_TIME = np.iinfo(np.int64).min
@@ -33,11 +33,16 @@ _PARTS = (
 
 
 def read_times(
-    cells: Cells | None, source: Source, order_of: DateOrder, now: int, status: RowStatus
+    cells: Cells | None, source: Source, order_of: DateOrder, now: int, status: RowStatus, logged: Mask | None = None
 ) -> NDArray[np.int64]:
-    """Each row's time in epoch µs, or NO_TIME. Rejects rows whose time is unreadable or implausible."""
+    """Each row's time in epoch µs, or NO_TIME. Rejects rows whose time is unreadable or implausible.
+
+    A row that was `logged` before may be from January 1970, as the time of its Kafka record may have been.
+    """
     times, written = parse_times(cells, "timestamp", source, order_of, status)
-    reject_early(times, "timestamp", written, status)
+    reject_early(
+        times if logged is None else np.where(logged & (times > 0), NO_TIME, times), "timestamp", written, status
+    )
     status.reject(times > now + HOUR, "timestamp {} is more than an hour ahead of the clock", written)
     return times
 

@@ -15,6 +15,7 @@ from streamrec.events.fields.cells import read_text
 from streamrec.events.fields.dates import DateOrder, usual_order
 from streamrec.events.fields.mapping import COPY_FIELD, Table, field_cells, missing_field, read_ids
 from streamrec.events.fields.numbers import read_numbers
+from streamrec.events.fields.stored import Stored, read_stored
 from streamrec.events.fields.times import NANOSECONDS, NO_TIME, read_times
 from streamrec.events.fields.unlogged import read_unlogged
 from streamrec.events.fields.verdicts import Mask
@@ -37,15 +38,18 @@ class ValidEvents(NamedTuple):
     value: NDArray[np.float64]
     played: NDArray[np.float64]  # whole ms, or NaN
     duration: NDArray[np.float64]
-    names: list[str | None]  # each one's event_id or place; None for one that is identified by its fields
+    names: list[str | None]  # each one's event_id or place; None for one that its fields identify, or `stored`
     by_fields: Mask
     copies: NDArray[np.int64]
     unlogged: pl.DataFrame | None  # as `Unlogged.fields`; None if the table had neither aliases nor impressions
+    stored: Stored | None  # None unless rows come from `export events`
 
     def identities(self) -> NDArray[np.int64]:
-        identities = np.empty(len(self.rows), np.int64)
-        if not self.by_fields.all():
-            identities[~self.by_fields] = identity.of_names(list(filter(None, self.names)))
+        identities, named = np.empty(len(self.rows), np.int64), ~self.by_fields
+        if self.stored:
+            identities, named = self.stored.identities.copy(), named & ~self.stored.given
+        if named.any():
+            identities[named] = identity.of_names(list(filter(None, self.names)))
         if self.by_fields.any():
             lengths = (np.nan_to_num(length, nan=-1).astype(np.int64) for length in (self.played, self.duration))
             numbers = np.column_stack([self.time, self.value.view(np.int64), *lengths])
@@ -59,6 +63,8 @@ class ValidEvents(NamedTuple):
         skipped = (self.played < SKIP_MILLISECONDS) & ~((self.duration > 0) & (2 * self.played >= self.duration))
         if skipped.any():
             skipped &= (self.texts["type"] == "listen").to_numpy()
+        if self.stored:
+            skipped |= self.stored.skipped
         numbers = [pl.Series("identity", identities), pl.Series("value", self.value), pl.Series("skipped", skipped)]
         return self.texts.hstack([time.alias("time"), *numbers])
 
@@ -90,6 +96,8 @@ class EventRules:
         through `send`, whose placeholders were already dealt with by their own source.
         """
         source, status = self._source, table.status
+        if stored := read_stored(table.columns, status):
+            is_sent = stored.or_else(is_sent)  # ids that were once logged are no placeholders either
         users, (types, kinds) = self._users(table, is_sent), self._types(table)
         _, items, no_item, placeholder = read_ids(table, source, "item_id", self._placeholders, is_sent)
         unlogged = None
@@ -102,7 +110,8 @@ class EventRules:
             status.drop(unweighted, NO_WEIGHT)
             status.drop_placeholders(no_item & placeholder, NO_ITEM)
             status.reject(no_item, missing_field(source, "item_id"))
-        time = read_times(field_cells(table, source, "timestamp"), source, self._order_of, now, status)
+        logged = stored.given if stored else None
+        time = read_times(field_cells(table, source, "timestamp"), source, self._order_of, now, status, logged)
         event_ids, unnamed = read_text(field_cells(table, source, "event_id"), "event_id", status)
         value = self._numbers(table, "value", MAX_VALUE)
         played = self._milliseconds(table, "played_ms", source.played_unit)
@@ -113,13 +122,17 @@ class EventRules:
         kept = status.keep(pl.DataFrame({"user_id": users, "item_id": items, "type": types, "event_id": event_ids}))
         names = kept.drop_in_place("event_id").to_list()
         time, value, unnamed = time[rows], value[rows], unnamed[rows]
+        if stored:
+            stored = stored.take(rows)
+            names = [None if given else name for given, name in zip(stored.given.tolist(), names, strict=True)]
+            unnamed &= ~stored.given
         for position in np.flatnonzero(unnamed & (time == NO_TIME)).tolist():
             names[position] = place_of(int(rows[position]))
         value[np.isnan(value)] = 1
         copy_numbers = np.fmax(copies[rows], 0).astype(np.int64)
         by_fields = unnamed & (time != NO_TIME)
         lengths, fields = (played[rows], duration[rows]), status.keep(unlogged.fields) if unlogged else None
-        return ValidEvents(rows, kept, time, value, *lengths, names, by_fields, copy_numbers, fields)
+        return ValidEvents(rows, kept, time, value, *lengths, names, by_fields, copy_numbers, fields, stored)
 
     def _users(self, table: Table, is_sent: Callable[[int], bool] | None) -> pl.Series:
         cells, users, empty, placeholder = read_ids(table, self._source, "user_id", self._placeholders, is_sent)

@@ -17,6 +17,7 @@ from streamrec.errors import StreamrecError
 from streamrec.events.fields.documents import too_large
 from streamrec.events.fields.mapping import Table
 from streamrec.events.fields.paths import find_name, normal_name
+from streamrec.events.fields.stored import IDENTITY_FIELD
 from streamrec.events.fields.verdicts import RowStatus
 from streamrec.events.files import base
 from streamrec.events.files.base import DataFile, RawChunk, line_blocks
@@ -169,8 +170,8 @@ class CsvFile(DataFile):
         return table._replace(columns={cells.name: self._restored(cells, cells.name, table.status) for cells in frame})
 
     def _restored(self, cells: pl.Series, path: str, status: RowStatus) -> pl.Series:
-        if path in self._source.paths("user_id", "item_id", "event_id"):
-            return restored_ids(cells, path, status)
+        if path in self._source.paths("user_id", "item_id", "event_id", "previous_id"):
+            return restored_ids(cells, path, status, exported=self.has(IDENTITY_FIELD))
         if path in self._source.paths("timestamp", *WINDOW_FIELDS) and not self._source.time_unit:
             return restored_dates(cells)
         return cells

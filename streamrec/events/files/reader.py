@@ -59,6 +59,7 @@ def _checked(path: Path, source: Source, settings: EventSettings) -> Iterator[tu
 
     settled = "value" in source.constants and not source.paths("value")
     for chunk, events in _read(path, source, settings):
+        settled |= events.stored is not None  # an export's values are what was logged
         if not settled and len(first := values(events)):
             if not first.any() and not any(values(ahead).any() for _, ahead in _read(path, source, settings)):
                 raise StreamrecError(

@@ -5,17 +5,20 @@ import re
 import polars as pl
 
 from streamrec.events.fields.verdicts import RowStatus
+from streamrec.events.files.formulas import from_formulas
 
 # A spreadsheet's day numbers for 1970, 1990 and 2100.
 _EPOCH_DAY, _FIRST_DAY, _LAST_DAY = 25_569, 32_874, 73_051
 
 
-def restored_ids(cells: pl.Series, name: str, status: RowStatus) -> pl.Series:
+def restored_ids(cells: pl.Series, name: str, status: RowStatus, exported: bool) -> pl.Series:
+    """In a file that streamrec `exported`, formulas may also escape quotes and control characters."""
     if not cells.str.contains(r'[.+"]').any():
         return cells
     rounded = cells.str.contains(r"^[1-9](?:[.,][0-9]+)?[Ee]\+[0-9]{2}$").fill_null(False)
     status.reject(rounded.to_numpy(), f"{name} {{}} was rounded by a spreadsheet; export ids as text", cells)
-    return without_formula(cells.str.replace(r"^(0|-?[1-9][0-9]*)\.0+$", "${1}"))  # 7.0 is the number 7
+    cells = cells.str.replace(r"^(0|-?[1-9][0-9]*)\.0+$", "${1}")  # 7.0 is the number 7
+    return from_formulas(cells) if exported else without_formula(cells)
 
 
 def without_formula(cells: pl.Series) -> pl.Series:

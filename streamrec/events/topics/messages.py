@@ -11,6 +11,7 @@ from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL
 from streamrec.events.fields.attributes import MAX_LIST_LENGTH, MAX_NAME_BYTES, MAX_TEXT_BYTES
 from streamrec.events.fields.cells import MAX_ID_BYTES
 from streamrec.events.fields.items import MAX_TITLE_BYTES
+from streamrec.events.fields.stored import IDENTITY_PATTERN
 from streamrec.events.fields.times import NO_TIME
 from streamrec.events.fields.validate import DEFAULT_TYPE, MAX_COPY, MAX_MILLISECONDS, MAX_VALUE, ValidEvents
 from streamrec.events.topics.decoder import Record
@@ -53,6 +54,11 @@ class Event(Struct, omit_defaults=True, gc=False):
     previous_id: Annotated[Id | float | None, Meta(description="In an alias: the id of the device.")] = None
     slot: Annotated[Text | None, Meta(description="In an impression: where the item was shown.")] = None
     variant: Annotated[Text | float | None, Meta(description="In an impression: the experiment's variant.")] = None
+    streamrec_identity: Annotated[
+        Annotated[str, Meta(pattern=IDENTITY_PATTERN)] | None,
+        Meta(description="From `export events`: the identity that the event had in the log."),
+    ] = None
+    streamrec_skipped: Annotated[bool | None, Meta(description="With an identity: whether it was a skip.")] = False
 
     @classmethod
     def of_rows(cls, events: ValidEvents) -> Iterator[Self]:
@@ -64,6 +70,9 @@ class Event(Struct, omit_defaults=True, gc=False):
         played, duration = (pl.Series(ms, nan_to_null=True).cast(pl.Int64) for ms in (events.played, events.duration))
         rest = [events.value.tolist(), played.to_list(), duration.to_list(), events.copies.tolist()]
         rest += [] if events.unlogged is None else [column.to_list() for column in events.unlogged]
+        if events.stored:
+            rest += [[None] * len(users)] * 3 if events.unlogged is None else []
+            rest += events.stored.fields()
         return map(cls, users, items, types, times, events.names, *rest, strict=True)
 
 
