@@ -10,7 +10,9 @@ from streamrec.arrays.ragged import Ragged
 from streamrec.ranking.eligibility import Context, Eligibility
 from streamrec.ranking.model import Model
 from streamrec.ranking.pipeline import Lists, rank
+from streamrec.ranking.rules import Rules
 from streamrec.services.runtime.snapshot import RankingSnapshot
+from streamrec.services.runtime.variants import by_variant
 from streamrec.services.writing.histories import recompute
 from streamrec.settings.slots import DEFAULT_SLOT
 from streamrec.signals.trend.counts import wall_clock
@@ -52,24 +54,29 @@ def check_factors(rows: Users, model: Model) -> Iterator[Difference]:
 
 def check_lists(rows: Users, snapshot: RankingSnapshot) -> Iterator[Difference]:
     """Hold every list of every pushed slot to its rules, and rank afresh those that claim to be from this snapshot."""
-    context = Context(snapshot.unavailable, wall_clock())
     for name, rules in snapshot.pushed.items():
-        (has, own), slot = in_slot(rows, name), rules.slot
-        suffix = "" if name == DEFAULT_SLOT else f", in the slot {name}"
-        yield from (Difference(user, "list", f"is missing{suffix}") for user in rows.where(~has).id)
-        listed = Ragged(own.list.starts, own.list.entries["item"])
-        eligibility = Eligibility.of(own.history, rules, context, int(listed.entries.max(initial=0)) + 1)
-        broken = ~eligibility.allows(listed) | (listed.lengths > slot.list_length)
-        if not slot.attributes and slot.allow_repeats != "only":
-            broken |= (listed.lengths < slot.list_length) & ~own.incomplete
-        for user in own.where(broken).id:
-            yield Difference(user, "list", f"is not {slot.list_length} distinct items that may be offered{suffix}")
+        for own, members in by_variant(rules, snapshot.state.experiments.get(name), rows.id):
+            yield from _check_slot(rows.where(members), own, snapshot)
 
-        # Where the clock or items that only events have named had a say, a list cannot be made again.
-        repeatable = ~(own.incomplete & bool(slot.pin)) & (not slot.reads_clock)
-        own = own.where(~broken & repeatable & (own.basis == snapshot.state.basis))
-        for user in _unlike(own, rank(own.history, snapshot.model, snapshot.trend, rules, context)):
-            yield Difference(user, "list", f"is not what the active model, trend, catalogue and settings give{suffix}")
+
+def _check_slot(rows: Users, rules: Rules, snapshot: RankingSnapshot) -> Iterator[Difference]:
+    context, name = Context(snapshot.unavailable, wall_clock()), rules.slot.name
+    (has, own), slot = in_slot(rows, name), rules.slot
+    suffix = "" if name == DEFAULT_SLOT else f", in the slot {name}"
+    yield from (Difference(user, "list", f"is missing{suffix}") for user in rows.where(~has).id)
+    listed = Ragged(own.list.starts, own.list.entries["item"])
+    eligibility = Eligibility.of(own.history, rules, context, int(listed.entries.max(initial=0)) + 1)
+    broken = ~eligibility.allows(listed) | (listed.lengths > slot.list_length)
+    if not slot.attributes and slot.allow_repeats != "only":
+        broken |= (listed.lengths < slot.list_length) & ~own.incomplete
+    for user in own.where(broken).id:
+        yield Difference(user, "list", f"is not {slot.list_length} distinct items that may be offered{suffix}")
+
+    # Where the clock or items that only events have named had a say, a list cannot be made again.
+    repeatable = ~(own.incomplete & bool(slot.pin)) & (not slot.reads_clock)
+    own = own.where(~broken & repeatable & (own.basis == snapshot.state.basis))
+    for user in _unlike(own, rank(own.history, snapshot.model, snapshot.trend, rules, context)):
+        yield Difference(user, "list", f"is not what the active model, trend, catalogue and settings give{suffix}")
 
 
 def _unlike(rows: Users, fresh: Lists) -> Iterator[str]:

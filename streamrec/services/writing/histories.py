@@ -31,7 +31,7 @@ def parts_of(rows: Users, now: State) -> list[NDArray[np.intp]]:
     """Positions of rows that hold `users.SUMMARY`, in runs whose histories and lists fit in memory together."""
     unknown = np.minimum(rows.event_count, now.max_items_per_user)
     lengths = np.where(rows.weights_version == now.weights_version, rows.history_length, unknown)
-    part = np.cumsum(lengths + sum(slot["list_length"] for slot in now.list_settings.values())) // MOST_ENTRIES
+    part = np.cumsum(lengths + sum(slot.list_length for slot in now.pushed_rules)) // MOST_ENTRIES
     return np.split(np.arange(len(part)), np.flatnonzero(np.diff(part)) + 1)
 
 
