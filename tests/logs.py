@@ -23,6 +23,10 @@ def click(user, item, **fields):
     return {"user_id": user, "item_id": item} | fields
 
 
+def alias(user, device, timestamp=START):
+    return {"type": "alias", "user_id": user, "previous_id": device, "timestamp": timestamp}
+
+
 def counts(*logs):
     return dict(Counter(event["user_id"] for log in logs for event in log))
 
