@@ -199,3 +199,9 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: Over 5% of recommendations take more than 100 ms.}
+
+      - alert: StreamrecSplitMismatch
+        expr: max by (namespace, experiment) (streamrec_experiment_verdict{state="mismatch"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: An experiment's users are not split as its shares say.}

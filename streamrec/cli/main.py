@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from streamrec.cli import admin, backtest, compare, data, demo, local, models, queries, services, setup
+from streamrec.cli import admin, backtest, compare, data, demo, local, models, queries, report, services, setup
 from streamrec.cli.terminal import describe_os_error, printable
 from streamrec.errors import StreamrecError
 
@@ -14,7 +14,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Try it": [demo.demo, local.local],
     "Set up and run": [setup.migrate, setup.check, services.worker, services.scheduler, services.serve, services.run],
     "Data": [data.import_, data.send, data.tail],
-    "Look": [queries.status, queries.recommend, queries.similar, queries.together],
+    "Look": [queries.status, report.report, queries.recommend, queries.similar, queries.together],
     "Models": [models.retrain, models.models, models.rollback, models.unpin],
     "Judge a log, with no servers": [backtest.backtest, compare.compare],
     "Upkeep": [admin.verify, admin.erase, admin.rebuild, admin.accept_gap],

@@ -1,4 +1,4 @@
-"""Exporting the system's problems as metrics, and recording its lag. Every service's process does this.
+"""Exporting the system's problems and report as metrics, and recording its lag. Every service's process does this.
 
 Workers cannot: their own lag vanishes when they stop, just when it matters.
 """
@@ -13,17 +13,21 @@ from streamrec.errors import StreamrecError
 from streamrec.services.queries.diagnosis import problems_in
 from streamrec.services.queries.facts import read_facts
 from streamrec.services.queries.problems import REMEDIES
+from streamrec.services.queries.report import read_report
+from streamrec.services.queries.report_metrics import ReportGauges
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.background import repeatedly
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.store import activity
 
 _TRUSTED_SECONDS = 60
+_REPORT_SECONDS = 15
 
 
 class Monitor:
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
+        self._gauges = ReportGauges()
         self._found: set[str] = set()
         self._read_at = time.monotonic()
 
@@ -31,8 +35,14 @@ class Monitor:
     def running(self) -> Iterator[None]:
         for name in REMEDIES:
             metrics.PROBLEMS.labels(name).set_function(partial(self.has, name))
-        with repeatedly(self.step, activity.SAMPLE_SECONDS):
+        with repeatedly(self.step, activity.SAMPLE_SECONDS), repeatedly(self.export_report, _REPORT_SECONDS):
             yield
+
+    def export_report(self) -> None:
+        try:
+            self._gauges.show(read_report(self._deployment))
+        except StreamrecError:  # `step` reports the outage
+            self._gauges.show(None)
 
     def has(self, name: str) -> bool:
         """Whether there is this problem. While the reading fails or hangs, only the outage is known."""

@@ -28,6 +28,7 @@ HEALTHY = {
     # Each problem comes and goes, as at a restart.
     **{f'streamrec_problem{{name="{name}", instance="worker"}}': "0+0x38 0 1 0+0x19" for name in REMEDIES},
     **{f'streamrec_problem{{name="{name}", instance="serve"}}': "0+0x60" for name in REMEDIES},
+    'streamrec_experiment_verdict{experiment="prices", state="waiting"}': "1+0x60",
     "streamrec_lock_wait_seconds_sum": "0+6x60",
     "streamrec_repairs_total": "0+0x34 500+0x25",  # once, after a crash
     'streamrec_http_requests_total{route="/trending", status="200"}': "0+100x60",
@@ -47,6 +48,10 @@ FAULTS = {
     "StreamrecRepairsContinue": ({"streamrec_repairs_total": "0+3x60"}, {}),
     "StreamrecHttpErrors": ({'streamrec_http_requests_total{route="/trending", status="503"}': "0+20x60"}, {}),
     "StreamrecHttpSlow": ({f'streamrec_http_request_seconds_bucket{{{RECOMMEND}, le="0.005"}}': "0+50x60"}, {}),
+    "StreamrecSplitMismatch": (
+        {'streamrec_experiment_verdict{experiment="variety", state="mismatch"}': "1+0x60"},
+        {"experiment": "variety"},
+    ),
 }
 
 

@@ -22,6 +22,13 @@ PROBLEMS = Gauge("streamrec_problem", "1 while `status` reports a problem of thi
 INPUT_LAG = Gauge("streamrec_input_lag_records", "Records on the input topics that no worker has read; NaN if unknown.")
 LIVE_WORKERS = Gauge("streamrec_live_workers", "Workers that have reported to Postgres lately; NaN if unknown.")
 
+# And these four, from the report for all time.
+_GROUP = ["slot", "experiment", "variant", "figure"]
+REPORT_FIGURE = Gauge("streamrec_report_figure", "Users, events, hits, impressions, clicks and revenue.", _GROUP)
+REPORT_ESTIMATE = Gauge("streamrec_report_estimate", "Rates and means, with 95% intervals.", [*_GROUP, "bound"])
+VERDICT = Gauge("streamrec_experiment_verdict", "1 for each running experiment.", ["experiment", "state", "winner"])
+LIFT = Gauge("streamrec_experiment_lift", "Of the leader over its rival.", ["experiment", "leader", "rival", "bound"])
+
 LEADER = Gauge("streamrec_scheduler_leader", "1 on the scheduler that holds the lease.")
 RETRAINS = Counter("streamrec_retrains", "Retrains, by how they ended.", ["outcome"])
 MODEL_AGE = Gauge("streamrec_model_age_seconds", "Age of the active model, on the leading scheduler.")

@@ -9,6 +9,7 @@ export const count = formatter({});
 export const brief = formatter({ notation: "compact", maximumSignificantDigits: 3 });
 export const score = formatter({ minimumFractionDigits: 3, maximumFractionDigits: 3 });
 export const percent = formatter({ style: "percent" });
+export const rate = formatter({ style: "percent", maximumSignificantDigits: 3 });
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
@@ -20,6 +21,9 @@ export function duration(seconds) {
 }
 
 export const clock = (time, timeStyle = "short") => new Date(time).toLocaleTimeString("en-GB", { timeStyle });
+
+/** Unlike the others, in UTC, as the report counts days. */
+export const day = (time) => new Date(time).toLocaleDateString("en-GB", { day: "numeric", month: "short", timeZone: "UTC" });
 
 export function moment(time) {
   const date = new Date(time);

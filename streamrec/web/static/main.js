@@ -8,6 +8,7 @@ import { rewind, showSlots, wireArrowKeys } from "./lists.js";
 import { showModels, showRetrains, wireModels } from "./models.js";
 import { showDeadLetters, showProblems, showStatus } from "./overview.js";
 import { Plot } from "./plot.js";
+import { showReport } from "./report.js";
 import { showUser, wireUser } from "./user.js";
 
 const PATIENCE_MS = 3000;
@@ -83,6 +84,8 @@ const refreshModels = follow(1, ["versions", "retraining"], async () => {
 
 follow(5, ["dead-letters"], async () => showDeadLetters(await request("GET", "dead-letters")));
 
+const refreshReport = follow(10, ["verdicts", "outcomes", "daily"], showReport);
+
 const refreshUser = follow(2, ["user-summary", "user-details"], showUser);
 
 const refreshItem = follow(2, ["item-summary", "item-details"], showItem);
@@ -99,3 +102,4 @@ byId("slot").addEventListener("change", () => {
 });
 wireModels(() => Promise.all([refreshModels(), refreshStatus(), refreshUser(), refreshItem()]));
 byId("span").addEventListener("change", refreshPlots);
+for (const choice of ["period", "plotted"]) byId(choice).addEventListener("change", refreshReport);

@@ -1,9 +1,11 @@
 // A line plot over time, with a reading of the newest sample or of one chosen with the pointer or the arrow keys.
 
 import { html, show, svg } from "./dom.js";
-import { clock } from "./format.js";
+import { clock, day } from "./format.js";
 
 const HEIGHT = 132;
+const DAY = 86_400_000;
+const COLOURS = 6;
 const MARGIN = { left: 46, top: 8, bottom: 20 };
 
 export class Plot {
@@ -29,6 +31,16 @@ export class Plot {
     this.draw();
   }
 
+  /** For one sample a day. The axis has an even number of days, so that its middle is one too. */
+  updateDays(series, samples, today) {
+    this.series = Object.entries(series);
+    this.samples = samples.map((sample) => ({ ...sample, at: Date.parse(sample.at) }));
+    this.end = Math.max(Date.parse(today), this.samples.at(-1).at);
+    this.span = 2 * DAY * Math.max(1, Math.ceil((this.end - this.samples[0].at) / (2 * DAY)));
+    [this.gap, this.daily] = [1.5 * DAY, true];
+    this.draw();
+  }
+
   point(clientX) {
     this.pointer = clientX === null ? null : clientX - this.canvas.getBoundingClientRect().left;
     this.draw();
@@ -43,9 +55,11 @@ export class Plot {
 
   draw() {
     if (!this.span) return;
-    const { samples, series, span, end, format, pointer } = this;
+    const { samples, series, span, end, format, pointer, daily } = this;
+    const when = daily ? day : clock;
+    const colour = (field, number) => `series-${(daily ? field : number) % COLOURS}`;
     const [width, floor] = [this.canvas.getBoundingClientRect().width, HEIGHT - MARGIN.bottom];
-    const top = roundedUp(Math.max(this.lowestTop, ...series.flatMap(([field]) => samples.map((each) => each[field]))));
+    const top = roundedUp(Math.max(this.lowestTop, ...series.flatMap(([field]) => samples.map((each) => each[field] ?? 0))));
     const x = (time) => Math.max(MARGIN.left, width - ((end - time) / span) * (width - MARGIN.left));
     const y = (value) => floor - (value / top) * (floor - MARGIN.top);
 
@@ -55,15 +69,17 @@ export class Plot {
     ]);
     const times = ["start", "middle", "end"].map((anchor, place) => {
       const time = end - span + (place * span) / 2;
-      return svg("text", { x: x(time), y: HEIGHT - 3, "text-anchor": anchor }, clock(time));
+      return svg("text", { x: x(time), y: HEIGHT - 3, "text-anchor": anchor }, when(time));
     });
     const curves = series.map(([field], number) => {
-      const shapes = unbroken(samples.filter((each) => each[field] !== null), this.gap).map((run) => {
+      const shapes = unbroken(samples.filter((each) => Number.isFinite(each[field])), this.gap).map((run) => {
         const line = run.map((each) => `${x(each.at)},${y(each[field])}`).join("L");
         const area = `M${x(run[0].at)},${floor}L${line}V${floor}Z`;
-        return [svg("path", { class: "area", d: area }), svg("path", { class: "curve", d: `M${line}h0` })];
+        const dots = run.map((each) => `M${x(each.at)},${y(each[field])}h0`).join("");
+        const below = daily ? { class: "dots", d: dots } : { class: "area", d: area };
+        return [svg("path", below), svg("path", { class: "curve", d: `M${line}h0` })];
       });
-      return svg("g", { class: `series-${number}` }, shapes);
+      return svg("g", { class: colour(field, number) }, shapes);
     });
 
     const distance = (sample) => Math.abs(x(sample.at) - pointer);
@@ -72,12 +88,12 @@ export class Plot {
     const cursor = pointed && svg("path", { class: "cursor", d: `M${x(pointed.at)},${MARGIN.top}V${floor}` });
     show(this.canvas, rules, times, curves.reverse(), cursor);
 
-    const read = pointed || samples.findLast((each) => end - each.at < this.gap);
+    const read = pointed || samples.findLast((each) => daily || end - each.at < this.gap);
     const figures = series.map(([field, label], number) => [
-      html("span", { class: `figure series-${number}` }, format(read?.[field] ?? null)),
+      html("span", { class: `figure ${colour(field, number)}` }, format(read?.[field] ?? null)),
       html("small", {}, label),
     ]);
-    show(this.reading, figures, pointed && html("small", { class: "last" }, clock(pointed.at, "medium")));
+    show(this.reading, figures, (pointed || daily) && html("small", { class: "last" }, when(read.at, "medium")));
   }
 }
 

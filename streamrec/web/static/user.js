@@ -51,7 +51,7 @@ export async function showUser() {
   if (reading !== readings) return;
   const model = list.model_version ? `model ${list.model_version}` : "no model";
   const events = list.event_count ? plural(list.event_count, "event") : "no such user";
-  show(byId("user-summary"), foreign(id), ` · ${events} · ${list.source} list · ${model}`);
+  show(byId("user-summary"), foreign(id), ` · ${events} · ${list.source} list · ${model}`, list.variant && ` · ${list.variant} in ${list.experiment}`);
   const extent = history.items.length < HISTORY_ITEMS ? "newest first" : `latest ${HISTORY_ITEMS} items`;
   show(byId("history-title"), `History, ${extent}`);
   show(byId("list-title"), list.slot === "default" ? "List" : `List in ${list.slot}`, ", ranked now");

@@ -1,0 +1,111 @@
+"""The report as tables and sentences, for the terminal and for an HTML page with plots."""
+
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from operator import attrgetter
+
+from streamrec.evaluation.html import Bar, Line, Page, Table
+from streamrec.inference.estimates import Estimate
+from streamrec.services.queries.report import Daily, Report, Row
+
+_KEY = (
+    "Brackets hold 95% intervals, by user. A hit is a positive event on an item in the list last pushed to that user. "
+    "An impression is clicked if a positive event on its item follows within 30 minutes."
+)
+_EMPTY = "Nothing has been counted in this period. Events show within a minute, while a worker and a scheduler run."
+
+# Each with its estimate over the period, and its part and whole on one day.
+_PLOTS: dict[str, tuple[Callable[[Row], Estimate | None], Callable[[Daily], tuple[float, int]]]] = {
+    "Hit rate, %": (lambda row: row.hit_rate, lambda day: (day.hits, day.positive)),
+    "Click rate, %": (lambda row: row.click_rate, lambda day: (day.clicks, day.impressions)),
+    "Positive events per user": (lambda row: row.per_user["positive"], lambda day: (day.positive, day.users)),
+    "Revenue per user": (lambda row: row.per_user["revenue"], lambda day: (day.revenue, day.users)),
+}
+
+
+def sentences(report: Report) -> list[str]:
+    verdicts = [f"{verdict.experiment}: {verdict.reason}" for verdict in report.verdicts]
+    return [*verdicts, *report.notes, *([] if report.rows or report.ended else [_EMPTY])]
+
+
+def tables(report: Report) -> Iterator[Table]:
+    """One for each slot, and one for each ended experiment."""
+    for title, rows in _sections(report):
+        yield _table(title, rows)
+
+
+def page(report: Report) -> Page:
+    written = Page("streamrec report")
+    for sentence in [*sentences(report), _KEY]:
+        written.paragraph(sentence)
+    for title, rows in _sections(report):
+        written.table(_table(title, rows))
+        for name, (estimate_of, on_day) in _PLOTS.items():
+            scale = 100 if name.endswith("%") else 1
+            found = [(row, estimate) for row in rows if (estimate := estimate_of(row))]
+            if not any(estimate.value for _, estimate in found):
+                continue
+            written.bar_plot(name, (_bar(_name(row), estimate, scale) for row, estimate in found))
+            lines = []
+            for row, _ in found:
+                days = [((day.day - report.today).days, *on_day(day)) for day in row.daily if on_day(day)[1]]
+                lines.append(Line(_name(row), [x for x, *_ in days], [scale * part / whole for _, part, whole in days]))
+            if any(len(line.x) > 1 for line in lines):
+                written.line_plot(f"{name}, by day", lines, f"days from {report.today}", "")
+    return written
+
+
+def _sections(report: Report) -> Iterator[tuple[str, list[Row]]]:
+    period = f"since {report.since}" if report.since else "all time"
+    for slot, group in groupby(report.rows, attrgetter("slot")):
+        rows = list(group)
+        yield f"Slot {slot}, {period}{f'; {_run(rows[0])}' if rows[0].experiment else ''}", rows
+    for (slot, _), group in groupby(report.ended, attrgetter("slot", "started")):
+        rows = list(group)
+        yield f"Ended in slot {slot}, {period}: {_run(rows[0])}", rows
+
+
+def _run(row: Row) -> str:
+    return f"experiment {row.experiment} from {row.started:%Y-%m-%d %H:%M} UTC"
+
+
+def _name(row: Row) -> str:
+    return row.variant or "no experiment"
+
+
+def _table(title: str, rows: list[Row]) -> Table:
+    """A column for each variant, which keeps it narrow. Figures that no variant has are left out."""
+    lines = [["users", *(f"{row.users:,}" for row in rows)]]
+
+    def add(name: str, totals: list[float], rate: str, estimates: list[Estimate | None], style: str = "") -> None:
+        if any(totals) or (style and any(estimates)):
+            lines.append([name, *(f"{total:,.2f}" if isinstance(total, float) else f"{total:,}" for total in totals)])
+            lines.append([f"  {rate}", *(_interval(estimate, style) for estimate in estimates)])
+
+    def add_mean(name: str, figure: str) -> None:
+        add(name, [getattr(row, figure) for row in rows], "per user", [row.per_user[figure] for row in rows])
+
+    add_mean("events", "events")
+    for kind in sorted({kind for row in rows for kind in row.by_type}):
+        counts, means = [row.by_type.get(kind, 0) for row in rows], [row.by_type_per_user.get(kind) for row in rows]
+        add(f"{kind} events", [*counts], "per user", means)
+    add_mean("positive events", "positive")
+    add("hits", [row.hits for row in rows], "of positive events", [row.hit_rate for row in rows], ".1%")
+    add_mean("impressions", "impressions")
+    add("clicks", [row.clicks for row in rows], "of impressions", [row.click_rate for row in rows], ".1%")
+    if any(row.clicks for row in rows):
+        lines.append(["  per user", *(_interval(row.per_user["clicks"]) for row in rows)])
+    add_mean("revenue", "revenue")
+    return Table(["", *map(_name, rows)], lines, title)
+
+
+def _interval(estimate: Estimate | None, style: str = "") -> str:
+    if estimate is None:
+        return "–"
+    style = style or (",.0f" if estimate.value >= 1_000 else ".2f" if estimate.value >= 0.2 else ".4f")
+    bounds = "" if estimate.low is None else f" ({estimate.low:{style}}–{estimate.high:{style}})"
+    return f"{estimate.value:{style}}{bounds}"
+
+
+def _bar(name: str, estimate: Estimate, scale: int) -> Bar:
+    return Bar(name, estimate.value * scale, [bound and bound * scale for bound in (estimate.low, estimate.high)])
