@@ -20,7 +20,7 @@ from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
 from streamrec.services.writing.histories import recompute_outdated
 from streamrec.settings import Settings
-from streamrec.store import items, state, users
+from streamrec.store import aliases, items, state, users
 from streamrec.store.database import Transaction
 from streamrec.store.items import Named
 from streamrec.store.state import State
@@ -96,6 +96,7 @@ class Inputs(NamedTuple):
     context: Context
     revision: int
     event_count: int
+    user_id: str | None  # the account, where a device was asked for
     variant: tuple[str, str] | tuple[()]  # the names of the experiment and of the user's variant
 
 
@@ -107,14 +108,17 @@ def read_inputs(
         check_id("a user", user_id)
         if len(row := _read_user(tx, user_id, snapshot.state)):
             history, revision, count = row.history, int(row.revision[0]), int(row.event_count[0])
+            [user_id] = row.id
     keys = items.keys_of(tx, request.item_ids)
     history = after_clicks(history, keys_of(request.items, keys), snapshot.ranked_at)
     rules, context = rules_for(request, keys, snapshot.known(settings))
     if user_id is None or not (experiment := settings.experiment(rules.slot.name)):
-        return Inputs(history, rules, context, revision, count, ())
+        return Inputs(history, rules, context, revision, count, user_id, ())
+    if not count:  # an account has no row before its first event
+        user_id = aliases.account_of(tx, user_id)
     [variant] = experiment.assign([user_id])
     rules = rules.for_slot(experiment.rules[variant].narrowed(request.where, request.limit, request.only is not None))
-    return Inputs(history, rules, context, revision, count, (experiment.name, experiment.variants[variant]))
+    return Inputs(history, rules, context, revision, count, user_id, (experiment.name, experiment.variants[variant]))
 
 
 def recommend(
@@ -128,7 +132,7 @@ def recommend(
     ranked_with = snapshot.model, snapshot.trend
     with deployment.database.transaction() as tx:
         inputs = read_inputs(tx, deployment.settings, snapshot, user_id, request)
-        history, rules, context, revision, count, variant = inputs
+        history, rules, context, revision, count, user_id, variant = inputs
         lists = rank(history, *ranked_with, rules, context, partial(items.undescribed, tx))
         keys = lists.items[0, : lists.lengths[0]].tolist()
         why = explain(lists, history, *ranked_with, rules, context) if reasons else []
@@ -148,15 +152,19 @@ def history(deployment: Deployment, user_id: str, count: int) -> list[PastItem]:
     check_id("a user", user_id)
     with deployment.database.transaction() as tx:
         now = state.read(tx)
-        entries = _read_user(tx, user_id, now).history.entries
-        latest = entries[np.argsort(-entries["last_seen"], kind="stable")[:count]]
-        named = items.by_key(tx, latest["item"])
-    return [_past_item(entry, named[entry["item"]], now.event_types) for entry in latest]
+        return past_items(tx, _read_user(tx, user_id, now).history.entries, now.event_types, count)
+
+
+def past_items(tx: Transaction, entries: np.ndarray, event_types: list[str], most: int | None = None) -> list[PastItem]:
+    """The entries of one history, newest first."""
+    latest = entries[np.argsort(-entries["last_seen"], kind="stable")[:most]]
+    named = items.by_key(tx, latest["item"])
+    return [_past_item(entry, named[entry["item"]], event_types) for entry in latest]
 
 
 def _read_user(tx: Transaction, user_id: str, known: State) -> Users:
-    """Their row, if there is one. A history that awaits a rebuild or an upgrade is recomputed, but not saved."""
-    row = users.read(tx, [user_id], (*users.HISTORY, "revision"))
+    """Their account's row, if any. A history that awaits a rebuild or an upgrade is recomputed, but not saved."""
+    row = users.read_account(tx, user_id, (*users.HISTORY, "revision"))
     if (row.weights_version != known.weights_version).any():
         recompute_outdated(tx, row, state.read(tx))
     return row
