@@ -34,7 +34,10 @@ def test_segment_on_a_topic_and_in_a_file(tmp_path):
         track | {"messageId": "m1", "properties": {"product_id": "t9"}},
         track | {"messageId": "m2", "event": "product added", "userId": None, "properties": {"sku": 7}},
         track | {"messageId": "m3", "event": "Signed Up"},
-        {"type": "identify", "userId": "u1", "traits": {}},
+        {"type": "page", "userId": "u1"},
+        {"type": "identify", "timestamp": TIME, "userId": "u1", "anonymousId": "a1", "traits": {}},
+        {"type": "alias", "timestamp": TIME, "userId": "u1", "previousId": "a2", "anonymousId": "a1"},
+        {"type": "identify", "timestamp": TIME, "userId": "u1"},
     ]
     source = example("segment", "segment")
     decoded = decode(*calls, source=source)
@@ -42,7 +45,10 @@ def test_segment_on_a_topic_and_in_a_file(tmp_path):
     assert_events(decoded, event(timestamp=NOON, event_id="m1"), added)
     assert decoded.dropped == {IGNORED: 1, NO_WEIGHT: 1}
     (path := tmp_path / "calls.jsonl").write_text("\n".join(map(json.dumps, calls)))
-    assert next(read_events(path, source, SETTINGS)).rows.equals(decoded.rows)
+    [chunk] = read_events(path, source, SETTINGS)
+    assert chunk.rows.equals(decoded.rows)
+    for read_so in decoded, chunk, decode(*calls, source=example("segment-orders", "segment")):
+        assert read_so.aliases.rows() == [("u1", "a1", NOON), ("u1", "a2", NOON), ("u1", "u1", NOON)]
 
 
 def test_cloudevents_in_both_modes():

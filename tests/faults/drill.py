@@ -1,4 +1,4 @@
-"""A seeded fault drill on real processes and servers, judged against a reference computed from the events sent."""
+"""A seeded fault drill on real processes and servers, judged against a reference computed from the records sent."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -21,10 +21,10 @@ from streamrec.local.servers import local_servers
 from streamrec.services.admin import versions
 from streamrec.services.admin.erase import erase
 from tests.faults.proxy import CommitLosingProxy
-from tests.logs import START
+from tests.faults.reference import WEIGHTS, Reference
+from tests.logs import START, alias
 from tests.system import System
 
-WEIGHTS = {"click": 1, "like": 3, "purchase": 5, "dislike": -5}
 FREEZE_SECONDS = 9  # past the session timeout, and past the age at which a transaction is ended
 UNTUNED = {"recency_half_life": 4, "recency_floor": 0.1, "trend_half_life_seconds": 600, "slow_half_life_seconds": 9600}
 FAULTS = {
@@ -41,6 +41,7 @@ FAULTS = {
     "swap": 1,
     "roll_back": 1,
     "erase_user": 3,
+    "share_devices": 1,
 }
 
 
@@ -50,9 +51,7 @@ class Drill:
         self.rng = random.Random(seed)
         self.producer = system.producer(**{"message.timeout.ms": 0, "queue.buffering.max.messages": 0})
         self.topics = [system.topics.events, system.settings.sources["second"].topic]
-        self.vectors = defaultdict(dict)  # the reference: user, item, [strength, last seen]
-        self.counts = Counter()
-        self.erased, self.recent, self.sent = set(), [], 0
+        self.reference, self.recent, self.sent = Reference(), [], 0
         self.workers, self.thawing = [self.start_worker(), self.start_worker()], []
         self.scheduler = system.spawn("scheduler")
 
@@ -64,19 +63,25 @@ class Drill:
         for _ in range(count):
             # Squaring makes a few users busy enough to be in every batch of every worker.
             user, item = f"u{int(self.users * rng.random() ** 2)}", f"i{int(2000 * rng.random() ** 2)}"
-            self.send_one(user, item, (START + self.sent // 20) * 10**6, counted=user not in self.erased)
+            sender = f"{user}-device{rng.randrange(3)}" if rng.random() < 0.3 else user
+            self.send_one(sender, item, (START + self.sent // 20) * 10**6)
+            if sender != user and rng.random() < 0.03:
+                self.produce_and_keep(alias(user, sender))
+                self.reference.alias(sender, user)
 
-    def send_one(self, user, item, at, counted):
+    def send_one(self, user, item, at, after_erasure=False):
         kind = self.rng.choices(list(WEIGHTS), [20, 2, 1, 1])[0]
         event = {"user_id": user, "item_id": item, "type": kind, "timestamp": at, "event_id": self.sent}
         self.sent += 1
-        self.produce(user, value := json.dumps(event))
+        self.produce_and_keep(event)
+        self.reference.event(user, item, kind, at, after_erasure)
+        if (account := self.reference.accounts.get(user)) and self.rng.random() < 0.1:
+            self.produce_and_keep(event | {"user_id": account})
+
+    def produce_and_keep(self, record):
+        self.produce(record["user_id"], value := json.dumps(record))
         if self.rng.random() < 0.05:
-            self.recent.append((user, value))
-        if counted:
-            self.counts[user] += 1
-            entry = self.vectors[user].setdefault(item, [0, 0])
-            entry[:] = entry[0] + 1000 * WEIGHTS[kind], max(entry[1], at)
+            self.recent.append((record["user_id"], value))
 
     def produce(self, user, value):
         """On either topic, and now and then with no key."""
@@ -201,53 +206,52 @@ class Drill:
             self.swap()
             self.roll_back()
 
+    def stored_links(self):
+        with suppress(psycopg.OperationalError):
+            return dict(self.system.sql("SELECT previous_id, user_id FROM aliases"))
+        return {}
+
+    def share_devices(self):
+        """Aliases that would join two accounts. They conflict with stored ones, so that which wins is known."""
+        stored = self.system.eventually(lambda: self.supervise() or self.stored_links(), 300)
+        for device, account in self.rng.choices(sorted(stored.items()), k=100):
+            other = f"u{self.rng.randrange(self.users)}"
+            self.produce_and_keep(self.rng.choice([alias(other, device), alias(other, account), alias(device, other)]))
+
     def erase_user(self):
         user = f"u{self.rng.randrange(self.users // 4)}"
-        self.persist(lambda: erase(self.system.deployment, Publisher(self.system.settings), user))
-        self.erased.add(user)
-        self.counts.pop(user, None)
-        self.vectors.pop(user, None)
+        devices = self.reference.devices_of(user)
+        # A device whose alias is still on its way would rightly be spared.
+        self.system.eventually(lambda: self.supervise() or self.stored_links().keys() >= set(devices), 300)
+        named = self.rng.choice([user, *devices])
+        self.persist(lambda: erase(self.system.deployment, Publisher(self.system.settings), named))
+        self.reference.erase(user)
         if self.rng.random() < 0.5:  # they come back
-            self.send_one(user, "i0", time.time_ns() // 1000, counted=True)
+            self.send_one(user, "i0", time.time_ns() // 1000, after_erasure=True)
 
     def heal(self):
         for _, timer in self.thawing:
             timer.join()
         self.system.eventually(lambda: self.supervise() or self.caught_up(), 900)
 
-    def faults_in_state(self):
-        """Events lost and doubled, and users whose vector is wrong."""
-        sql = self.system.sql
-        logged = Counter(dict(sql("SELECT id, count(*) FROM events LEFT JOIN users ON key = user_key GROUP BY id")))
-        names = dict(sql("SELECT key, id FROM items"))
-        wrong = set(self.counts)
-        histories = self.system.histories()
-        for user, count in sql("SELECT id, event_count FROM users"):
-            entries = histories[user][["item", "strength", "last_seen"]].tolist()
-            stored = {names[item]: [strength, at] for item, strength, at in entries}
-            (wrong.discard if (count, stored) == (self.counts[user], self.vectors.get(user)) else wrong.add)(user)
-        return {
-            "lost": (self.counts - logged).total(),
-            "doubled": (logged - self.counts).total(),
-            "wrong vectors": len(wrong),
-        }
-
     def stale_last_records(self, slot):
         """Users whose last record is not their stored list from the active model, with the highest revision."""
-        last, highest, consumer = {}, Counter(), self.system.consumer(self.system.topics.of_slot(slot))
+        last, highest, reasons, consumer = {}, Counter(), {}, self.system.consumer(self.system.topics.of_slot(slot))
 
         def stale():
             self.supervise()
             for record in self.system.drain(consumer):
                 user, revision = record.key().decode(), int(record.headers()[0][1])
                 last[user], highest[user] = record.value(), max(highest[user], revision)
+                reasons[user] = dict(record.headers()).get("reason")
             [(active,)] = self.system.sql("SELECT active_version FROM state")
             revisions = dict(self.system.sql("SELECT id, revision FROM users"))
-            wrong = {user for user, value in last.items() if value and user not in self.counts}
-            for user, count in self.counts.items():
+            wrong = {user for user, value in last.items() if value and user not in self.reference.counts}
+            wrong |= {device for device in self.reference.accounts if reasons.get(device) != b"merged"}
+            for user, count in self.reference.counts.items():
                 found = json.loads(last.get(user) or "{}")
                 expected = {"event_count": count, "model_version": active, "revision": highest[user]}
-                had = {item["item_id"] in self.vectors[user] for item in found.get("items", ())}
+                had = {item["item_id"] in self.reference.vectors[user] for item in found.get("items", ())}
                 if (
                     had - {slot == "again"}
                     or not expected.items() <= found.items()
@@ -289,7 +293,7 @@ def run(folder, seed, faults, events, report=lambda line: None):
             report(f"{number}/{len(plan)} {fault}")
             getattr(drill, fault)()
         drill.heal()
-        wrong = drill.faults_in_state() | {
+        wrong = drill.reference.faults_in(system) | {
             "stale last records": sum(map(drill.stale_last_records, system.settings.pushed_slots))
         }
         wrong["verify's differences"] = len(system.differences())

@@ -60,7 +60,9 @@ def dry_run(settings: Settings, path: Path, source: Source, tally: Tally, progre
             tally.outcomes[VALID] += len(rows)
         else:
             rows = tally.weighted(rows, events.counted_weights).drop("identity")
-        samples = samples if len(samples) else rows.head(_SAMPLE_ROWS)
+        if not len(samples):
+            shown = rows, chunk.aliases, chunk.impressions.drop("identity")
+            samples = next(filter(len, shown), rows).head(_SAMPLE_ROWS)
         progress("reading", chunk.fraction)
     times = pl.col("^(time|available_from|available_until)$")
     written = times.replace([ALWAYS_FROM, ALWAYS_UNTIL], None).cast(pl.Datetime("us"))
