@@ -27,6 +27,7 @@ _DIFFERENCES_SHOWN = 100
 
 
 def erase(
+    context: typer.Context,
     user: Annotated[str | None, typer.Argument(help="A user, or one of their devices.")] = None,
     file: Annotated[Path | None, typer.Option(help="Erase the id on each line of this file instead.")] = None,
     config: ConfigOption = None,
@@ -36,7 +37,7 @@ def erase(
     if file and user is None:
         return _erase_file(file, config, as_json)
     if file or user is None:
-        raise typer.BadParameter("give either a user or --file")
+        context.fail("Give either USER or --file." if file else "Missing argument 'USER', or --file.")
     with connect(config) as deployment:
         deployment.cluster.require(deployment.settings.topics.recommendations)
         events, existed = erase_user(deployment, Publisher(deployment.settings), user)
