@@ -11,13 +11,14 @@ from streamrec.arrays.jit import kernel
 from streamrec.arrays.ragged import Ragged
 from streamrec.arrays.simd import read_only
 from streamrec.history.entry import HIDE, RECENT_TYPES, SECOND
-from streamrec.history.histories import Histories
+from streamrec.history.histories import Events, Histories
 from streamrec.ranking.rules import NO_KEYS, Rules, by_key
 from streamrec.signals.als.factors import ALL_AVAILABLE
 from streamrec.signals.protocol import Candidates, Proposals
 
 _NO_LIMIT = 2**31 - 1
 VOTES_ONLY = -1  # as `Proposals.most`: they add no candidate, and only vote for those that are there
+SHOWN = np.dtype([("item", "i4"), ("count", "i4")])  # a user's impressions of an item since their last event on it
 
 
 class Context(NamedTuple):
@@ -27,6 +28,12 @@ class Context(NamedTuple):
     now: int | NDArray[np.int64] = 0  # µs, for all users or for each
     exclude: NDArray[np.int32] = NO_KEYS  # by a request, as is `only`
     only: NDArray[np.int32] | None = None
+    shown: Ragged | None = None  # a row of SHOWN for each user, where a slot has `max_impressions`
+
+    def take(self, rows: NDArray[np.intp]) -> Context:
+        """For the users at these positions."""
+        now = self.now[rows] if isinstance(self.now, np.ndarray) else self.now
+        return self._replace(now=now, shown=self.shown and self.shown.take(rows))
 
 
 class Eligibility(NamedTuple):
@@ -44,6 +51,8 @@ class Eligibility(NamedTuple):
             excluded = histories.where(reduce(np.logical_or, _refusals(histories, rules, context).values()))
             if slot.allow_repeats == "only":
                 only = Ragged(histories.starts, histories.entries["item"]).where(_had(histories.entries, rules))
+        if (shown := _shown_too_often(rules, context)) is not None:
+            excluded = _with_items(excluded, shown)
         if context.only is not None:
             users = len(histories)
             only = Ragged(np.arange(users + 1) * len(context.only), np.tile(context.only, users))
@@ -61,12 +70,7 @@ class Eligibility(NamedTuple):
 
     def without(self, histories: Histories, marked: NDArray[np.bool_]) -> Eligibility:
         """Also excluding these entries of the histories that it was made from."""
-        places, known = (
-            np.repeat(np.arange(len(h)), h.lengths) << 32 | h.entries["item"] for h in (histories, self.excluded)
-        )
-        marked = marked.copy()
-        marked[np.searchsorted(places, known)] = True
-        return self._replace(excluded=histories.where(marked))
+        return self._replace(excluded=_with_items(self.excluded, histories.where(marked)))
 
     def gather(self, proposals: Sequence[Proposals], keys: int = _NO_LIMIT, most: int = _NO_LIMIT) -> Candidates:
         """Each user's first `most` distinct eligible proposals with keys under `keys`, in the order proposed.
@@ -99,12 +103,13 @@ class Eligibility(NamedTuple):
 def objections(item: int, history: Histories, rules: Rules, context: Context) -> list[str]:
     """The names of all that makes an item ineligible for one user. `Rules.failed_tests` has the detail of `where`."""
     key, its_entry = np.array([item], np.int32), history.entries["item"] == item
-    only = Eligibility.of(history, rules, context).only
+    only, shown = Eligibility.of(history, rules, context).only, _shown_too_often(rules, context)
     found = {
         "unavailable": context.unavailable[item : item + 1].any(),
         "where": rules.qualifies is not None and not by_key(rules.qualifies, key)[0],
         "excluded": item in context.exclude,
         **{name: refused[its_entry].any() for name, refused in _refusals(history, rules, context).items()},
+        "max_impressions": shown is not None and item in shown.entries["item"],
         "not_had" if context.only is None else "not_asked_for": only is not None and item not in only.entries,
     }
     return [name for name, holds in found.items() if holds]
@@ -124,6 +129,19 @@ def _refusals(histories: Histories, rules: Rules, context: Context) -> dict[str,
         now = np.repeat(np.broadcast_to(context.now, len(histories)), histories.lengths)
         refused["cooldown"] = _had(entries, rules) & (_last_had(entries, rules) > now - slot.cooldown_seconds * SECOND)
     return refused
+
+
+def _shown_too_often(rules: Rules, context: Context) -> Ragged | None:
+    if context.shown is None or not rules.slot.max_impressions:
+        return None
+    return context.shown.where(context.shown.entries["count"] >= rules.slot.max_impressions)
+
+
+def _with_items(excluded: Histories, more: Ragged) -> Histories:
+    """With an entry for each `item` in each row of `more`."""
+    users = np.repeat(np.arange(len(more), dtype=np.int32), more.lengths)
+    zeros = np.zeros(len(users), np.int64)
+    return excluded.merge(Events.untyped(users, np.array(more.entries["item"]), zeros, zeros))
 
 
 def _blocked(rules: Rules, context: Context, keys: int) -> NDArray[np.bool_]:

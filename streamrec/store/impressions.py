@@ -11,9 +11,11 @@ from streamrec.store.columns import Array, fetch_columns
 from streamrec.store.database import Transaction, cursor
 from streamrec.store.log import LogRows
 
+# `item` is a key of `shown_items`.
 IMPRESSION = np.dtype([("identity", "<i8"), ("time", "<i8"), ("item", "<i4"), ("group", "<i4"), ("clicked", "?")])
 
 _MOST_AT_ONCE = 1_000_000  # impressions in memory, and one user's more
+_USER_SIZE = 100  # in impressions, what else is held of a user
 _OF_USERS = """
 FROM unnest(%b::text[]) WITH ORDINALITY wanted (id, place), LATERAL (
     SELECT data FROM impressions WHERE user_id = id OFFSET 0
@@ -40,17 +42,40 @@ _KINDS = {"user_key": "i8", "identity": "i8", "at": "i8", "value": "f8", "item_k
 
 
 class Held(NamedTuple):
-    """Impressions, each with its user's position among some ids."""
+    """Records, each with its user's position among some ids."""
 
     user: NDArray[np.int64]
-    records: NDArray[np.void]  # IMPRESSION
+    records: NDArray[np.void]
+
+    @classmethod
+    def of_rows(cls, rows: Ragged) -> Held:
+        return cls(np.repeat(np.arange(len(rows)), rows.lengths), rows.entries)
+
+    @classmethod
+    def joined(cls, *parts: Held) -> Held:
+        return cls(np.concatenate([p.user for p in parts]), np.concatenate([p.records for p in parts]))
 
     def take(self, which: NDArray) -> Held:
-        return Held(self.user[which], self.records[which])
+        """By positions, or by a mask."""
+        places = np.flatnonzero(which) if which.dtype == bool else which
+        return Held(self.user[places], self.records.take(places))  # several times faster than indexing records
+
+    def by_user(self) -> Held:
+        """In the order of their users, and otherwise as they are."""
+        return self.take(np.argsort(self.user, kind="stable"))
+
+    def between(self, users: slice) -> Held:
+        """Those of a run of users, who are numbered from 0 again. The records must be in the order of their users."""
+        own = slice(*np.searchsorted(self.user, [users.start, users.stop]))
+        return Held(self.user[own] - users.start, self.records[own])
+
+    def rows(self, users: int) -> Ragged:
+        """A row for each of this many users. The records must be in their order."""
+        return Ragged(np.searchsorted(self.user, np.arange(users + 1)), self.records)
 
 
 def read(tx: Transaction, ids: list[str]) -> Held:
-    """All impressions of these users."""
+    """All IMPRESSION records of these users."""
     kinds = {"place": "i8", "data": [IMPRESSION]}
     found = fetch_columns(tx, f"SELECT place, data {_OF_USERS}", [Array(ids)], kinds)
     return Held(np.repeat(found["place"] - 1, found["data"].lengths), found["data"].entries)
@@ -64,7 +89,8 @@ def counts(tx: Transaction, ids: list[str]) -> NDArray[np.int64]:
 
 
 def parts_of(sizes: NDArray[np.int64]) -> list[slice]:
-    """Runs of users, who have these numbers of records, that fit in memory together."""
+    """Runs of users, who have these numbers of impressions, that fit in memory together."""
+    sizes = sizes + _USER_SIZE
     starts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // _MOST_AT_ONCE, prepend=-1)).tolist()
     return [slice(*bounds) for bounds in pairwise([*starts, len(sizes)])]
 
@@ -86,7 +112,7 @@ def expire(tx: Transaction, first_day: int, most: int) -> int:
 
 
 def responses(tx: Transaction, ids: list[str], since: NDArray[np.int64], items: Ragged) -> LogRows:
-    """Each user's logged events on their row of `items`, from their time in µs. `user_key` is a position in `ids`."""
+    """Each user's logged events on their row of item keys, from their time in µs. `user_key` is a place in `ids`."""
     bounds = items.starts.astype(np.int32)
-    given = ids, since, bounds[:-1] + 1, bounds[1:], items.entries
-    return LogRows(**fetch_columns(tx, _RESPONSES, list(map(Array, given)), _KINDS))
+    given = [Array(ids), *map(Array, (since, bounds[:-1] + 1, bounds[1:], items.entries))]
+    return LogRows(**fetch_columns(tx, _RESPONSES, given, _KINDS))

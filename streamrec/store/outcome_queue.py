@@ -5,7 +5,7 @@ A row holds one frame in Arrow's IPC format, whose `group` column holds position
 | kind | columns besides `user_id` |
 |---|---|
 | EVENTS | `item`, `time`, `type`, `value`, `positive`; `group` and `hit`, arrays with an element for each slot |
-| IMPRESSIONS | `item`, `time`, `timed`, `identity`, `group` |
+| IMPRESSIONS | `item_id`, `time`, `timed`, `identity`, `group` |
 | LOGINS | none: the ids are devices that have just joined an account |
 """
 

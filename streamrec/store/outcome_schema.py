@@ -47,6 +47,13 @@ impressions = sa.Table(
     sa.Index("impressions_day", "day"),
 )
 
+shown_items = sa.Table(
+    "shown_items",
+    metadata,
+    sa.Column("key", sa.Integer, sa.Identity(), primary_key=True),
+    sa.Column("id", _ID, nullable=False, unique=True),
+)
+
 user_counts = sa.Table(
     "user_counts",
     metadata,

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from streamrec.broker.publisher import Publisher
 from streamrec.history.histories import Histories
 from streamrec.progress import Progress
 from streamrec.services.queries.lists import check_id
 from streamrec.services.runtime.deployment import Deployment
-from streamrec.services.writing import histories, tombstones
+from streamrec.services.writing import histories, outcome_erasure, tombstones
 from streamrec.services.writing.list_publisher import next_revisions
 from streamrec.store import activity, aliases, erasures, intake, log, state, users
 from streamrec.store.aliases import Link
@@ -32,7 +33,7 @@ class Erased(NamedTuple):
 
 class ErasedMany(NamedTuple):
     events: int
-    unknown: list[str]  # the ids that had neither events nor links
+    unknown: list[str]  # the ids that had no events, impressions or links
 
 
 def erase(deployment: Deployment, publisher: Publisher, user_id: str, repeat: Erasure | None = None) -> Erased:
@@ -60,9 +61,10 @@ def erase_all(deployment: Deployment, publisher: Publisher, ids: Sequence[str], 
 def _erase(
     deployment: Deployment, publisher: Publisher, ids: list[str], repeat: Erasure | None
 ) -> tuple[int, set[str]]:
-    """Returns the number of events deleted, and the ids that had events or links."""
+    """Returns the number of events deleted, and the ids that had events, impressions or links."""
     histories.warm_up()
     with deployment.database.transaction() as tx:
+        outcome_erasure.begin(tx)
         locked, links = _lock_with_links(tx, ids)
         now, until = state.read(tx), repeat.until if repeat else state.clock(tx)
         if repeat:
@@ -70,12 +72,15 @@ def _erase(
         owners = set(ids if repeat else locked.id) - {link.previous_id for link in links if not repeat}
         locked.revision = next_revisions(tx, locked)
         rows = locked.where(np.array([user in owners for user in locked.id]))
-        known = {*rows.where(rows.event_count > 0).id, *(user for link in links for user in link[:2])}
+        had_impressions, shown = outcome_erasure.erase(
+            tx, list({*owners, *(link.previous_id for link in links)}), until
+        )
+        known = {*had_impressions, *rows.where(rows.event_count > 0).id, *(user for link in links for user in link[:2])}
 
         later = log.dated_after(tx, rows.key, until)
         if repeat:
             later = later.take(repeat.covers(ids[0], later.at, later.identity))
-        erased = _erasures(rows, links, later, until) | ({ids[0]: repeat} if repeat else {})
+        erased = _erasures(rows, links, later, shown, until) | ({ids[0]: repeat} if repeat else {})
         erasures.record(tx, erased)
         aliases.remove(tx, [link.previous_id for link in links])
         deleted = log.delete(tx, rows.key, until, later.identity)
@@ -110,8 +115,8 @@ def _lock_with_links(tx: Transaction, ids: list[str]) -> tuple[Users, list[Link]
     return rows, links
 
 
-def _erasures(owners: Users, links: list[Link], later: LogRows, until: int) -> dict[str, Erasure]:
-    """For each owner and each of their devices, what keeps out the events up to `until`, and those in `later`."""
+def _erasures(owners: Users, links: list[Link], later: LogRows, shown: pl.DataFrame, until: int) -> dict[str, Erasure]:
+    """For each owner and each of their devices, what keeps out the events up to `until`, `later` and `shown`."""
     devices = defaultdict(list)
     for link in links:
         devices[link.user_id].append(link)
@@ -120,11 +125,15 @@ def _erasures(owners: Users, links: list[Link], later: LogRows, until: int) -> d
         # A device whose alias is dated ahead has a clock that has passed that time already.
         ends = {user: until} | {link.previous_id: max(until, link.at) for link in devices[user]}
         own = later.take(later.user_key == key if key in ahead else slice(0))
-        if len(own.at) * len(ends) > _MOST_AHEAD:
-            erased |= {each: Erasure(max(end, int(own.at.max()))) for each, end in ends.items()}
+        times, identities = own.at, own.identity
+        if len(shown):
+            theirs = shown.filter(pl.col("user_id").is_in(list(ends)))
+            times, identities = np.append(times, theirs["time"]), np.append(identities, theirs["identity"])
+        if len(times) * len(ends) > _MOST_AHEAD:
+            erased |= {each: Erasure(max(end, int(times.max()))) for each, end in ends.items()}
         else:  # remembered one by one, so that the user's new events count at once
             erased |= {
-                each: Erasure(end, erasures.fingerprints(each, own.identity).tobytes()) for each, end in ends.items()
+                each: Erasure(end, erasures.fingerprints(each, identities).tobytes()) for each, end in ends.items()
             }
     return erased
 

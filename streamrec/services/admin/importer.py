@@ -16,14 +16,16 @@ from streamrec.arrays.jit import allowed_cores
 from streamrec.broker.publisher import Publisher
 from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL, FileChunk
 from streamrec.events.files import reader
-from streamrec.events.files.tally import ALIASES, IMPORTED_EARLIER, VALID, Tally
+from streamrec.events.files.tally import ALIASES, IMPORTED_EARLIER, IMPRESSIONS, VALID, Tally
 from streamrec.progress import Progress
 from streamrec.services.admin.item_import import ItemImport
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.spill import Spill
+from streamrec.services.writing import rollup
 from streamrec.services.writing.event_writer import EventWriter, PreparedEvents
 from streamrec.services.writing.histories import TooManyEntries, save_unranked
 from streamrec.services.writing.login_writer import LoginWriter
+from streamrec.services.writing.outcome_recorder import OutcomeRecorder
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings import Settings
 from streamrec.settings.events import EventSettings
@@ -46,7 +48,9 @@ def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally
         backfill.sort(tally.follow(reader.read_events(path, source, settings)), list(cache.assumed().weights), progress)
         backfill.link(tally.outcomes, progress)
         backfill.record(tally.outcomes, progress)
+        backfill.record_impressions(tally.outcomes, progress)
         backfill.finish()
+    rollup.catch_up(deployment)
 
 
 def dry_run(settings: Settings, path: Path, source: Source, tally: Tally, progress: Progress) -> pl.DataFrame:
@@ -77,6 +81,10 @@ def _fingerprint(path: Path, source: Source, settings: EventSettings, now: State
     return hashlib.sha256(repr((reading, cutting)).encode()).hexdigest()
 
 
+def _parts_for(rows: float) -> int:
+    return min(math.ceil(rows / _PART_ROWS), _MOST_PARTS)
+
+
 class _Backfill:
     """A user's row costs as much to write as a dozen events, so a file is sorted by user and each is written once."""
 
@@ -84,6 +92,7 @@ class _Backfill:
         self._deployment, self._database, self._cache = deployment, deployment.database, cache
         self._writer, self._fingerprint = EventWriter(cache), fingerprint
         self._spill, self._aliases, self._turn = Spill(), Spill(), threading.Lock()
+        self._recorder, self._impressions = OutcomeRecorder(deployment.settings, importing=True), Spill()
         self._item_ids: set[str] = set()
         self._dropped, self._dropped_types = Counter[str](), Counter[str]()
         with self._database.transaction() as tx:
@@ -92,17 +101,21 @@ class _Backfill:
     def close(self) -> None:
         self._spill.close()
         self._aliases.close()
+        self._impressions.close()
 
     def sort(self, chunks: Iterator[FileChunk], weighted_types: list[str], progress: Progress) -> None:
-        parts, weighted = 0, pl.col("type").is_in(weighted_types)
+        parts, shown_parts, weighted = 0, 0, pl.col("type").is_in(weighted_types)
         progress("reading the file", 0)
         for chunk in chunks:
             if len(chunk.rows):
-                parts = parts or min(math.ceil(len(chunk.rows) / chunk.fraction / _PART_ROWS), _MOST_PARTS)
+                parts = parts or _parts_for(len(chunk.rows) / chunk.fraction)
                 self._spill.add(chunk.rows, pl.col("user_id").hash() % parts)
                 self._item_ids.update(chunk.rows.filter(weighted)["item_id"].unique().to_list())
             if len(chunk.aliases):
                 self._aliases.add(chunk.aliases, pl.lit(0))
+            if len(chunk.impressions):
+                shown_parts = shown_parts or _parts_for(len(chunk.impressions) / chunk.fraction)
+                self._impressions.add(chunk.impressions, pl.col("user_id").hash() % shown_parts)
             self._dropped += chunk.dropped
             self._dropped_types += chunk.dropped_types
             progress("reading the file", chunk.fraction)
@@ -135,6 +148,18 @@ class _Backfill:
         finally:
             pool.shutdown(cancel_futures=True)
 
+    def record_impressions(self, outcomes: Counter[str], progress: Progress) -> None:
+        """Each part is counted before the next is queued. Repeats are dropped then, so a crash needs no care."""
+        for finished, part in enumerate(parts := self._impressions.parts, 1):
+            for rows in self._impressions.read(part, _BATCH_ROWS):
+                with self._database.transaction() as tx:
+                    dropped = self._recorder.record_impressions(tx, rows)
+                self._dropped += dropped
+                outcomes.update(dropped)
+                outcomes[IMPRESSIONS] -= dropped.total()
+            rollup.catch_up(self._deployment)
+            progress("importing impressions", finished / len(parts))
+
     @retrying
     def finish(self) -> None:
         with self._database.transaction() as tx:
@@ -164,6 +189,7 @@ class _Backfill:
                 locked = writer.lock(tx, prepared)
                 merged = writer.merge(locked, writer.append(tx, locked))
                 outcomes = writer.finish(tx, locked, merged)
+                self._recorder.record_events(tx, locked, merged)
                 save_unranked(tx, merged.touched)
                 activity.count(tx, "import", outcomes)
                 intake.count_causes(tx, "import", "type", prepared.unweighted)

@@ -18,6 +18,7 @@ from streamrec.ranking.request import Request, after_clicks, keys_of, rules_for
 from streamrec.ranking.rules import Rules
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
+from streamrec.services.writing import impression_caps
 from streamrec.services.writing.histories import recompute_outdated
 from streamrec.settings import Settings
 from streamrec.store import aliases, items, state, users
@@ -112,13 +113,18 @@ def read_inputs(
     keys = items.keys_of(tx, request.item_ids)
     history = after_clicks(history, keys_of(request.items, keys), snapshot.ranked_at)
     rules, context = rules_for(request, keys, snapshot.known(settings))
-    if user_id is None or not (experiment := settings.experiment(rules.slot.name)):
+    if user_id is None:
         return Inputs(history, rules, context, revision, count, user_id, ())
-    if not count:  # an account has no row before its first event
+    experiment = settings.experiment(rules.slot.name)
+    if not count and (experiment or rules.slot.max_impressions):  # an account has no row before its first event
         user_id = aliases.account_of(tx, user_id)
-    [variant] = experiment.assign([user_id])
-    rules = rules.for_slot(experiment.rules[variant].narrowed(request.where, request.limit, request.only is not None))
-    return Inputs(history, rules, context, revision, count, user_id, (experiment.name, experiment.variants[variant]))
+    names: tuple[str, str] | tuple[()] = ()
+    if experiment:
+        [variant] = experiment.assign([user_id])
+        slot = experiment.rules[variant].narrowed(request.where, request.limit, request.only is not None)
+        rules, names = rules.for_slot(slot), (experiment.name, experiment.variants[variant])
+    shown = impression_caps.unanswered(tx, [user_id], history, rules.slot.max_impressions)
+    return Inputs(history, rules, context._replace(shown=shown), revision, count, user_id, names)
 
 
 def recommend(

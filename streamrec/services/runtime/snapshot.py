@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.arrays.ragged import Ragged
 from streamrec.catalog.catalog import Catalog
 from streamrec.errors import OutageError, StreamrecError
 from streamrec.formats import NewerFormatError
@@ -72,12 +73,16 @@ class RankingSnapshot:
         return Known(settings, self.catalog, self.unavailable, self.state.event_types, wall_clock())
 
     def rank_pushed(
-        self, user_ids: Sequence[str], histories: Histories, undescribed: Undescribed | None = None
+        self,
+        user_ids: Sequence[str],
+        histories: Histories,
+        undescribed: Undescribed | None = None,
+        shown: Ragged | None = None,
     ) -> dict[str, Lists]:
         """These users' lists in each pushed slot, from one fold-in."""
         factors, running = self.model.fold_in(histories) if self.model else None, self.state.experiments
         return {
-            name: self.rank_slot(slot, running.get(name), user_ids, histories, undescribed, factors)
+            name: self.rank_slot(slot, running.get(name), user_ids, histories, undescribed, factors, shown)
             for name, slot in self.state.slots.items()
         }
 
@@ -89,15 +94,18 @@ class RankingSnapshot:
         histories: Histories,
         undescribed: Undescribed | None = None,
         factors: NDArray[np.float32] | None = None,
+        shown: Ragged | None = None,
     ) -> Lists:
-        """These users' lists in one slot, each by their variant of its `experiment`."""
-        context = Context(self.unavailable, wall_clock())
+        """These users' lists in one slot, each by their variant of its `experiment`. `shown` is as in `Context`."""
+        context = Context(self.unavailable, wall_clock(), shown=shown)
 
         def rank_some(rules: Rules, rows: NDArray[np.intp] | None) -> Lists:
             if rows is None:
                 return rank(histories, self.model, self.trend, rules, context, undescribed, factors)
             own_factors = None if factors is None else factors[rows]
-            return rank(histories.take(rows), self.model, self.trend, rules, context, undescribed, own_factors)
+            return rank(
+                histories.take(rows), self.model, self.trend, rules, context.take(rows), undescribed, own_factors
+            )
 
         return rank_variants(compiled(slot, self.catalog, self.state.event_types), experiment, user_ids, rank_some)
 

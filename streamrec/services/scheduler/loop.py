@@ -1,4 +1,4 @@
-"""The scheduler: retrains, the trend snapshot and output repair, on whichever replica holds the lease."""
+"""The scheduler: retrains, the trend, output repair and the report's counts, on whichever replica holds the lease."""
 
 import os
 import socket
@@ -17,6 +17,7 @@ from streamrec.services.runtime.health import Health
 from streamrec.services.runtime.logs import logger
 from streamrec.services.runtime.outages import Outages
 from streamrec.services.runtime.schedule import cause_to_retrain, trigger_for
+from streamrec.services.scheduler.outcome_counter import OutcomeCounter
 from streamrec.services.scheduler.repair import OutputRepair
 from streamrec.services.scheduler.retrain import Retrainer
 from streamrec.services.scheduler.trend_keeper import TrendKeeper
@@ -45,11 +46,14 @@ class Scheduler:
         """Run until `stop` is set. Outages are retried, and any other error is raised."""
         retrainer = Retrainer(self._deployment, self._keeper, self._name, stop)
         jobs = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
+        counter = OutcomeCounter(self._deployment, stop)
         every = {
             self._plan: 0.5,
             retrainer.run_next: 0.25,
             self._keeper.step: 1,
             self._repair_output: 1,
+            counter.count: 0.5,
+            counter.expire: 60,
             self._prune: 60,
         }
         for job, seconds in every.items():

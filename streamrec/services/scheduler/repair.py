@@ -15,8 +15,9 @@ from streamrec.services.admin.erase import erase
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.logs import logger
-from streamrec.services.writing.list_publisher import ListPublisher, next_revisions
-from streamrec.services.writing.records import Mark, mark_of, tombstone
+from streamrec.services.writing import tombstones
+from streamrec.services.writing.list_publisher import ListPublisher
+from streamrec.services.writing.records import Mark, mark_of
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings.slots import DEFAULT_SLOT
 from streamrec.store import erasures, offsets, state, users
@@ -115,7 +116,7 @@ class OutputRepair:
             row = users.lock(tx, [user_id], ["event_count"])  # waits for an erasure that is still under way
             users.delete(tx, row.key[row.event_count == 0])
             recorded = erasures.find(tx, [user_id]).get(user_id, Erasure(-1))
-        if recorded.until < erasure.until:
+        if recorded.until < erasure.until or erasure.ahead not in recorded.ahead:
             erase(self._deployment, self._publisher, user_id, erasure)
             logger.warning("erasure_repeated")
 
@@ -130,8 +131,7 @@ class OutputRepair:
             listed = rows.where(unchanged & ~absent & ~rows.stale)
             self._lists.publish(tx, listed, ("revision",))
             gone = rows.where(absent)
-            revisions = zip(gone.id, next_revisions(tx, gone).tolist(), strict=True)
-            self._publisher.deliver(self._name, [tombstone(user, revision, own) for user, revision in revisions])
+            self._publisher.deliver(self._name, tombstones.of_absent(tx, gone, own))
             users.delete(tx, gone.key)
         for user in rows.where(rows.stale & ~absent).id:  # a worker is bound to publish for these
             del self._unconfirmed[user]

@@ -24,6 +24,7 @@ from streamrec.services.writing.event_writer import EventWriter, PreparedEvents
 from streamrec.services.writing.histories import TooManyEntries
 from streamrec.services.writing.list_publisher import ListPublisher
 from streamrec.services.writing.login_writer import LoginWriter
+from streamrec.services.writing.outcome_recorder import OutcomeRecorder
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings import Settings
 from streamrec.store import activity, intake, offsets, users
@@ -112,6 +113,7 @@ class Ingest:
     def __init__(self, deployment: Deployment, cache: StoreCache, lists: ListPublisher, publisher: Publisher) -> None:
         self._deployment, self._database = deployment, deployment.database
         self._writer, self._lists, self._publisher = EventWriter(cache), lists, publisher
+        self._outcomes = OutcomeRecorder(deployment.settings)
         self._logins = LoginWriter(deployment, cache, publisher)
 
     def prepare_events(self, batch: Batch) -> None:
@@ -166,8 +168,10 @@ class Ingest:
             if len(appended.result().at) < merged.logged:
                 merged = writer.merge(locked, appended.result())
                 lists.rank(merged.touched, snapshot)
-            # 4. Queue the observations for the trend.
+            # 4. Queue the observations for the trend, and the events and impressions for the report.
             batch.outcomes += writer.finish(tx, locked, merged)
+            self._outcomes.record_events(tx, locked, merged)
+            batch.outcomes += self._outcomes.record_impressions(tx, batch.impressions)
             # 5. Save the rows and produce their lists. Kafka acknowledges before the commit, so none is ever lost.
             lists.publish(tx, merged.touched, users.HISTORY + users.RANKING)
             # 6. Produce the dead letters, acknowledged likewise, and count the outcomes.

@@ -67,7 +67,12 @@ class Merged(NamedTuple):
     touched: Users  # those with new events
     observations: NDArray[np.void]
     unused_keys: NDArray[np.int64]  # of rows that were made for the lock, and got no event
-    logged: int
+    rows: LogRows  # the new events
+    events: Events  # the same, by position in `Locked.users`
+
+    @property
+    def logged(self) -> int:
+        return len(self.rows.at)
 
 
 class EventWriter:
@@ -112,7 +117,7 @@ class EventWriter:
         accounts = aliases.accounts_of(tx, sent) if self.has_met_devices else {}
         owners, owner_of = _owners(sent, accounts)
         with metrics.LOCK_WAIT_SECONDS.time():
-            rows = histories.lock_with_histories(tx, owners, "revision")
+            rows = histories.lock_with_histories(tx, owners, "revision", "list", "slot_lists")  # for hits
         now = self._cache.confirm(tx, prepared.assumed)
         erased, linked = erasures.find_with_accounts(tx, sent)
         if linked != accounts:
@@ -142,7 +147,7 @@ class EventWriter:
         events, rows = new.as_events(locked.users.key, locked.state), copy(locked.users)
         observations = observe(rows.history, _without_bots(events, rows))
         touched = rows.where(histories.add_events(rows, events, locked.state))
-        return Merged(touched, observations, rows.key[rows.event_count == 0], len(new.at))
+        return Merged(touched, observations, rows.key[rows.event_count == 0], new, events)
 
     def finish(self, tx: Transaction, locked: Locked, merged: Merged) -> Counter[str]:
         """Queue the trend's observations. Returns what became of the events; `merged.touched` is not yet saved."""

@@ -6,7 +6,7 @@ from streamrec.arrays.ragged import Ragged
 from streamrec.broker.publisher import Publisher
 from streamrec.services.runtime.background import in_background
 from streamrec.services.runtime.snapshot import RankingSnapshot
-from streamrec.services.writing import records
+from streamrec.services.writing import impression_caps, records
 from streamrec.services.writing.records import list_records
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings import Settings
@@ -32,7 +32,9 @@ class ListPublisher:
         if snapshot.state.database_epoch != self._cache.assumed().database_epoch:
             raise ContentionError("the model is being reloaded after a restart or restore of the database")
         self._ranked_under = snapshot.state
-        by_slot = snapshot.rank_pushed(rows.id, rows.history, self._cache.items.undescribed)
+        by_slot = snapshot.rank_pushed(
+            rows.id, rows.history, self._cache.items.undescribed, self._shown(rows, snapshot)
+        )
         rows.incomplete = np.logical_or.reduce([each.incomplete for each in by_slot.values()])
         lists = by_slot.pop(DEFAULT_SLOT)
         others = {name: SlotLists(each.items, each.scores, each.personal) for name, each in by_slot.items()}
@@ -48,6 +50,13 @@ class ListPublisher:
         rows.model_version = np.full(count, snapshot.version, np.int32)
         rows.ranked_at = np.full(count, snapshot.ranked_at, np.int64)
         rows.basis = np.full(count, snapshot.state.basis, np.int64)
+
+    def _shown(self, rows: Users, snapshot: RankingSnapshot) -> Ragged | None:
+        """In a transaction of its own, since the batch's may be busy with the log."""
+        if not (cap := impression_caps.lowest(snapshot.state.pushed_rules)) or not len(rows):
+            return None
+        with self._cache.database.transaction() as tx:
+            return impression_caps.unanswered(tx, rows.id, rows.history, cap)
 
     def publish(self, tx: Transaction, rows: Users, columns: tuple[str, ...]) -> None:
         """Save `columns` of the locked rows under a new revision, and put their lists on their slots' topics."""

@@ -17,7 +17,7 @@ from streamrec.services.writing import histories, tombstones
 from streamrec.services.writing.event_writer import DUPLICATE, ERASED
 from streamrec.services.writing.list_publisher import next_revisions
 from streamrec.services.writing.store_cache import StoreCache
-from streamrec.store import activity, aliases, erasures, log, state, trend, users
+from streamrec.store import activity, aliases, erasures, log, outcome_queue, state, trend, users
 from streamrec.store.aliases import Link
 from streamrec.store.database import Transaction, retrying
 from streamrec.store.state import State
@@ -62,6 +62,7 @@ class LoginWriter:
                 return None
             aliases.save(tx, renewed)
             gone = locked.take(devices)
+            outcome_queue.note_logins(tx, gone.id)
             revisions = zip(gone.id, next_revisions(tx, gone).tolist(), strict=True)
             records = [tombstones.tombstone(user, at, now.deployment_id, "merged") for user, at in revisions]
             if len(givers):

@@ -10,14 +10,14 @@ class StoreCache:
     """The state row as last read, and item keys. Threads may share one."""
 
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self.database = database
         self._assumed: State | None = None
         self.items = ItemCache(database)
 
     def assumed(self) -> State:
         """The state as last read. Work that rests on it calls `confirm` inside its transaction."""
         if self._assumed is None:
-            with self._database.transaction() as tx:
+            with self.database.transaction() as tx:
                 self._assumed = state.read(tx)
         return self._assumed
 
@@ -25,7 +25,7 @@ class StoreCache:
         """Read the state. Raises ContentionError if a restore or new weights have outdated what was assumed."""
         assumed, now = assumed or self._assumed, state.read(tx)
         if self._assumed and self._assumed.database_epoch != now.database_epoch:
-            self.items = ItemCache(self._database)
+            self.items = ItemCache(self.database)
         self._assumed = now
         if assumed and assumed.database_epoch != now.database_epoch:
             raise ContentionError("the database has been restarted or restored")
@@ -34,4 +34,4 @@ class StoreCache:
         return now
 
     def forget(self) -> None:
-        self._assumed, self.items = None, ItemCache(self._database)
+        self._assumed, self.items = None, ItemCache(self.database)
