@@ -36,7 +36,7 @@ def main() -> None:
     for name in sys.argv[1:] or ("news", "listens", "shop"):
         log = load_log(data_file(name), settings.source(None), settings.events)
         events, users, items = log.events, len(log.user_ids), len(log.item_ids)
-        model = build_candidate(events, users, None, settings.model, settings.ranking).model
+        model = build_candidate(events, users, None, settings).model
         honest = TrendCounts(model.half_lives)
         honest.add(observe(Histories.empty(users), events))
         histories = Histories.of(events, users)

@@ -206,7 +206,7 @@ class Recommender:
 
     def _fit(self, previous: Model | None, force: bool, progress: Progress) -> None:
         events, users = self._events.take(~self._bots[self._events.user]), len(self._histories)
-        candidate = build_candidate(events, users, previous, self.settings.model, self.settings.ranking, progress)
+        candidate = build_candidate(events, users, previous, self.settings, self._items.catalog, progress)
         if candidate.refusal and not force:
             raise StreamrecError(f"the model did not pass its check: {candidate.refusal}; force=True overrides")
         counts = TrendCounts(candidate.model.half_lives)

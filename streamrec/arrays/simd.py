@@ -152,6 +152,19 @@ def above(_: Any, row: Any, threshold: Any) -> Any:
 
 
 @intrinsic
+def where_positive(_: Any, test: Any, row: Any) -> Any:
+    """`row` in the lanes where `test` is above 0, and 0 in the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs, none = zip(*(cgutils.unpack_tuple(builder, each) for each in arguments), strict=True), _BLOCK(None)
+        return cgutils.pack_array(
+            builder, [builder.select(builder.fcmp_ordered(">", a, none), b, none) for a, b in pairs]
+        )
+
+    return row(test, row), emit
+
+
+@intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(values[0], cgutils.true_bit)
 

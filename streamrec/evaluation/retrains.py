@@ -12,7 +12,6 @@ from streamrec.ranking.model import Model
 from streamrec.settings import Settings
 from streamrec.settings.slots import Slot
 from streamrec.signals.als.ials import train
-from streamrec.signals.registry import fit_signals
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES
 from streamrec.training.holdout import Holdout
 from streamrec.training.release import Verdict, choose_settings
@@ -43,14 +42,16 @@ def retrains(
     baselines = Baselines(timeline, settings, slot, past)
     for tick, time in at:
         events = timeline.before(time)
-        holdout = Holdout(events, timeline.users, settings.ranking, settings.model.seed, model_seconds)
-        verdict = choose_settings(holdout, len(events.user), live, settings.model)
+        holdout = Holdout(
+            events, timeline.users, settings.ranking, settings.model.seed, model_seconds, past.catalog, past.unavailable
+        )
+        verdict = choose_settings(holdout, len(events.user), live, settings.model, [slot])
         baselines.tune(holdout, verdict)
         holdout.forget()
 
         histories = Histories.of(events, timeline.users)
         fit = cache(partial(train, histories)) if (histories.entries["opinion"] > 0).any() else None
         if fit and not verdict.refusal:
-            live = Model(fit(verdict.als_params), verdict.params, verdict.search, fit_signals(histories))
+            live = verdict.model(fit(verdict.als_params), histories)
         ours = Ranker(tick, live, live.half_lives if live else DEFAULT_HALF_LIVES, settings.ranking, slot)
         yield Retrain(time, verdict, baselines.tuned, {OURS: ours} | baselines.rankers(tick, histories, fit))

@@ -21,8 +21,10 @@ class Recency(NamedTuple):
 
     def weights(self, histories: Histories) -> NDArray[np.float32] | None:
         """One for each entry, or None when all are 1."""
-        if self.floor == 1:
-            return None
+        return None if self.floor == 1 else self.all_weights(histories)
+
+    def all_weights(self, histories: Histories) -> NDArray[np.float32]:
+        """One for each entry."""
         reach = min(self._reach, int(histories.lengths.max(initial=0)))
         by_later = self._weight(np.arange(reach + 1)).astype(np.float32)
         return _weights(*histories.arrays, by_later)

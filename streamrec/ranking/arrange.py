@@ -22,10 +22,14 @@ class Scored(NamedTuple):
 
     def best_first(self) -> Scored:
         """Of equal scores, the earlier stays first."""
+        return self.best(len(self.items))
+
+    def best(self, most: int) -> Scored:
+        """The start of each row of `best_first`."""
         place_bits = np.uint64(32 - len(self.starts).bit_length())  # a user, a score and a place make one 64-bit key
         keys = _sort_keys(self.starts, self.scores.view(np.uint32), place_bits)
         keys.sort()  # NumPy's sort is vectorised, and numba's is not
-        return Scored(self.starts, *_in_order(keys, self.starts, self.items, self.scores, place_bits))
+        return Scored(*_in_order(keys, self.starts, self.items, self.scores, place_bits, most))
 
 
 class Arranged(NamedTuple):
@@ -64,15 +68,17 @@ def _sort_keys(starts: NDArray, bits: NDArray, place_bits: np.uint64) -> NDArray
 
 @kernel
 def _in_order(
-    keys: NDArray, starts: NDArray, items: NDArray, scores: NDArray, place_bits: np.uint64
-) -> tuple[NDArray, NDArray]:
-    sorted_items, sorted_scores = np.empty(len(keys), np.int32), np.empty(len(keys), np.float32)
+    keys: NDArray, starts: NDArray, items: NDArray, scores: NDArray, place_bits: np.uint64, most: int
+) -> tuple[NDArray, NDArray, NDArray]:
+    ends, sorted_items, sorted_scores = np.zeros_like(starts), np.empty_like(items), np.empty_like(scores)
     for user in range(len(starts) - 1):
-        first = np.uint64(starts[user])
-        for at in range(first, np.uint64(starts[user + 1])):
-            source = first + (keys[at] & (np.uint64(1) << place_bits) - np.uint64(1))
+        first, length = np.uint64(starts[user]), min(starts[user + 1] - starts[user], most)
+        for place in range(np.uint64(length)):
+            source = first + (keys[first + place] & (np.uint64(1) << place_bits) - np.uint64(1))
+            at = np.uint64(ends[user]) + place
             sorted_items[at], sorted_scores[at] = items[source], scores[source]
-    return sorted_items, sorted_scores
+        ends[user + 1] = ends[user] + length
+    return ends, sorted_items[: ends[-1]], sorted_scores[: ends[-1]]
 
 
 @kernel

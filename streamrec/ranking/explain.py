@@ -59,15 +59,12 @@ def explain(
     if not len(places):
         return explanations
     items = items[places]
-    if rules.slot.ranker == "fold_in":
-        parts = {FOLD_IN: (scores - boosts)[places]}
-    else:
-        candidates, features = pipeline.all_features()
-        features = features[:, (candidates.items == items[:, None]).argmax(axis=1)]
-        parts = dict(zip(column_names(), model.params.blends[pipeline.away[0]].parts(features), strict=True))
+    is_plain = rules.slot.ranker == "fold_in"
+    parts = {FOLD_IN: (scores - boosts)[places]} if is_plain else _parts(pipeline, model, items)
     contributions = np.zeros((len(items), len(had)))
     for signal in SIGNALS:
-        if (own := np.sum([parts[c.name] for c in signal.columns if c.name in parts], axis=0)).any():
+        names = {signal.name, *(column.name for column in signal.columns)}
+        if (own := np.sum([part for name, part in parts.items() if name in names], axis=0)).any():
             contributions += _shared_out(own, signal.explain(pipeline.batch, items))
 
     for at, (place, row) in enumerate(zip(places, contributions, strict=True)):
@@ -77,6 +74,29 @@ def explain(
             because=sorted(causes, key=lambda cause: -cause.contribution),
         )
     return explanations
+
+
+def _parts(pipeline: Pipeline, model: Model, items: NDArray[np.int32]) -> dict[str, NDArray]:
+    """By the name of a column, or of a signal that has none, its part of each of these candidates' scores."""
+    candidates, features = pipeline.all_features()
+    features = features[:, (candidates.items == items[:, None]).argmax(axis=1)]
+    parts = dict(zip(column_names(), model.params.blends[pipeline.away[0]].parts(features), strict=True))
+    if not (network := pipeline.network):
+        return parts
+    shortlist, described = pipeline.described(network.inputs)
+    described = described._replace(items=described.items[:, (shortlist.items == items[:, None]).argmax(axis=1)])
+    of_blend, *slopes = network.slopes(described)
+    parts = {name: part * of_blend for name, part in parts.items()}
+    for name, slope, values in zip(network.inputs.item_names, slopes, described.items[1:], strict=True):
+        parts[_part_name(name)] = parts.get(_part_name(name), 0) + slope * values
+    return parts
+
+
+def _part_name(input_name: str) -> str:
+    """The column of the input's own name, or else its signal's last one, or else its signal."""
+    signal, name = input_name.split(".", 1)
+    columns = [column.name for each in SIGNALS if each.name == signal for column in each.columns]
+    return name if name in columns else [signal, *columns][-1]
 
 
 def _boost(part: float) -> dict[str, float]:

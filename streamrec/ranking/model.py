@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.packing import pack, unpack
+from streamrec.history.activity import AWAY_AFTER
 from streamrec.history.histories import Events, Histories
-from streamrec.ranking.params import AWAY_AFTER, RankingParams
+from streamrec.ranking.network import Network
+from streamrec.ranking.params import RankingParams
 from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.reference import fold_in_reference
 from streamrec.signals.protocol import Signal
@@ -21,6 +23,11 @@ from streamrec.signals.related.baskets import Baskets
 from streamrec.signals.related.cosine import Cosines
 from streamrec.signals.related.pairs import PAIRS, Pairs
 from streamrec.signals.snapshot import Arrays, HalfLives, Trend
+
+
+def list_kind(allow_repeats: object) -> str:
+    """Lists with repeats and lists without each have their own network."""
+    return "repeats" if allow_repeats else "new"
 
 
 class Search(NamedTuple):
@@ -36,6 +43,7 @@ class Model:
     params: RankingParams = field(default_factory=RankingParams)
     search: Search = field(default_factory=Search)
     fitted: Mapping[str, Arrays] = field(default_factory=dict)  # by signal name, what `Signal.fit` returned; and PAIRS
+    networks: Mapping[str, Network] = field(default_factory=dict)  # by `list_kind`, those that paid
 
     @property
     def half_lives(self) -> HalfLives:
@@ -43,7 +51,7 @@ class Model:
 
     @cached_property
     def signals(self) -> list[Signal]:
-        """Those that its lists need."""
+        """Those that its blends need."""
         return [s for s in SIGNALS if s.always_proposes or any(self.params.uses(column.name) for column in s.columns)]
 
     @cached_property
@@ -79,7 +87,8 @@ class Model:
 
     def to_bytes(self) -> bytes:
         ranking = json.dumps({"recipe": self.params.to_json(), "search": self.search}, allow_nan=False)
-        return pack({"ranking": ranking, **self.factors.arrays(), "fitted": self.fitted})
+        networks = {kind: network.arrays() for kind, network in self.networks.items()}
+        return pack({"ranking": ranking, **self.factors.arrays(), "fitted": self.fitted, "networks": networks})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -87,4 +96,5 @@ class Model:
         arrays = unpack(data, "model")
         ranking = json.loads(arrays["ranking"].item())
         params, search = RankingParams.from_json(ranking["recipe"]), Search(*ranking["search"])
-        return cls(Factors.from_arrays(arrays), params, search, arrays.get("fitted", {}))
+        networks = {kind: Network.from_arrays(own) for kind, own in arrays.get("networks", {}).items()}
+        return cls(Factors.from_arrays(arrays), params, search, arrays.get("fitted", {}), networks)

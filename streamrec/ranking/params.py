@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from streamrec.errors import StreamrecError
-from streamrec.history.entry import SECOND
+from streamrec.history.activity import AWAY_AFTER as AWAY_AFTER
 from streamrec.history.recency import NO_RECENCY, Recency
 from streamrec.ranking.blend import Blend
 from streamrec.settings.ranking import RankingSettings
@@ -12,7 +12,6 @@ from streamrec.signals.als.signal import FOLD_IN
 from streamrec.signals.registry import column_names
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives
 
-AWAY_AFTER = 30 * 60 * SECOND  # without an event, after which a user's visit is taken to be over
 _DEFAULT_RECENCY = Recency(half_life=4.0, floor=0.1)
 
 
@@ -25,6 +24,7 @@ class RankingParams:
     present: Blend = field(default_factory=Blend.default)  # for a user in the middle of a visit
     away: Blend = field(default_factory=Blend.default)  # for the list that they will come back to
     fold_in_candidates: int = 30
+    attributes: tuple[str, ...] = ()  # the names of those that tell of taste
 
     @property
     def blends(self) -> tuple[Blend, Blend]:
@@ -53,6 +53,7 @@ class RankingParams:
             "trend_half_life_seconds": self.half_lives.fast,
             "slow_half_life_seconds": self.half_lives.slow,
             "fold_in_candidates": self.fold_in_candidates,
+            "attributes": list(self.attributes),
         } | {
             name: {part: dict(zip(column_names(), values, strict=True)) for part, values in blend._asdict().items()}
             for name, blend in (("present", self.present), ("away", self.away))
@@ -68,6 +69,7 @@ class RankingParams:
             _overridden(unused, **data["present"]),
             _overridden(unused, **data["away"]),
             data["fold_in_candidates"],
+            tuple(data.get("attributes", ())),
         )
 
 

@@ -8,15 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import in_chunks
+from streamrec.history.activity import AWAY_AFTER
 from streamrec.history.histories import Histories
 from streamrec.history.recency import NO_RECENCY
 from streamrec.ranking.arrange import Scored
 from streamrec.ranking.blend import blended_scores
 from streamrec.ranking.eligibility import Context, Eligibility
 from streamrec.ranking.fill import Filler, Undescribed
-from streamrec.ranking.model import Model
+from streamrec.ranking.model import Model, list_kind
+from streamrec.ranking.network import Described, Inputs
 from streamrec.ranking.orders import Orders
-from streamrec.ranking.params import AWAY_AFTER
 from streamrec.ranking.rules import NO_KEYS, Rules, by_key
 from streamrec.signals.als.cold import cold_factors
 from streamrec.signals.als.signal import model_scores
@@ -26,6 +27,7 @@ from streamrec.signals.snapshot import NO_TREND, Trend
 
 _USERS_PER_TASK = 1_000
 _PLAIN_DEPTH_WITH_CAPS = 5  # times the list's length
+_SHORTLIST = 40  # candidates that the network scores, beyond the list's length
 
 
 class Lists(NamedTuple):
@@ -110,11 +112,16 @@ class Pipeline:
         rules: Rules,
         context: Context,
         user_factors: NDArray[np.float32] | None = None,
+        now: NDArray[np.int64] | None = None,
     ) -> None:
+        """`now` is as in `Batch`, for lists that are ranked at several times with one trend."""
         self._model, self._rules, params, slot = model, rules, model.params, rules.slot
         self._keys, self._plain = key_count(model, trend, rules), slot.ranker == "fold_in"
         self._orders = Orders(rules, model, trend, int(np.max(context.now, initial=0)))
-        self.away = (histories.last_active() <= trend.as_of - AWAY_AFTER).view(np.uint8)  # which blend applies
+        last_active = histories.last_active()
+        now = np.maximum(last_active, trend.as_of) if now is None else now
+        self.away = (last_active <= now - AWAY_AFTER).view(np.uint8)  # which blend applies
+        self.network = None if self._plain else model.networks.get(list_kind(slot.allow_repeats))
         self.eligibility = self.scorable = Eligibility.of(histories, rules, context, self._keys)
         if slot.allow_repeats is True and not self._plain and context.only is None:
             self.scorable = self.eligibility.without(histories, _just_had(histories, self.away, rules))
@@ -127,7 +134,16 @@ class Pipeline:
         learnt = model.factors, cold, NO_RECENCY if self._plain else params.recency, model.fitted
         sizes = slot.list_length, params.fold_in_candidates
         self.batch = Batch(
-            histories, user_factors, self.scorable.excluded, self.scorable.blocked, *learnt, trend, *sizes
+            histories,
+            user_factors,
+            self.scorable.excluded,
+            self.scorable.blocked,
+            *learnt,
+            trend,
+            *sizes,
+            rules.catalog,
+            params.attributes,
+            now,
         )
         self._signals = [signal for signal in model.signals if slot.allow_repeats or not signal.needs_repeats]
         self._personal = [signal for signal in self._signals if signal.personal]
@@ -135,19 +151,39 @@ class Pipeline:
 
     def scored(self, start: int, stop: int) -> Scored:
         """The candidates of these users. One of whom the history says nothing has none."""
-        batch, eligibility = self.batch.between(start, stop), self.scorable.between(start, stop)
+        batch = self.batch.between(start, stop)
+        found = self._blended(batch, start, stop)
+        if self.network:
+            found, described = self._described(batch, found, self.network.inputs)
+            found = found._replace(scores=self.network.scores(described))
+        return self._boosted(found)
+
+    def described(self, inputs: Inputs) -> tuple[Scored, Described]:
+        """Every user's shortlist with the blend's scores, and these inputs of it."""
+        return self._described(self.batch, self._blended(self.batch, 0, len(self.away)), inputs)
+
+    def _blended(self, batch: Batch, start: int, stop: int) -> Scored:
+        eligibility = self.scorable.between(start, stop)
         if self._plain:
             candidates = self._plain_candidates(batch, eligibility)
             scores, personal = model_scores(batch, candidates), batch.user_factors.any(axis=1)
         else:
             candidates, features = self._candidates(batch, eligibility)
             scores, personal = blended_scores(candidates, features, self._blends, self._priors, self.away[start:stop])
-        if self._rules.boosts is not None:
-            scores += by_key(self._rules.boosts, candidates.items)
         if personal.all():
             return Scored(candidates.starts, candidates.items, scores)
         kept = np.flatnonzero(np.repeat(personal, np.diff(candidates.starts)))
         return Scored(np.searchsorted(kept, candidates.starts), candidates.items[kept], scores[kept])
+
+    def _described(self, batch: Batch, found: Scored, inputs: Inputs) -> tuple[Scored, Described]:
+        slot = self._rules.slot
+        if not (slot.max_per or slot.reserve or slot.pin or slot.boost):  # each of which may reach far down
+            found = found.best(slot.list_length + _SHORTLIST)
+        return found, inputs.describe(batch, Candidates(*found), found.scores)
+
+    def _boosted(self, found: Scored) -> Scored:
+        boosts = self._rules.boosts
+        return found if boosts is None else found._replace(scores=found.scores + by_key(boosts, found.items))
 
     def all_features(self) -> tuple[Candidates, NDArray[np.float32]]:
         """The candidates and their features, (columns, candidates). Those of a signal that is not in use are 0."""

@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.simd import read_only
+from streamrec.history.activity import AWAY_AFTER
 from streamrec.history.entry import SECOND
 from streamrec.ranking.model import Model
-from streamrec.ranking.params import AWAY_AFTER
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, Trend
 

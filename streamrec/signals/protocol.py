@@ -1,19 +1,25 @@
 """What a signal is, and what the pipeline hands to it. docs/architecture.md shows how to add one."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.ragged import Ragged
+from streamrec.catalog.catalog import Catalog
+from streamrec.history.activity import activity
 from streamrec.history.histories import Histories
+from streamrec.history.observations import latest_likes
 from streamrec.history.recency import Recency
 from streamrec.signals.als.factors import Factors
-from streamrec.signals.snapshot import Arrays, Trend
+from streamrec.signals.snapshot import Arrays, HalfLives, Trend
 
 _NO_VOTES = np.empty(0, np.float32)
 _COLD_CANDIDATES = 2
+_CLOSENESS = Recency(half_life=2.0, floor=0.0)
 
 
 class Column(NamedTuple):
@@ -25,7 +31,15 @@ class Column(NamedTuple):
     least_weight: float = 0.0  # that tuning may give it
 
 
-class Batch(NamedTuple):
+class Input(NamedTuple):
+    """One number that the learned scorer reads, as about log(1 + value/softness). 0 stands for no evidence."""
+
+    name: str
+    softness: float
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
     """Some users, and all that their lists are ranked with."""
 
     histories: Histories
@@ -39,11 +53,30 @@ class Batch(NamedTuple):
     trend: Trend
     list_length: int
     fold_in_candidates: int
+    catalog: Catalog
+    attributes: tuple[str, ...]  # the names of those that tell of taste
+    now: NDArray[np.int64]  # µs, for each user: the trend's time, or their latest event if that is later
 
     def between(self, start: int, stop: int) -> Self:
         """A view of some of the users."""
         histories, excluded = self.histories.between(start, stop), self.excluded.between(start, stop)
-        return self._replace(histories=histories, excluded=excluded, user_factors=self.user_factors[start:stop])
+        user_factors, now = self.user_factors[start:stop], self.now[start:stop]
+        return replace(self, histories=histories, excluded=excluded, user_factors=user_factors, now=now)
+
+    @cached_property
+    def latest(self) -> NDArray[np.int32]:
+        """`latest_likes` of the histories."""
+        return latest_likes(self.histories)
+
+    @cached_property
+    def activity(self) -> NDArray[np.void]:
+        """An ACTIVITY record for each user."""
+        return activity(self.histories, self.now)
+
+    @cached_property
+    def closeness(self) -> NDArray[np.float32]:
+        """For each of `histories.entries`: 1 if no like is later, halving with every two that are."""
+        return _CLOSENESS.all_weights(self.histories)
 
     def top(self, count: int) -> NDArray[np.int32]:
         """(users, about `count`), padded with -1: the model's best eligible items, and the best few that it lacks."""
@@ -87,6 +120,10 @@ class Candidates(NamedTuple):
     items: NDArray[np.int32]
     votes: NDArray[np.float32]  # for each of `items`, the sum of the votes that the signal being asked gave it
 
+    @classmethod
+    def of_one_user(cls, items: NDArray[np.int32]) -> Self:
+        return cls(np.array([0, len(items)]), items, _NO_VOTES)
+
 
 class Counter(Protocol):
     """A signal's running counts, which the scheduler feeds."""
@@ -99,10 +136,13 @@ class Counter(Protocol):
 
 
 class Signal(Protocol):
-    """One kind of evidence. A subclass needs `name`, `columns` and `features`, and must hold no state of its own."""
+    """One kind of evidence, for the blend, the learned scorer or both. A subclass must hold no state of its own."""
 
     name: str
-    columns: tuple[Column, ...]
+    columns: tuple[Column, ...] = ()  # in the blend; see `features`
+    item_inputs: tuple[Input, ...] = ()  # of the learned scorer; see `describe_items`
+    user_inputs: tuple[Input, ...] = ()
+    needs: str | None = None  # a column. Where the blend gives it no weight, this signal is not used either
     personal: bool = True  # if not, `features` is asked once for each snapshot, about all items, and ignores the users
     always_proposes: bool = False  # otherwise a signal whose weights are all 0 is not computed
     needs_repeats: bool = False  # if so, it is not computed for a slot that allows none
@@ -111,8 +151,8 @@ class Signal(Protocol):
         """State learnt at each retrain. It is stored with the model, and comes back in `batch.fitted[name]`."""
         return {}
 
-    def counter(self, half_life: float) -> Counter | None:
-        """State that follows the stream, given the slow half-life in seconds. It is in `batch.trend.counted[name]`."""
+    def counter(self, half_lives: HalfLives) -> Counter | None:
+        """State that follows the stream. Its snapshot is in `batch.trend.counted[name]`."""
         return None
 
     def candidates(self, batch: Batch) -> Proposals | None:
@@ -121,6 +161,15 @@ class Signal(Protocol):
 
     def features(self, batch: Batch, candidates: Candidates) -> NDArray[np.float32]:
         """(columns, candidates), from 0 to 1, for the candidates of all signals."""
+        return np.empty((0, len(candidates.items)), np.float32)
+
+    def describe_items(self, batch: Batch, shortlist: Candidates) -> NDArray[np.float32]:
+        """(item inputs, candidates), none below 0, for the blend's best candidates. Rows left off the end are 0."""
+        return np.empty((0, len(shortlist.items)), np.float32)
+
+    def describe_users(self, batch: Batch) -> NDArray[np.float32]:
+        """(user inputs, users), likewise."""
+        return np.empty((0, len(batch.histories)), np.float32)
 
     def explain(self, batch: Batch, items: NDArray[np.int32]) -> NDArray[np.float64]:
         """(items, entries): each history entry's term in each item's feature, for a batch of one user."""

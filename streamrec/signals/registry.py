@@ -8,16 +8,32 @@ from numpy.typing import NDArray
 
 from streamrec.history.histories import Histories
 from streamrec.history.observations import in_time_order
+from streamrec.signals.age import Age
+from streamrec.signals.als.likeness import Likeness
 from streamrec.signals.als.signal import FoldIn
+from streamrec.signals.attributes import Attributes
+from streamrec.signals.context import UserContext
 from streamrec.signals.novelty import Novelty
 from streamrec.signals.protocol import Column, Counter, Signal
 from streamrec.signals.repeats import Repeats
+from streamrec.signals.sequence import Sequence
 from streamrec.signals.snapshot import Arrays, HalfLives, Trend
 from streamrec.signals.transitions.signal import Followers
 from streamrec.signals.trend.counts import ItemCounts, wall_clock
 from streamrec.signals.trend.signal import Trending
 
-SIGNALS: list[Signal] = [FoldIn(), Followers(), Trending(), Novelty(), Repeats()]
+SIGNALS: list[Signal] = [
+    FoldIn(),
+    Followers(),
+    Trending(),
+    Novelty(),
+    Repeats(),
+    Attributes(),
+    Sequence(),
+    Likeness(),
+    Age(),
+    UserContext(),
+]
 
 
 def columns() -> list[Column]:
@@ -34,9 +50,10 @@ def fit_signals(histories: Histories) -> dict[str, Arrays]:
     return {signal.name: arrays for signal in SIGNALS if (arrays := signal.fit(histories))}
 
 
-def counters(half_life: float) -> dict[str, Counter]:
-    """A new counter for each signal that has one, by its name. `half_life` is the slow one, in seconds."""
-    return {signal.name: counter for signal in SIGNALS if (counter := signal.counter(half_life))}
+def counters(half_lives: HalfLives, blend_only: bool = False) -> dict[str, Counter]:
+    """A new counter for each signal that has one, by its name."""
+    wanted = (signal for signal in SIGNALS if signal.columns or not blend_only)
+    return {signal.name: counter for signal in wanted if (counter := signal.counter(half_lives))}
 
 
 class TrendCounts:
@@ -45,7 +62,7 @@ class TrendCounts:
     def __init__(self, half_lives: HalfLives, clock: Callable[[], int] = wall_clock) -> None:
         self.half_lives, self._clock = half_lives, clock
         self._items = ItemCounts((*half_lives, math.inf), clock)
-        self._counters = counters(half_lives.slow)
+        self._counters = counters(half_lives)
 
     def add(self, observations: NDArray[np.void]) -> None:
         self._items.add(observations)

@@ -1,42 +1,129 @@
-"""The signal `repeats`: how often the user has come back to an item, over the most for any of their items."""
+"""The signal `repeats`: how often the user comes back to an item, how lately, and whether it is due."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
-from streamrec.history.entry import LIKE
-from streamrec.signals.protocol import Batch, Candidates, Column, Proposals, Signal
+from streamrec.history.entry import LIKE, SECOND, STRENGTH_UNIT
+from streamrec.history.histories import Histories
+from streamrec.signals.protocol import Batch, Candidates, Column, Input, Proposals, Signal
+from streamrec.signals.snapshot import Arrays
 
-_SPARE_CANDIDATES = 20
+_SPARE_CANDIDATES = 60
+_PRIOR_USERS = 3  # with which an item's own rhythm is drawn towards that of all items
+_UNFITTED = {"by_item": np.zeros((3, 1), np.float32)}
 
 
 class Repeats(Signal):
     name, columns, needs_repeats = "repeats", (Column("repeats", weight=3.0, softness=0.3),), True
+    item_inputs = (
+        Input("count", 1),
+        Input("share", 0.02),  # of the most events on any of the user's items
+        Input("strength", 1),  # for each event
+        Input("lately", 1e-8),  # 1 over the seconds since the last event
+        Input("lately_by_items", 0.002),  # 1 over the number of items that they have had since, plus one
+        Input("lately_by_tenure", 1),  # the user's time in the log, over that since the last event
+        Input("known_by_tenure", 1),  # the same, over that since the first
+        Input("rate", 1),  # events that the user's time in the log would hold, at their rate since the first
+        Input("interval", 3_600),  # seconds, on average
+        Input("overdue", 0.2),  # the time since the last event, over that interval
+        Input("overdue_for_item", 0.1),  # the same, over the interval of all the item's users
+        Input("item_returners", 0.2),  # the share of the item's users who came back to it
+        Input("item_returns", 0.2),  # how often they did, on average
+    )
+
+    def fit(self, histories: Histories) -> Arrays:
+        """`by_item` is (3, keys + 1): `item_returners`, `item_returns` and the interval. The last is for later keys."""
+        liked = histories.entries["opinion"] == LIKE
+        item, count, first, last = (
+            histories.entries[name][liked] for name in ("item", "count", "first_seen", "last_seen")
+        )
+        returns = np.minimum(count - 1.0, 20)  # so that no one user decides an item's
+        intervals = np.log1p((last // SECOND - first).clip(0) / np.maximum(count - 1.0, 1))
+
+        def mean(values: NDArray, among: NDArray[np.bool_] | slice = slice(None)) -> NDArray:
+            keys, values = item[among], values[among]
+            sums, users = (np.bincount(keys, weights, item.max(initial=-1) + 2) for weights in (values, None))
+            return (sums + _PRIOR_USERS * values.sum() / max(len(values), 1)) / (users + _PRIOR_USERS)
+
+        return {"by_item": np.array([mean(count > 1), mean(returns), np.exp(mean(intervals, count > 1))], np.float32)}
 
     def candidates(self, batch: Batch) -> Proposals:
-        starts, items, votes = _most_repeated(*batch.histories.arrays)
+        starts, items, votes = _most_repeated(*batch.histories.arrays, batch.activity)
         return Proposals(starts[:-1], starts[1:], items, batch.list_length + _SPARE_CANDIDATES, votes)
 
     def features(self, batch: Batch, candidates: Candidates) -> NDArray[np.float32]:
         return candidates.votes[None]
+
+    def describe_items(self, batch: Batch, shortlist: Candidates) -> NDArray[np.float32]:
+        out = np.zeros((len(self.item_inputs), len(shortlist.items)), np.float32)
+        by_item = batch.fitted.get(self.name, _UNFITTED)["by_item"]
+        _of_items(*batch.histories.arrays, batch.activity, batch.now, shortlist.starts, shortlist.items, by_item, out)
+        return out
 
     def explain(self, batch: Batch, items: NDArray[np.int32]) -> NDArray[np.float64]:
         return (batch.histories.row(0)["item"] == items[:, None]).astype(np.float64)
 
 
 @kernel
-def _most_repeated(starts: NDArray, entries: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Each user's liked items that have several events, the most first."""
+def _most_repeated(starts: NDArray, entries: NDArray, activity: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """Each user's liked items, best first: by their events, which count for less the longer ago the last one was."""
     ends, filled = np.zeros(len(starts), np.int64), 0
     items, votes = np.empty(starts[-1] - starts[0], np.int32), np.empty(starts[-1] - starts[0], np.float32)
     for user in range(len(starts) - 1):
-        first = filled
+        first, last = filled, activity[user]["last"]
+        tenure = np.float32(max(last - activity[user]["first"], 1))
         for entry in entries[starts[user] : starts[user + 1]]:
-            if entry["opinion"] == LIKE and entry["count"] > 1:
-                items[filled], votes[filled] = entry["item"], entry["count"] - 1
+            if entry["opinion"] == LIKE:
+                staleness = np.float32(last - entry["last_liked"]) / tenure
+                items[filled], votes[filled] = entry["item"], (entry["count"] - 0.7) / (1 + 8 * staleness)
                 filled += 1
         if filled > first:
             order = first + np.argsort(-votes[first:filled], kind="mergesort")
             items[first:filled], votes[first:filled] = items[order], votes[order] / (votes[order[0]] + 1)
         ends[user + 1] = filled
     return ends, items[:filled], votes[:filled]
+
+
+@kernel
+def _of_items(
+    history_starts: NDArray,
+    entries: NDArray,
+    activity: NDArray,
+    now: NDArray,
+    starts: NDArray,
+    items: NDArray,
+    by_item: NDArray,
+    out: NDArray,
+) -> None:
+    for user in range(len(now)):
+        own = entries[history_starts[user] : history_starts[user + 1]]
+        keys, times, tenure = (
+            own["item"].copy(),
+            own["last_seen"].copy(),
+            (now[user] - activity[user]["first"]) / SECOND,
+        )
+        for at in range(starts[user], starts[user + 1]):
+            place, key = np.searchsorted(keys, items[at]), min(items[at], by_item.shape[1] - 1)
+            if place == len(keys) or keys[place] != items[at]:
+                continue
+            entry, later = own[place], 0
+            for other in range(np.uint64(len(times))):
+                later += times[other] > entry["last_seen"]
+            count, since = entry["count"], (now[user] - entry["last_seen"]) / SECOND
+            known = max(now[user] / SECOND - entry["first_seen"], since)
+            out[0, at], out[1, at], out[2, at] = (
+                count,
+                count / activity[user]["most"],
+                entry["strength"] / STRENGTH_UNIT / max(count, 1),
+            )
+            out[3, at], out[4, at] = 1 / (since + 60), 1 / (later + 1)
+            out[5, at], out[6, at] = (
+                (tenure + 1) / (since + 1 + tenure / 100),
+                (tenure + 1) / (known + 1 + tenure / 100),
+            )
+            out[7, at], out[10, at] = count * (tenure + 1) / (known + 1 + tenure / 10), since / (by_item[2, key] + 60)
+            if count > 1:
+                out[8, at] = (known - since) / (count - 1)
+                out[9, at] = since / (out[8, at] + 60)
+            out[11, at], out[12, at] = by_item[0, key], by_item[1, key]

@@ -53,6 +53,11 @@ class Trend:
         """By item key, whether more than one user likes the item."""
         return self.log_counts[-1] > 0.5
 
+    @cached_property
+    def most_users(self) -> np.float32:
+        """How many like the most liked item."""
+        return np.exp2(self.log_counts[-1].max(initial=0))
+
     def strength_of(self, keys: NDArray[np.int32], rows: int = 3) -> NDArray[np.float32]:
         """(rows, *keys.shape): the first rows of `strength`, which is 0 for a key that is newer than the snapshot."""
         if not self.strength.size:

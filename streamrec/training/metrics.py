@@ -28,6 +28,14 @@ def positions(lists: NDArray, relevant: Histories) -> NDArray[np.int16]:
     return np.where(found.any(axis=1), found.argmax(axis=1), MISSED).astype(np.int16)
 
 
+def is_target(starts: NDArray[np.int64], items: NDArray[np.int32], relevant: Histories) -> NDArray[np.bool_]:
+    """For each of `items`, which `starts` cuts into rows, whether its row of `relevant` holds it."""
+    rows = np.arange(len(relevant)) << 32
+    wanted = np.append(np.repeat(rows, relevant.lengths) | relevant.entries["item"], np.iinfo(np.int64).max)
+    given = np.repeat(rows, np.diff(starts)) | items
+    return wanted[np.searchsorted(wanted, given)] == given
+
+
 def gains(places: NDArray) -> NDArray[np.float64]:
     """The NDCG of each place, for a list judged against that one item."""
     return np.where(places == MISSED, 0.0, 1 / np.log2(np.maximum(places, 0) + 2.0))

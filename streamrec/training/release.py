@@ -1,6 +1,6 @@
 """Everything between reading the log and storing a model: tune, check, refit and index."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -8,19 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.catalog.catalog import NO_CATALOG, Catalog
 from streamrec.errors import StreamrecError
 from streamrec.history.histories import Events, Histories
 from streamrec.progress import Progress, no_progress
-from streamrec.ranking.model import Model, Search
+from streamrec.ranking.model import Model, Search, list_kind
+from streamrec.ranking.network import Network
 from streamrec.ranking.params import RankingParams
+from streamrec.settings import Settings
 from streamrec.settings.model import ModelSettings
-from streamrec.settings.ranking import RankingSettings
+from streamrec.settings.slots import Slot
 from streamrec.signals.als import ials
 from streamrec.signals.als.factors import Factors, with_index
 from streamrec.signals.als.ials import AlsParams
 from streamrec.signals.registry import fit_signals
-from streamrec.training.holdout import DAY_SECONDS, Holdout
+from streamrec.training.holdout import Holdout
 from streamrec.training.metrics import bootstrap, coverage
+from streamrec.training.scorer import Learnt, learn_network
 from streamrec.training.tuning import tune
 
 RETRAINS_PER_SEARCH = 7
@@ -51,30 +55,37 @@ class Verdict:
     scores: dict[str, float] = field(default_factory=dict)
     judged_events: int = 0
     refusal: str | None = None
+    learnt: Mapping[str, Learnt] = field(default_factory=dict)  # by `list_kind`
+
+    def model(self, factors: Factors, histories: Histories) -> Model:
+        """With these settings, for factors that were fitted on these histories."""
+        networks: dict[str, Network] = {kind: each.network for kind, each in self.learnt.items() if each.network}
+        return Model(factors, self.params, self.search, fit_signals(histories), networks)
 
 
 def build_candidate(
     events: Events,
     users: int,
     previous: Model | None,
-    model_settings: ModelSettings,
-    ranking_settings: RankingSettings,
+    settings: Settings,
+    catalog: Catalog = NO_CATALOG,
     progress: Progress = no_progress,
     train: Callable[..., Factors] = ials.train,
-    model_seconds: float = DAY_SECONDS,
 ) -> Candidate:
     """Tune, fit, index and check a model of `events`, which are in any order. Raises TooLittleData.
 
-    `train(histories, als_params, progress)` makes the one fit of the full log. `model_seconds` is the time between
-    retrains.
+    `train(histories, als_params, progress)` makes the one fit of the full log.
     """
+    model_settings, ranking_settings = settings.model, settings.ranking
     if not (events.strength > 0).any():
         raise TooLittleData("there is too little data to train on: no user has liked an item")
     times = [perf_counter()]
 
     progress("tuning", 0)
-    holdout = Holdout(events, users, ranking_settings, model_settings.seed, model_seconds)
-    verdict = choose_settings(holdout, len(events.user), previous, model_settings)
+    holdout = Holdout(
+        events, users, ranking_settings, model_settings.seed, settings.scheduler.retrain_interval_seconds, catalog
+    )
+    verdict = choose_settings(holdout, len(events.user), previous, model_settings, settings.all_rules)
     failure_of = _fit_check(holdout, verdict)
     holdout.forget()
     times.append(perf_counter())
@@ -90,7 +101,7 @@ def build_candidate(
     sample, k = histories.take(active[:_SAMPLE_USERS]), ranking_settings.list_length
     most, weights = max(k, verdict.params.fold_in_candidates), verdict.params.recency.weights(sample)
     factors = with_index(factors, sample, most, model_settings.retrieval, weights)
-    model = Model(factors, verdict.params, verdict.search, fit_signals(histories)).with_pairs(events)
+    model = verdict.model(factors, histories).with_pairs(events)
     times.append(perf_counter())
 
     report = {
@@ -100,6 +111,7 @@ def build_candidate(
         "settings": asdict(verdict.als_params) | verdict.params.to_json(),
         "reason": verdict.reason,
         "scores": verdict.scores,
+        "networks": {kind: {"kept": bool(network), **scores} for kind, (network, scores) in verdict.learnt.items()},
         "judged_events": verdict.judged_events,
         "coverage": round(coverage(factors.top(model.fold_in(sample), k, sample)[0], len(factors.keys)), 4),
         "index": factors.index_report,
@@ -108,7 +120,9 @@ def build_candidate(
     return Candidate(model, report, verdict.refusal or failure_of(factors))
 
 
-def choose_settings(holdout: Holdout, events: int, previous: Model | None, settings: ModelSettings) -> Verdict:
+def choose_settings(
+    holdout: Holdout, events: int, previous: Model | None, settings: ModelSettings, slots: Collection[Slot] = ()
+) -> Verdict:
     """Tune on the holdout's first half, and judge on its second. A tie keeps the previous settings."""
     before = (previous.factors.als_params, previous.params) if previous else None
     kept = (
@@ -146,7 +160,17 @@ def choose_settings(holdout: Holdout, events: int, previous: Model | None, setti
     if winner := next((name for name in contested if _clearly_worse(gains[chosen], rivals[name], user)), None):
         rival = "trending" if winner == "trending" else "the previous settings"
         refusal = f"clearly worse than {rival}: NDCG {scores['candidate']:.4f} against {scores[winner]:.4f}"
-    return Verdict(*chosen, search, reason, scores, len(user), refusal)
+    learnt = _learn_networks(holdout, holdout.model(*chosen), slots, settings.seed)
+    return Verdict(*chosen, search, reason, scores, len(user), refusal, learnt)
+
+
+def _learn_networks(holdout: Holdout, model: Model, slots: Collection[Slot], seed: int) -> dict[str, Learnt]:
+    """One for each kind of list that is asked for. Whoever sets a part of the blend has asked for the blend."""
+    settings = holdout.settings
+    if settings.plain_fold_in or settings.weights or settings.softness:
+        return {}
+    kinds = {bool(slot.allow_repeats) for slot in [settings.slot(), *slots] if slot.ranker == "learned"}
+    return {list_kind(repeats): learn_network(holdout, model, repeats, seed) for repeats in sorted(kinds)}
 
 
 def starting_als_params(previous: Model | None, settings: ModelSettings) -> AlsParams:

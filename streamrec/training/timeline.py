@@ -19,6 +19,11 @@ class Visits(NamedTuple):
     previous: NDArray[np.int64]  # the time of the user's event before, or NEVER
     targets: Histories  # the items that the list should hold
 
+    @classmethod
+    def joined(cls, parts: list[Visits]) -> Visits:
+        user, time, previous, targets = zip(*parts, strict=True)
+        return cls(np.concatenate(user), np.concatenate(time), np.concatenate(previous), Histories.joined(targets))
+
     def take(self, which: NDArray[np.integer]) -> Visits:
         return Visits(self.user[which], self.time[which], self.previous[which], self.targets.take(which))
 

@@ -8,11 +8,11 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.history.activity import AWAY_AFTER
 from streamrec.history.recency import Recency
 from streamrec.ranking.blend import Blend
-from streamrec.ranking.eligibility import Context
 from streamrec.ranking.model import Model
-from streamrec.ranking.params import AWAY_AFTER, RankingParams
+from streamrec.ranking.params import RankingParams
 from streamrec.ranking.pipeline import Pipeline
 from streamrec.settings.model import ModelSettings
 from streamrec.signals.als.factors import Factors
@@ -20,6 +20,7 @@ from streamrec.signals.als.ials import AlsParams
 from streamrec.signals.snapshot import HalfLives
 from streamrec.training.holdout import Half, Holdout
 from streamrec.training.logit import Choices, fit_blend
+from streamrec.training.metrics import is_target
 
 HALF_LIVES = [60.0 * 2**step for step in range(23)]  # a minute to eight years
 _TREND_HALF_LIVES = HALF_LIVES[:19]
@@ -49,7 +50,8 @@ def tune(
     slow = [fast * ratio for ratio in _SLOW_RATIOS] if thorough else [max(params.half_lives.slow, 4 * fast)]
     # Past a few years, half-lives cannot be told apart.
     lives = dict.fromkeys(HalfLives(fast, min(life, HALF_LIVES[-1])) for life in slow)
-    tried_params = dict.fromkeys(replace(params, recency=recency, half_lives=pair).fixed_by(settings) for pair in lives)
+    params = replace(params, recency=recency, attributes=holdout.telling_attributes())
+    tried_params = dict.fromkeys(replace(params, half_lives=pair).fixed_by(settings) for pair in lives)
     if settings.plain_fold_in:
         return als_params, next(iter(tried_params))
 
@@ -132,7 +134,9 @@ def _mean(gains: Sequence[NDArray[np.float64]]) -> float:
 def _with_fitted_blends(holdout: Holdout, als_params: AlsParams, start: RankingParams) -> RankingParams:
     settings, visits = holdout.settings, holdout.first.visits
     uniform = start.present._replace(weights=(1.0,) * len(start.present.weights))
-    every_signal = RankingParams(start.recency, start.half_lives, uniform, uniform).fixed_by(settings)
+    every_signal = RankingParams(
+        start.recency, start.half_lives, uniform, uniform, attributes=start.attributes
+    ).fixed_by(settings)
     choices = _choices(holdout, holdout.model(als_params, every_signal))
     informative, away = choices.likes > 0, visits.time - visits.previous > AWAY_AFTER
 
@@ -147,9 +151,7 @@ def _with_fitted_blends(holdout: Holdout, als_params: AlsParams, start: RankingP
 def _choices(holdout: Holdout, model: Model) -> Choices:
     parts = []
     for moment, trend in holdout.trends(holdout.first, model.half_lives):
-        candidates, features = Pipeline(moment.histories, model, trend, holdout.rules, Context()).all_features()
-        items, lengths, targets = candidates.items, np.diff(candidates.starts), moment.visits.targets
-        rows = np.arange(len(lengths)) << 32
-        liked = np.isin(np.repeat(rows, lengths) | items, np.repeat(rows, targets.lengths) | targets.entries["item"])
-        parts.append((lengths, features, liked))
+        pipeline = Pipeline(moment.histories, model, trend, holdout.rules, holdout.context(moment))
+        (starts, items, _), features = pipeline.all_features()
+        parts.append((np.diff(starts), features, is_target(starts, items, moment.visits.targets)))
     return Choices(*(np.concatenate(column, axis=-1) for column in zip(*parts, strict=True)))

@@ -7,6 +7,7 @@ import pytest
 from streamrec.history.recency import NO_RECENCY
 from streamrec.ranking.model import Search
 from streamrec.ranking.params import RankingParams
+from streamrec.settings import Settings
 from streamrec.settings.model import ModelSettings
 from streamrec.settings.ranking import RankingSettings
 from streamrec.signals.als import ials
@@ -23,7 +24,7 @@ ONLY_FOLD_IN = dict.fromkeys(column_names(), 0) | {"fold_in": 1}
 
 
 def build(log, previous=None, model=SMALL, train=ials.train, **ranking):
-    return build_candidate(*log, previous, model, RankingSettings(**ranking), train=train)
+    return build_candidate(*log, previous, Settings(model=model, ranking=RankingSettings(**ranking)), train=train)
 
 
 @pytest.fixture(scope="module")
@@ -140,7 +141,8 @@ def test_climbing_reaches_a_peak_and_leaves_a_fixed_value():
     assert peak == (5, 1, 9)
 
 
-def test_the_holdout_of_a_long_log_is_only_as_old_as_a_live_model_gets():
+def test_the_holdout_of_a_long_log_is_only_as_old_as_a_live_model_gets(monkeypatch):
+    monkeypatch.setattr(holdout, "ENOUGH_VISITS", 4000)
     log, users = planted.noise(users=2000, items=2000, count=120_000)
     years = log._replace(time=START + (log.time - START) * 100)
     for model_days, held_out_days in (50, 50), (1, 34):  # the second reaches back for enough visits

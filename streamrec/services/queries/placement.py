@@ -19,7 +19,7 @@ from streamrec.services.queries.items import stored_item, window_end
 from streamrec.services.queries.lists import read_inputs
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
-from streamrec.settings.slots import DEFAULT_SLOT, Slot
+from streamrec.settings.slots import Slot
 from streamrec.store import items
 from streamrec.store.database import Transaction
 from streamrec.store.items import Stored
@@ -31,6 +31,7 @@ _MESSAGES = {
     "disliked": "the user dislikes it",
     "had": "the user has had it{by}, and allow_repeats is false",
     "cooldown": "the user had it{by} within the last {cooldown:,.10g} s, which is cooldown_seconds",
+    "max_impressions": "it has been shown max_impressions times since the user last responded to it",
     "not_had": 'the user has not had it{by}, and allow_repeats is "only"',
     "just_had": "the user has just had it, so it is offered only if nothing else fits",
     "ranked_too_low": "other items rank higher, or are pinned or reserved, and fill the list of {length}",
@@ -48,7 +49,7 @@ class Obstacle:
     rule: str
     message: str
     attribute: str | None = None  # of a `where` or a `max_per`
-    table: str | None = None  # that holds a `where`: `ranking`, `slots.NAME` or `request`
+    table: str | None = None  # that holds a `where`: `ranking`, `slots.NAME`, `experiments.NAME` or `request`
     filled_by: list[TitledItem] = field(default_factory=list)  # the listed items that use up a `max_per`
 
 
@@ -112,8 +113,7 @@ def _unavailable(item: Item, now: int) -> Obstacle:
 
 def _failed_tests(stored: Stored, rules: Rules) -> Iterator[Obstacle]:
     slot, values = rules.slot, {normal_name(name): value for name, value in stored.item.attributes.items()}
-    tables = ["ranking", "request"] if slot.name == DEFAULT_SLOT else [f"slots.{slot.name}", "ranking", "request"]
-    for table, where in zip(tables, (slot.where, *slot.also_where), strict=False):
+    for table, where in slot.where_by_table.items():
         for name in rules.failed_tests(stored.key, where):
             value, test = values.get(normal_name(name)), where[name].model_dump(mode="json", exclude_none=True)
             has = f"it has no {name}" if value is None else f"its {name} is {_as_json(value)}"

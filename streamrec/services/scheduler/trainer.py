@@ -17,6 +17,7 @@ from streamrec.errors import StreamrecError
 from streamrec.history.histories import Events
 from streamrec.progress import Progress
 from streamrec.ranking.model import Model
+from streamrec.services.runtime.catalog_loader import load_catalog
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import load_model
 from streamrec.services.scheduler.cluster_fit import fit_on_cluster
@@ -77,10 +78,10 @@ def train(deployment: Deployment, progress: Progress) -> Trained:
         # A cluster fits the whole log. Tuning stays here, on as many whole users as one machine holds with ease.
         every = math.ceil(logged / _SAMPLE_EVENTS) if settings.model.cluster_address else 1
         events, users = _read_log(tx, now, logged, every, progress)
+        catalog = load_catalog(tx, now, (), None)
     read_seconds = time.monotonic() - started
     fit = partial(fit_on_cluster, deployment) if settings.model.cluster_address else ials.train
-    lifetime = settings.scheduler.retrain_interval_seconds
-    candidate = build_candidate(events, users, previous, settings.model, settings.ranking, progress, fit, lifetime)
+    candidate = build_candidate(events, users, previous, settings, catalog, progress, fit)
     progress("storing the model", 0)
     data = candidate.model.to_bytes()
     Model.from_bytes(data)  # a model that a worker would refuse fails the retrain instead

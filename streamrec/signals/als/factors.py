@@ -79,6 +79,13 @@ class Factors:
         )
 
     @cached_property
+    def directions(self) -> NDArray[np.float32]:
+        """(items + 1, padded d): each item's factor at length 1, and then a row of zeros."""
+        rows = zero_rows(len(self.keys) + 1, self.als_params.factors)
+        np.divide(self.padded_items, np.linalg.norm(self.items, axis=1, keepdims=True) + 1e-12, out=rows[:-1])
+        return rows
+
+    @cached_property
     def _scan(self) -> Scan:
         return Scan.of(self.keys, self.padded_items, self.scale)
 

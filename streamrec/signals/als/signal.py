@@ -4,13 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
-from streamrec.signals.protocol import Batch, Candidates, Column, Proposals, Signal
+from streamrec.signals.protocol import Batch, Candidates, Column, Input, Proposals, Signal
 
 FOLD_IN = "fold_in"
 
 
 class FoldIn(Signal):
     name, columns = FOLD_IN, (Column(FOLD_IN, weight=2.0, softness=0.2),)
+    needs, item_inputs = FOLD_IN, (Input("score", 0.02), Input("over_the_best", 0.5))
 
     def candidates(self, batch: Batch) -> Proposals | None:
         """The model's own best items, where tuning found them worth their cost or no trend offers any."""
@@ -20,6 +21,11 @@ class FoldIn(Signal):
 
     def features(self, batch: Batch, candidates: Candidates) -> NDArray[np.float32]:
         return _over_the_best(candidates.starts, model_scores(batch, candidates))[None]
+
+    def describe_items(self, batch: Batch, shortlist: Candidates) -> NDArray[np.float32]:
+        scores = np.tile(model_scores(batch, shortlist), (2, 1))
+        _over_the_best(shortlist.starts, scores[1])
+        return scores
 
     def explain(self, batch: Batch, items: NDArray[np.int32]) -> NDArray[np.float64]:
         entries = batch.histories.row(0)

@@ -48,13 +48,17 @@ class Transitions(NamedTuple):
         return Transitions(np.searchsorted(kept, self.starts), self.items[kept], self.shares[kept], self.support)
 
 
+NO_TRANSITIONS = Transitions(np.zeros(1, "i8"), np.empty(0, "i4"), np.empty(0, "f4"), np.empty(0, "f4"))._asdict()
+
+
 class TransitionCounts:
     """c(a, b): each liking of b adds 1/distance for the user's latest items a, and decays in event time."""
 
-    def __init__(self, half_life: float) -> None:
-        self._rate = 1 / (half_life * SECOND)
+    def __init__(self, half_life: float, lookback: int = LOOKBACK, buckets: int = _BUCKETS, kept: int = KEPT) -> None:
+        """`lookback` latest items count, and `buckets` is a power of two. A snapshot has `kept` followers an item."""
+        self._rate, self._lookback, self._kept = 1 / (half_life * SECOND), lookback, kept
         self._rows = np.zeros(0, _ROW)
-        self._slots = np.zeros((0, _BUCKETS, 3, _WAYS), np.int32)  # item keys; float32 counts, decayed and not
+        self._slots = np.zeros((0, buckets, 3, _WAYS), np.int32)  # item keys; float32 counts, decayed and not
         self._keys = 0
         self._strongest = np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32)
 
@@ -65,13 +69,21 @@ class TransitionCounts:
         if len(self._rows) < min(self._keys, _MOST_ROWS):
             size = min(self._keys + self._keys // 4, _MOST_ROWS)
             self._rows, self._slots = _grown(self._rows, size), _grown(self._slots, size)
-        _count(self._rows, self._slots, self._slots.view(np.float32), read_only(observations), now, self._rate)
+        _count(
+            self._rows,
+            self._slots,
+            self._slots.view(np.float32),
+            read_only(observations),
+            now,
+            self._rate,
+            self._lookback,
+        )
 
     def snapshot(self, now: int, needed_by: Histories | None = None) -> dict[str, NDArray]:
         """The fields of `Transitions`. See `Counter.snapshot`."""
         tables = self._rows, self._slots, self._slots.view(np.float32)
         self._strongest = starts, items, shares = _strongest(
-            *tables, *self._strongest, self._keys, self._rate, _OLD_USERS
+            *tables, *self._strongest, self._keys, self._rate, self._kept
         )
         used = self._rows[self._rows["total"] > 0]
         totals = np.zeros(self._keys)
@@ -94,13 +106,15 @@ def _grown(table: NDArray, rows: int) -> NDArray:
 
 
 @kernel
-def _count(rows: NDArray, items: NDArray, counts: NDArray, observations: NDArray, now: int, rate: float) -> None:
+def _count(
+    rows: NDArray, items: NDArray, counts: NDArray, observations: NDArray, now: int, rate: float, lookback: int
+) -> None:
     for seen in observations:
         # A repeat only makes up for what the user's last one has lost to decay.
         change = 1.0 if seen["old_time"] == NEVER else 1 - np.exp2((seen["old_time"] - seen["time"]) * rate)
         time = min(seen["time"], now)
-        bucket = (seen["item"] * 0x9E3779B1 >> 28) % _BUCKETS
-        for step in range(LOOKBACK):
+        bucket = (seen["item"] * 0x9E3779B1 >> 28) & (items.shape[1] - 1)
+        for step in range(lookback):
             earlier = seen["follows"][step]
             if earlier < 0:
                 break
@@ -163,10 +177,10 @@ def _strongest(
     shares: NDArray,
     keys: int,
     rate: float,
-    old_users: float,
+    kept: int,
 ) -> tuple[NDArray, NDArray, NDArray]:
     """The previous table with each changed row sorted anew."""
-    room = len(items) + KEPT * np.count_nonzero(rows["changed"])
+    room = len(items) + kept * np.count_nonzero(rows["changed"])
     new_starts, new_items, new_shares = np.zeros(keys + 1, np.int64), np.empty(room, "i4"), np.empty(room, "f4")
     filled = 0
     for key in range(keys):
@@ -174,7 +188,7 @@ def _strongest(
         row = rows[at]
         if row["item"] == key and row["changed"]:
             row["changed"] = False
-            filled += _sort_row(slots[at], counts[at], row, rate, old_users, new_items[filled:], new_shares[filled:])
+            filled += _sort_row(slots[at], counts[at], row, rate, kept, new_items[filled:], new_shares[filled:])
         elif row["item"] == key and key < len(starts) - 1:
             first, length = starts[key], starts[key + 1] - starts[key]
             for offset in range(np.uint64(length)):
@@ -187,25 +201,25 @@ def _strongest(
 
 @kernel
 def _sort_row(
-    slots: NDArray, counts: NDArray, row: np.void, rate: float, old_users: float, items: NDArray, shares: NDArray
+    slots: NDArray, counts: NDArray, row: np.void, rate: float, kept: int, items: NDArray, shares: NDArray
 ) -> int:
     """Write the strongest followers, with their shares as of the row's newest like, and return how many they are."""
     decay = np.exp2((row["time"] - row["newest"]) * rate)
     decayed_away = max(row["undecayed"] - row["total"] * decay, 1e-9)
-    old_weight = min(old_users / decayed_away, 1.0)
+    old_weight = min(_OLD_USERS / decayed_away, 1.0)
     length, total = 0, row["total"] * decay + old_weight * decayed_away
-    for bucket in range(_BUCKETS):
+    for bucket in range(len(slots)):
         for way in range(_WAYS):
             item, recent = slots[bucket, 0, way], counts[bucket, 1, way] * decay
             share = np.float32(min((recent + old_weight * max(counts[bucket, 2, way] - recent, 0.0)) / total, 1.0))
             if not share > 1e-6:
                 continue
             place = length
-            length = min(length + 1, KEPT)
+            length = min(length + 1, kept)
             while place > 0 and (share > shares[place - 1] or (share == shares[place - 1] and item < items[place - 1])):
-                if place < KEPT:
+                if place < kept:
                     items[place], shares[place] = items[place - 1], shares[place - 1]
                 place -= 1
-            if place < KEPT:
+            if place < kept:
                 items[place], shares[place] = item, share
     return length

@@ -4,9 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
-from streamrec.history.observations import LOOKBACK, latest_likes
+from streamrec.history.observations import LOOKBACK
 from streamrec.signals.protocol import Batch, Candidates, Column, Proposals, Signal
+from streamrec.signals.snapshot import HalfLives
 from streamrec.signals.transitions.counts import KEPT, TransitionCounts, Transitions
+
+FOLLOWERS = "followers"
 
 # For each of a user's latest likes: its weight, and how many of its followers count.
 _STEP_WEIGHTS = (0.5 * np.arange(1, LOOKBACK + 1) ** -1.5).astype(np.float32)
@@ -15,19 +18,19 @@ _STEP_FOLLOWERS = np.array([KEPT, 30, 20, 15, 10, 10, 5, 5, 5, 5])
 
 class Followers(Signal):
     # With no weight at all, users whom only followers place would get the trending list in place of the blend.
-    name, columns = "followers", (Column("followers", weight=1.0, softness=0.02, least_weight=0.001),)
+    name, columns = FOLLOWERS, (Column(FOLLOWERS, weight=1.0, softness=0.02, least_weight=0.001),)
 
-    def counter(self, half_life: float) -> TransitionCounts:
-        return TransitionCounts(half_life)
+    def counter(self, half_lives: HalfLives) -> TransitionCounts:
+        return TransitionCounts(half_lives.slow)
 
     def candidates(self, batch: Batch) -> Proposals | None:
-        return self._followers_of(latest_likes(batch.histories), batch)
+        return self._followers_of(batch.latest, batch)
 
     def features(self, batch: Batch, candidates: Candidates) -> NDArray[np.float32]:
         return candidates.votes[None]
 
     def explain(self, batch: Batch, items: NDArray[np.int32]) -> NDArray[np.float64]:
-        terms, latest = Signal.explain(self, batch, items), latest_likes(batch.histories)[0]
+        terms, latest = Signal.explain(self, batch, items), batch.latest[0]
         for liked in latest[latest >= 0]:
             if own := self._followers_of(np.where(latest == liked, latest, -1)[None], batch):
                 entry = np.searchsorted(batch.histories.row(0)["item"], liked)

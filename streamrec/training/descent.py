@@ -1,0 +1,186 @@
+"""Fitting the network by Adam, on the likelihood of the liked items under a softmax over each shortlist."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.arrays.jit import kernel
+from streamrec.arrays.simd import as_rows, load, store, where_positive, zero, zero_rows
+from streamrec.ranking.network import HIDDEN, Described, Inputs, Network, forward, user_term
+
+_LISTS_PER_STEP = 32
+_RATE, _DECAY = 0.01, 0.1
+_LEAST_VARIED = 20  # lists; an input that fewer have is left out
+
+
+class Examples(NamedTuple):
+    """Shortlists, and which of their candidates the user went on to like."""
+
+    described: Described
+    liked: NDArray[np.bool_]
+
+
+class Descent:
+    """A network being fitted. It works on standardised inputs, and `network` converts its weights back."""
+
+    def __init__(self, examples: Examples, inputs: Inputs, seed: int) -> None:
+        (self._starts, items, users), self._liked = examples
+        self._random, self._steps = np.random.default_rng(seed), 0
+        self.informative = np.diff(np.searchsorted(np.flatnonzero(self._liked), self._starts)) > 0
+
+        item_rows, user_rows = _varied(items), _varied(users)
+        names = zip((inputs.item_names, inputs.user_names), (item_rows, user_rows), strict=True)
+        self._inputs = Inputs(*(tuple(given[row - 1] for row in rows[1:]) for given, rows in names))
+        self.described = Described(self._starts, items[item_rows], users[user_rows])
+        self._items, self._users = self.described.items.copy(), self.described.users.copy()
+        self._user_range = np.stack([self._users.min(axis=1), self._users.max(axis=1)])
+        self._user_range[:, 0] = -np.inf, np.inf
+        # Within a list, only the distance from the best score says anything.
+        self._items[0] -= np.repeat(self._users[0], np.diff(self._starts))
+        self._item_scaling, self._user_scaling = _standardise(self._items), _standardise(self._users)
+
+        # One matrix holds all: item weights, user weights, the bias, the output, and then the linear weights.
+        layer = len(item_rows) + len(user_rows)
+        self._state = [zero_rows(layer + 2 + math.ceil(len(item_rows) / HIDDEN), HIDDEN) for _ in range(4)]
+        self._state[0][:layer] = self._random.normal(0, layer**-0.5, (layer, HIDDEN))
+        self._state[0][layer + 1] = self._random.normal(0, 0.02, HIDDEN)
+
+    def run(self, lists: NDArray[np.intp], passes: float, rate: float = 1.0) -> None:
+        """Go through these lists in random order, at a share `rate` of the full learning rate that falls to 0."""
+        lists = lists[self.informative[lists]]
+        order = np.concatenate([self._random.permutation(lists) for _ in range(math.ceil(passes))])
+        order = order[: round(passes * len(lists))]
+        units, mean_likes = zero_rows(np.diff(self._starts).max(), HIDDEN), self._liked.sum() / self.informative.sum()
+        data = self._starts, self._items, self._users, self._liked, self._item_scaling[1, 0]
+        flat, rows = [each.reshape(-1) for each in self._state], map(as_rows, (*self._state[:2], units))
+        self._steps = _descend(order, *data, *flat, *rows, self._steps, _RATE * rate, _DECAY, 1 / mean_likes)
+
+    def network(self) -> Network:
+        """The network as it stands, for inputs that are not standardised."""
+        items, users, all_weights = len(self._items), len(self._users), self._state[0]
+        (item_mean, item_spread), (user_mean, user_spread) = self._item_scaling, self._user_scaling
+        item_weights = all_weights[:items] / item_spread[:, None]
+        user_weights = all_weights[items : items + users] / user_spread[:, None]
+        bias = all_weights[items + users] - item_mean @ item_weights - user_mean @ user_weights
+        user_weights[0] -= item_weights[0]
+        linear = all_weights[items + users + 2 :].reshape(-1)[:items] / item_spread
+        linear[0] += 1
+        output = all_weights[items + users + 1].copy()
+        return Network(self._inputs, linear, item_weights, user_weights, bias, output, self._user_range)
+
+
+def _varied(inputs: NDArray[np.float32]) -> NDArray[np.intp]:
+    """Row 0, and those of the others that are not nearly constant."""
+    differing = np.array([np.count_nonzero(np.abs(row - row[0]) > 1e-3) for row in inputs])
+    return np.flatnonzero((differing >= _LEAST_VARIED) | (np.arange(len(inputs)) == 0))
+
+
+def _standardise(inputs: NDArray[np.float32]) -> NDArray[np.float32]:
+    """In place. Returns (2, rows): each row's mean and spread."""
+    scaling = np.empty((2, len(inputs)), np.float32)
+    for at, row in enumerate(inputs):
+        scaling[0, at] = row.mean()
+        row -= scaling[0, at]
+        # An input that is nearly always 0 would otherwise take huge values.
+        scaling[1, at] = max(np.sqrt(np.square(row).mean()), np.abs(row).max() / 8, 0.05)
+        row /= scaling[1, at]
+    return scaling
+
+
+@kernel
+def _descend(
+    order: NDArray,
+    starts: NDArray,
+    items: NDArray,
+    users: NDArray,
+    liked: NDArray,
+    blend_spread: float,
+    weights: NDArray,
+    slopes: NDArray,
+    momentum: NDArray,
+    variance: NDArray,
+    weight_rows: NDArray,
+    slope_rows: NDArray,
+    units: NDArray,
+    steps: int,
+    rate: float,
+    decay: float,
+    like_weight: float,
+) -> int:
+    """Returns the number of steps taken so far. The two `_rows` are views of `weights` and `slopes`."""
+    count, bias = len(items), len(items) + len(users)
+    linear = slice((bias + 2) * HIDDEN, (bias + 2) * HIDDEN + count)
+    room = np.empty(len(units), np.float32)
+    for done, user in enumerate(order, 1):
+        first, stop, output = starts[user], starts[user + 1], load(weight_rows, bias + 1)
+        term, surplus = user_term(users, user, weight_rows[bias:], weight_rows[count:bias]), room[: stop - first]
+        forward(items, first, term, weights[linear], weight_rows[:count], output, units, surplus)
+        _to_surplus(surplus, items[0, first:stop], blend_spread, liked[first:stop], like_weight)
+
+        of_term = of_output = zero(units)
+        for at in range(len(surplus)):
+            of_output = of_output + surplus[at] * load(units, at)
+            store(units, at, where_positive(load(units, at), surplus[at] * output))
+            of_term = of_term + load(units, at)
+        store(slope_rows, bias, load(slope_rows, bias) + of_term)
+        store(slope_rows, bias + 1, load(slope_rows, bias + 1) + of_output)
+        for row in range(len(users)):
+            store(slope_rows, count + row, load(slope_rows, count + row) + users[row, user] * of_term)
+        _add_item_slopes(items, first, surplus, units, slope_rows, slopes[linear])
+
+        if done % _LISTS_PER_STEP == 0:
+            steps += 1
+            _step(weights, slopes, momentum, variance, steps, rate * (1 - done / len(order)), decay)
+    return steps
+
+
+@kernel
+def _to_surplus(scores: NDArray, blend: NDArray, spread: float, liked: NDArray, like_weight: float) -> None:
+    """Overwrite the network's corrections with the loss's slope in each: expected likes, less the real ones."""
+    best, total, likes = np.float32(-np.inf), np.float32(0), 0
+    for at in range(len(scores)):
+        scores[at] += blend[at] * spread
+        best, likes = max(best, scores[at]), likes + liked[at]
+    for at in range(len(scores)):
+        scores[at] = np.exp(max(scores[at] - best, np.float32(-30)))
+        total += scores[at]
+    for at in range(len(scores)):
+        scores[at] = like_weight * (likes * scores[at] / total - liked[at])
+
+
+@kernel
+def _add_item_slopes(
+    items: NDArray, first: int, surplus: NDArray, units: NDArray, rows: NDArray, linear: NDArray
+) -> None:
+    last = len(items) - 1
+    for row in range(0, len(items), 4):  # as in `forward`
+        i, j, k, n = row, min(row + 1, last), min(row + 2, last), min(row + 3, last)
+        a, b, c, d = load(rows, i), load(rows, j), load(rows, k), load(rows, n)
+        for at in range(np.uint64(len(surplus))):
+            slope, column = load(units, at), np.uint64(first) + at
+            a, b = a + items[np.uint64(i), column] * slope, b + items[np.uint64(j), column] * slope
+            c, d = c + items[np.uint64(k), column] * slope, d + items[np.uint64(n), column] * slope
+        store(rows, i, a)
+        store(rows, j, b)
+        store(rows, k, c)
+        store(rows, n, d)
+    for row in range(len(items)):
+        total = np.float32(0)
+        for at in range(np.uint64(len(surplus))):
+            total += surplus[at] * items[row, np.uint64(first) + at]
+        linear[row] += total
+
+
+@kernel
+def _step(
+    weights: NDArray, slopes: NDArray, momentum: NDArray, variance: NDArray, step: int, rate: float, decay: float
+) -> None:
+    """AdamW (Loshchilov and Hutter 2019), which also clears `slopes`."""
+    size, kept = np.float32(rate * np.sqrt(1 - 0.99**step) / (1 - 0.9**step)), np.float32(1 - rate * decay)
+    for at in range(np.uint64(len(weights))):
+        slope, slopes[at] = slopes[at] + np.float32(1e-12), 0  # never 0, since denormal numbers are slow
+        momentum[at] += np.float32(0.1) * (slope - momentum[at])
+        variance[at] += np.float32(0.01) * (slope * slope - variance[at])
+        weights[at] = weights[at] * kept - size * momentum[at] / (np.sqrt(variance[at]) + np.float32(1e-3))
