@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from streamrec.cli import admin, backtest, compare, data, demo, local, models, queries, report, services, setup
+from streamrec.cli import admin, backtest, compare, data, demo, export, local, models, queries, report, services, setup
 from streamrec.cli.terminal import describe_os_error, printable
 from streamrec.errors import StreamrecError
 
@@ -29,6 +29,7 @@ app = typer.Typer(
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
         app.command(_command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=_panel)(_command)
+app.add_typer(export.app, name="export", rich_help_panel="Data")
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from streamrec.web import intake, items, lists, models, monitoring, report
+from streamrec.web import export, intake, items, lists, models, monitoring, report
 from streamrec.web.backend import Backend
 from streamrec.web.envelope import Envelope
 from streamrec.web.failures import Failure, handle_failures
@@ -34,7 +34,7 @@ def create_app(backend: Backend) -> ASGIApp:
     )
     app.state.backend = backend
     handle_failures(app)
-    for routes in (lists, items, intake, models, monitoring, report):
+    for routes in (lists, export, items, intake, models, monitoring, report):
         app.include_router(routes.router, dependencies=[Depends(refuse_unknown_options)])
 
     @app.get("/", include_in_schema=False)
