@@ -16,12 +16,14 @@ from streamrec.cli.terminal import (
 )
 from streamrec.errors import StreamrecError
 lazy from streamrec.broker.publisher import Publisher
+lazy from streamrec.events.fields.cells import is_id
 lazy from streamrec.services.admin.erase import erase as erase_user
 lazy from streamrec.services.admin.erase import erase_all
 lazy from streamrec.services.admin.id_list import read_ids
 lazy from streamrec.services.admin.rebuild import rebuild as rebuild_histories
 lazy from streamrec.services.admin.verify import verify as audit_deployment
 lazy from streamrec.services.worker.inputs import accept_gap as skip_missing_records
+lazy from streamrec.store import aliases
 
 _DIFFERENCES_SHOWN = 100
 
@@ -40,8 +42,12 @@ def erase(
         context.fail("Give either USER or --file." if file else "Missing argument 'USER', or --file.")
     with connect(config) as deployment:
         deployment.cluster.require(deployment.settings.topics.recommendations)
+        with deployment.database.transaction() as tx:
+            account = aliases.account_of(tx, user) if is_id(user) else user
         events, existed = erase_user(deployment, Publisher(deployment.settings), user)
     sentence = f"Erased {user} and their {events:,} events."
+    if account != user:
+        sentence = f"Erased {account}, whose device {user} was, and their {events:,} events."
     if not existed:
         sentence = f"There was no user {user}. Any of their events from before now will be dropped all the same."
     print_result(as_json, {"user_id": user, "events_erased": events, "existed": existed}, sentence)

@@ -17,7 +17,7 @@ lazy from streamrec.events.topics.messages import DeadLetter, RecommendationList
 lazy from streamrec.services.admin import importer, streams
 lazy from streamrec.services.admin.item_import import WITHDRAWN, ItemImport
 lazy from streamrec.services.admin.streams import send_file
-lazy from streamrec.services.writing.tombstones import reason_of
+lazy from streamrec.services.writing.records import reason_of
 
 FileArgument = Annotated[Path, typer.Argument(help="Events or items: CSV, TSV, JSON or Parquet, or a folder of parts.")]
 RejectsOption = Annotated[

@@ -15,6 +15,7 @@ from streamrec.services.queries.lists import check_id
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.writing import histories, outcome_erasure, tombstones
 from streamrec.services.writing.list_publisher import next_revisions
+from streamrec.services.writing.records import tombstone
 from streamrec.store import activity, aliases, erasures, intake, log, state, users
 from streamrec.store.aliases import Link
 from streamrec.store.database import Transaction, retrying
@@ -91,7 +92,7 @@ def _erase(
         # Accounts go first: once a device's has been repeated, that device no longer leads to its account.
         revisions = dict(zip(locked.id, locked.revision.tolist(), strict=True))
         for group in rows.id, erased.keys() - owners:
-            records = [tombstones.tombstone(u, revisions[u], now.deployment_id, "erased", erased[u]) for u in group]
+            records = [tombstone(u, revisions[u], now.deployment_id, "erased", erased[u]) for u in group]
             tombstones.deliver(deployment, publisher, now, records)
         histories.save_unranked(tx, rows.where(rows.event_count > 0), "revision")
         users.delete(tx, np.union1d(rows.key[rows.event_count == 0], locked.key[locked.event_count == 0]))

@@ -16,6 +16,7 @@ from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.writing import histories, tombstones
 from streamrec.services.writing.event_writer import DUPLICATE, ERASED
 from streamrec.services.writing.list_publisher import next_revisions
+from streamrec.services.writing.records import tombstone
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.store import activity, aliases, erasures, log, outcome_queue, state, trend, users
 from streamrec.store.aliases import Link
@@ -64,7 +65,7 @@ class LoginWriter:
             gone = locked.take(devices)
             outcome_queue.note_logins(tx, gone.id)
             revisions = zip(gone.id, next_revisions(tx, gone).tolist(), strict=True)
-            records = [tombstones.tombstone(user, at, now.deployment_id, "merged") for user, at in revisions]
+            records = [tombstone(user, at, now.deployment_id, "merged") for user, at in revisions]
             if len(givers):
                 _merge(tx, locked, givers, takers, now, save)
             tombstones.deliver(self._deployment, self._publisher, now, records)

@@ -18,6 +18,7 @@ from streamrec.store.state import State
 from streamrec.store.users import SCORED_ITEM, SLOT_ITEM, Users
 
 REVISION, DEPLOYMENT, ERASED_UNTIL, ERASED_AHEAD = "revision", "deployment", "erased-until", "erased-ahead"
+REASON = "reason"
 
 _SOURCES: tuple[Literal["trending", "personal"], ...] = "trending", "personal"
 
@@ -63,12 +64,19 @@ def _rounded_scores(lists: Ragged) -> NDArray[np.float64]:
     return np.rint(scores * scale) / scale
 
 
-def tombstone(user_id: str, revision: int, deployment_id: str, erasure: Erasure | None = None) -> Outgoing:
+def tombstone(
+    user_id: str, revision: int, deployment_id: str, reason: Literal["erased", "merged"], erasure: Erasure | None = None
+) -> Outgoing:
     """The record that deletes a user's list."""
-    headers = _headers(revision, deployment_id)
+    headers = [*_headers(revision, deployment_id), (REASON, reason.encode())]
     if erasure:
         headers += [(ERASED_UNTIL, b"%d" % erasure.until), (ERASED_AHEAD, erasure.ahead.hex().encode())]
     return user_id.encode(), None, headers
+
+
+def reason_of(record: Record) -> str:
+    """Why a tombstone was sent. Those of the first release do not say, as there was only one reason."""
+    return (dict(record.headers() or ()).get(REASON) or b"erased").decode(errors="replace")
 
 
 def mark_of(record: Record, deployment_id: bytes) -> Mark | None:

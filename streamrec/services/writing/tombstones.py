@@ -1,28 +1,15 @@
-"""Deleting users' lists from the output topics, with a reason."""
+"""Deleting users' lists from the output topics."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 from streamrec.broker.publisher import Outgoing, Publisher
-from streamrec.events.topics.decoder import Record
 from streamrec.services.runtime.deployment import Deployment
-from streamrec.services.writing import records
 from streamrec.services.writing.list_publisher import next_revisions
+from streamrec.services.writing.records import tombstone
 from streamrec.store import aliases
 from streamrec.store.database import Transaction
-from streamrec.store.erasures import Erasure
 from streamrec.store.state import State
 from streamrec.store.users import Users
-
-REASON = "reason"
-Reason = Literal["erased", "merged"]
-
-
-def tombstone(
-    user_id: str, revision: int, deployment_id: str, reason: Reason, erasure: Erasure | None = None
-) -> Outgoing:
-    key, _, headers = records.tombstone(user_id, revision, deployment_id, erasure)
-    return key, None, [*(headers or ()), (REASON, reason.encode())]
 
 
 def of_absent(tx: Transaction, rows: Users, deployment_id: str) -> list[Outgoing]:
@@ -30,11 +17,6 @@ def of_absent(tx: Transaction, rows: Users, deployment_id: str) -> list[Outgoing
     devices = aliases.accounts_of(tx, rows.id)
     revisions = zip(rows.id, next_revisions(tx, rows).tolist(), strict=True)
     return [tombstone(user, at, deployment_id, "merged" if user in devices else "erased") for user, at in revisions]
-
-
-def reason_of(record: Record) -> str:
-    """The first release's tombstones give none."""
-    return (dict(record.headers() or ()).get(REASON) or b"erased").decode(errors="replace")
 
 
 def deliver(deployment: Deployment, publisher: Publisher, now: State, tombstones: Sequence[Outgoing]) -> None:
