@@ -18,6 +18,7 @@ from streamrec.events.batch import Rejection
 from streamrec.events.fields.cells import id_text
 from streamrec.events.files.frames import Data, as_file
 from streamrec.events.files.tally import Tally
+from streamrec.events.links import Links
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
 from streamrec.progress import Progress, no_progress
@@ -84,6 +85,7 @@ class Recommender:
         self._histories = Histories.empty(0)
         self._bots = np.zeros(0, bool)
         self._user_rows: dict[str, int] = {}
+        self._links = Links(settings.events.max_devices_per_user)
         self._items = ItemTable([pin.item_id for slot in settings.all_slots for pin in slot.pin])
 
     @classmethod
@@ -112,7 +114,9 @@ class Recommender:
 
     def add(self, events: Data, *, source: str | None = None) -> int:
         """Count more events at once, in histories and the trend, as a worker does. Returns how many were new."""
-        before, new = self._append(self._read(events, source))
+        log = self._read(events, source)
+        self._merge_devices()
+        before, new = self._append(log)
         self._counts.add(observe(before, new.take(~self._bots[new.user])))
         vars(self).pop("_trend", None)
         return len(new.user)
@@ -159,9 +163,11 @@ class Recommender:
         return self._picks(lists.items[0, : lists.lengths[0]], lists.scores[0, : lists.lengths[0]])
 
     def _read(self, events: Data, source: str | None) -> Log:
+        tally, links = Tally(None), self._links.copy()
         with as_file(events) as path:
-            log = read_log(path, self.settings.source(source), self.settings.events, tally := Tally(None))
+            log = read_log(path, self.settings.source(source), self.settings.events, tally, links)
         self._account_for(tally)
+        self._links = links
         return log
 
     def _read_items(self, items: Data, source: str | None) -> list[pl.DataFrame]:
@@ -204,14 +210,32 @@ class Recommender:
         self._histories = merged.dislikes_only(self._bots)
         return before, new
 
+    def _merge_devices(self) -> None:
+        """Give the events of ids that have become devices to their accounts, and count everything again."""
+        accounts, rows = self._links.accounts, dict[str, int]()
+        if accounts.keys().isdisjoint(self._user_rows.keys()):
+            return
+        owners = _number([accounts.get(user, user) for user in self._user_rows], rows)
+        events = self._events._replace(user=owners[self._events.user])
+        keys = pl.DataFrame({"user": events.user, "item": events.item, "identity": self._identities})
+        first = keys.to_struct().is_first_distinct().to_numpy()
+        self._user_rows, self._events, self._identities = rows, events.take(first), self._identities[first]
+        merged = Histories.of(self._events, len(rows))
+        self._bots = merged.lengths > self.settings.events.max_items_per_user
+        self._histories = merged.dislikes_only(self._bots)
+        self._counts = self._counted_for(self._model)
+
+    def _counted_for(self, model: Model) -> TrendCounts:
+        counts = TrendCounts(model.half_lives)
+        counts.add(observe(Histories.empty(len(self._histories)), self._events.take(~self._bots[self._events.user])))
+        return counts
+
     def _fit(self, previous: Model | None, force: bool, progress: Progress) -> None:
         events, users = self._events.take(~self._bots[self._events.user]), len(self._histories)
         candidate = build_candidate(events, users, previous, self.settings, self._items.catalog, progress)
         if candidate.refusal and not force:
             raise StreamrecError(f"the model did not pass its check: {candidate.refusal}; force=True overrides")
-        counts = TrendCounts(candidate.model.half_lives)
-        counts.add(observe(Histories.empty(users), events))
-        self._model, self._counts, self.report = candidate.model, counts, candidate.report
+        self._model, self._counts, self.report = candidate.model, self._counted_for(candidate.model), candidate.report
         vars(self).pop("_trend", None)
 
     def _inputs(
@@ -227,7 +251,8 @@ class Recommender:
 
     def _history(self, user: Id | None, history: Iterable[Id] | None) -> Histories:
         if history is None:
-            row = self._user_rows.get(id_text(user, "the user id") or "")
+            user_id = id_text(user, "the user id") or ""
+            row = self._user_rows.get(self._links.accounts.get(user_id, user_id))
             return Histories.empty(1) if row is None else self._histories.take(np.array([row]))
         if user is not None or isinstance(history, str):
             raise StreamrecError("give either a user, or a history that is a list of item ids")

@@ -38,10 +38,13 @@ class Links:
         self.devices[user_id] += 1
         return None
 
+    def add_all(self, aliases: pl.DataFrame) -> Counter[str]:
+        """Add rows of ALIAS_COLUMNS in order. Returns those dropped, by cause."""
+        return Counter(filter(None, map(self.add, aliases["previous_id"], aliases["user_id"], strict=True)))
 
-def under_accounts(events: pl.DataFrame, aliases: pl.DataFrame, most_devices: int) -> pl.DataFrame:
-    """The events, with each device's id replaced by its account's, as an import into an empty deployment has them."""
-    links = Links(most_devices)
-    for previous_id, user_id in aliases.select("previous_id", "user_id").iter_rows():
-        links.add(previous_id, user_id)
-    return events.with_columns(pl.col("user_id").replace(links.accounts)) if links.accounts else events
+    def under_accounts(self, events: pl.DataFrame) -> pl.DataFrame:
+        """The events, with each device's id replaced by its account's."""
+        return events.with_columns(pl.col("user_id").replace(self.accounts)) if self.accounts else events
+
+    def copy(self) -> Links:
+        return Links(self.most_devices, self.accounts.copy(), self.devices.copy())

@@ -33,6 +33,9 @@ class Erasure(NamedTuple):
     until: int  # µs: events up to this time are erased
     ahead: bytes = b""  # the `fingerprints` of those that were erased although dated later
 
+    def includes(self, other: Erasure) -> bool:
+        return self.until >= other.until and other.ahead in self.ahead
+
     def covers(self, user_id: str, times: NDArray[np.int64], identities: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Which of the user's events, given their times in µs and their identities, it erases."""
         covered = times <= self.until

@@ -12,7 +12,8 @@ from streamrec.errors import StreamrecError
 from streamrec.events.batch import EVENT_COLUMNS, EVENT_KEY, NO_WEIGHT
 from streamrec.events.files.items import read_items
 from streamrec.events.files.reader import read_events
-from streamrec.events.files.tally import REJECTED, VALID, Tally
+from streamrec.events.files.tally import ALIASES, REJECTED, VALID, Tally
+from streamrec.events.links import Links
 from streamrec.history.entry import type_codes
 from streamrec.history.histories import Events, strengths
 from streamrec.settings.events import EventSettings
@@ -35,7 +36,7 @@ class Log:
 
 def load_log(path: Path, source: Source, settings: EventSettings) -> Log:
     """Read a whole file. Raises StreamrecError if most rows are invalid, or none counts."""
-    log = read_log(path, source, settings, tally := Tally(None))
+    log = read_log(path, source, settings, tally := Tally(None), Links(settings.max_devices_per_user))
     if log.rejected > tally.outcomes[VALID] + tally.outcomes[NO_WEIGHT]:
         line, reason = tally.first_rejections[0]
         raise StreamrecError(f"most rows of {path} are not valid events; line {line}: {reason}")
@@ -45,11 +46,16 @@ def load_log(path: Path, source: Source, settings: EventSettings) -> Log:
     return log
 
 
-def read_log(path: Path, source: Source, settings: EventSettings, tally: Tally) -> Log:
-    """The events of a file that count, however few. A new `tally` is told what became of every row."""
-    weights = settings.counted_weights
-    frames = [tally.weighted(chunk.rows, weights) for chunk in tally.follow(read_events(path, source, settings))]
-    weighted = pl.concat([pl.DataFrame(schema=EVENT_COLUMNS), *frames])
+def read_log(path: Path, source: Source, settings: EventSettings, tally: Tally, links: Links) -> Log:
+    """The events of a file that count, however few, with a device's under its account.
+
+    A new `tally` is told what became of every row, and the file's aliases are added to `links`.
+    """
+    weights, frames = settings.counted_weights, [pl.DataFrame(schema=EVENT_COLUMNS)]
+    for chunk in tally.follow(read_events(path, source, settings)):
+        frames.append(tally.weighted(chunk.rows, weights))
+        tally.drop(ALIASES, links.add_all(chunk.aliases))
+    weighted = links.under_accounts(pl.concat(frames))
     timed = weighted["time"].count() > 0
     rows = (
         weighted.unique(EVENT_KEY, keep="first", maintain_order=True)
@@ -62,7 +68,7 @@ def read_log(path: Path, source: Source, settings: EventSettings, tally: Tally) 
     value = rows["value"].to_numpy(writable=True)
     strength = strengths(weight, value, rows["skipped"].to_numpy())
     events = Events(user, item, strength, rows["time"].to_numpy(writable=True), kind)
-    dropped = Counter({cause: count for cause, count in tally.outcomes.items() if cause not in (VALID, REJECTED)})
+    dropped = +Counter({cause: n for cause, n in tally.outcomes.items() if cause not in (VALID, ALIASES, REJECTED)})
     return Log(events, value, rows["identity"].to_numpy(), user_ids, item_ids, tally.outcomes[REJECTED], dropped, timed)
 
 

@@ -4,7 +4,7 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamrec.events.links import Links, under_accounts
+from streamrec.events.links import Links
 
 ids = st.sampled_from("abcdef")
 
@@ -25,4 +25,6 @@ def test_no_aliases_make_a_chain_change_a_link_or_pass_the_limit(aliases):
 def test_events_go_to_the_first_account_of_their_device():
     aliases = pl.DataFrame({"user_id": ["ana", "ben", "ben"], "previous_id": ["shared", "shared", "ana"]})
     events = pl.DataFrame({"user_id": ["shared", "ana", "ben", "guest"]})
-    assert under_accounts(events, aliases, 10)["user_id"].to_list() == ["ana", "ana", "ben", "guest"]
+    links = Links(most_devices=10)
+    assert links.add_all(aliases).total() == 2
+    assert links.under_accounts(events)["user_id"].to_list() == ["ana", "ana", "ben", "guest"]

@@ -6,6 +6,7 @@ import random
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,9 +17,9 @@ from streamrec.history.observations import OBSERVATION
 from streamrec.progress import no_progress
 from streamrec.services.admin.erase import erase
 from streamrec.services.admin.rebuild import rebuild
-from streamrec.services.writing import histories
+from streamrec.services.writing import event_writer, histories
 from streamrec.services.writing.event_writer import ERASED
-from streamrec.store import activity, trend
+from streamrec.store import activity, aliases, trend
 from tests.logs import START, alias, click
 
 PUSHED = {"again": {"allow_repeats": "only", "push": True}}
@@ -108,6 +109,27 @@ def test_a_device_gets_tombstones_and_its_later_events_count_for_the_account(mak
     system.await_lists({"ana": 5, "other": 1})
     assert reasons(system) == reasons(system, "again") == {"phone": "merged", "unused": "merged"}
     assert system.differences() == []
+
+
+def test_a_list_that_comes_late_for_a_device_is_deleted_again(system):
+    system.load([click("phone", "a"), alias("ana", "phone")])
+    [(deployment,)] = system.sql("SELECT deployment_id FROM state")
+    system.send(
+        [b"{}"], system.topics.recommendations, key="phone", headers={"revision": "1", "deployment": deployment}
+    )
+    system.scheduler()
+    system.eventually(lambda: system.lists()["phone"] is None)
+    assert reasons(system) == {"phone": "merged"}
+
+
+def test_a_writer_that_has_met_no_device_makes_no_query_for_them(system, monkeypatch):
+    system.load([alias("ana", "phone")])
+    queries = Mock(wraps=aliases)
+    monkeypatch.setattr(event_writer, "aliases", queries)
+    system.load([click("ana", "a"), click("ben", "a")])
+    assert queries.mock_calls == []
+    system.load([click("phone", "b")])
+    assert len(queries.mock_calls) == 1
 
 
 def test_two_accounts_are_never_joined(make_system):

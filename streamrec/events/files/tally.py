@@ -52,6 +52,11 @@ class Tally:
         self.outcomes += Counter({VALID: len(kept), NO_WEIGHT: len(events) - len(kept)})
         return kept
 
+    def drop(self, kind: str, causes: Counter[str]) -> None:
+        """Count by these causes some rows that were counted as `kind`."""
+        self.outcomes.update(causes)
+        self.outcomes[kind] -= causes.total()
+
     def losses(self) -> str | None:
         """One line on the rows that were lost, if any, with the commonest cause. Ignored rows are not lost."""
         if not (lost := self._lost):

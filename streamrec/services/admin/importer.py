@@ -46,9 +46,9 @@ def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally
     cache, settings = StoreCache(deployment.database), deployment.settings.events
     with closing(_Backfill(deployment, cache, _fingerprint(path, source, settings, cache.assumed()))) as backfill:
         backfill.sort(tally.follow(reader.read_events(path, source, settings)), list(cache.assumed().weights), progress)
-        backfill.link(tally.outcomes, progress)
+        backfill.link(tally, progress)
         backfill.record(tally.outcomes, progress)
-        backfill.record_impressions(tally.outcomes, progress)
+        backfill.record_impressions(tally, progress)
         backfill.finish()
     rollup.catch_up(deployment)
 
@@ -120,18 +120,17 @@ class _Backfill:
             self._dropped_types += chunk.dropped_types
             progress("reading the file", chunk.fraction)
 
-    def link(self, outcomes: Counter[str], progress: Progress) -> None:
+    def link(self, tally: Tally, progress: Progress) -> None:
         """Aliases go first, in the file's order, so that its events need not be moved."""
         if not self._aliases.parts:
             return
-        settings, total, done = self._deployment.settings, outcomes[ALIASES], 0
+        settings, total, done = self._deployment.settings, tally.outcomes[ALIASES], 0
         self._deployment.cluster.require(settings.topics.recommendations)
         logins = LoginWriter(self._deployment, self._cache, Publisher(settings))
         for rows in self._aliases.read(0, _ALIAS_ROWS):
             dropped, done = logins.apply(rows, save_unranked), done + len(rows)
             self._dropped += dropped
-            outcomes.update(dropped)
-            outcomes[ALIASES] -= dropped.total()
+            tally.drop(ALIASES, dropped)
             progress("linking devices", done / total)
 
     def record(self, outcomes: Counter[str], progress: Progress) -> None:
@@ -148,15 +147,14 @@ class _Backfill:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def record_impressions(self, outcomes: Counter[str], progress: Progress) -> None:
+    def record_impressions(self, tally: Tally, progress: Progress) -> None:
         """Each part is counted before the next is queued. Repeats are dropped then, so a crash needs no care."""
         for finished, part in enumerate(parts := self._impressions.parts, 1):
             for rows in self._impressions.read(part, _BATCH_ROWS):
                 with self._database.transaction() as tx:
                     dropped = self._recorder.record_impressions(tx, rows)
                 self._dropped += dropped
-                outcomes.update(dropped)
-                outcomes[IMPRESSIONS] -= dropped.total()
+                tally.drop(IMPRESSIONS, dropped)
             rollup.catch_up(self._deployment)
             progress("importing impressions", finished / len(parts))
 
