@@ -55,13 +55,13 @@ def records(events: pl.DataFrame) -> list[tuple[str, str]]:
     return list(zip(events["user_id"], events.with_columns(iso).write_ndjson().splitlines(), strict=True))
 
 
-def reveal(system: System, backlog: list[tuple[str, str]]) -> float:
+def reveal(system: System, backlog: list[tuple[str, str]], topic: str | None = None) -> float:
     """Make all the records readable at one moment, and return it."""
     producer = system.producer(**{"transactional.id": system.settings.namespace, "queue.buffering.max.messages": 0})
     producer.init_transactions()
     producer.begin_transaction()
     for key, value in backlog:
-        producer.produce(system.topics.events, value, key)
+        producer.produce(topic or system.topics.events, value, key)
     producer.flush()
     started = time.time()
     producer.commit_transaction()

@@ -114,5 +114,5 @@ def expire(tx: Transaction, first_day: int, most: int) -> int:
 def responses(tx: Transaction, ids: list[str], since: NDArray[np.int64], items: Ragged) -> LogRows:
     """Each user's logged events on their row of item keys, from their time in µs. `user_key` is a place in `ids`."""
     bounds = items.starts.astype(np.int32)
-    given = [Array(ids), *map(Array, (since, bounds[:-1] + 1, bounds[1:], items.entries))]
+    given = [Array(ids), Array(since), Array(bounds[:-1] + 1), Array(bounds[1:]), Array(items.entries)]
     return LogRows(**fetch_columns(tx, _RESPONSES, given, _KINDS))

@@ -28,10 +28,8 @@ def give_keys(tx: Transaction, ids: list[str]) -> NDArray[np.int32]:
 
 def in_catalog(tx: Transaction, keys: NDArray[np.int32]) -> NDArray[np.int32]:
     """For each key, that of the same item in the catalogue, or UNKNOWN."""
-    distinct = np.flatnonzero(np.bincount(keys)).astype(np.int32)
-    by_key = np.empty(distinct.max(initial=0) + 1, np.int32)
-    by_key[distinct] = fetch_columns(tx, _IN_CATALOG, [Array(distinct)], {"key": "i4"})["key"]
-    return by_key[keys]
+    distinct, places = np.unique(keys, return_inverse=True)
+    return fetch_columns(tx, _IN_CATALOG, [Array(distinct)], {"key": "i4"})["key"][places]
 
 
 def ids_of(tx: Transaction, keys: NDArray[np.int32]) -> dict[int, str]:
