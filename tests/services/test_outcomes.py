@@ -239,6 +239,14 @@ def test_erasure_leaves_nothing_and_replays_bring_nothing_back(system, now):
     assert erase_user(system, secret).existed
 
 
+def test_erasure_may_empty_all_that_waits(system, now):
+    system.worker()
+    system.send([impression("ana", "a", timestamp=now), click("ana", "a", timestamp=now)])
+    await_read(system)
+    erase_user(system, "ana")
+    assert counted(system) == (None, {}, {}, {}, 0)
+
+
 def test_all_that_is_held_on_one_user(system, now):
     system.load([{"item_id": "a", "attributes": {"price": 2.5}}, {"item_id": "b", "attributes": {"price": "ask"}}])
     system.worker()

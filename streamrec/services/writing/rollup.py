@@ -37,9 +37,9 @@ def _step(deployment: Deployment) -> float:
     user_sums.warm_up()
     with deployment.database.transaction() as tx:
         outcome_state.lock(tx)
-        now, today = state.read(tx), state.clock(tx) // DAY
         if not (queued := outcome_queue.oldest(tx, _STEP_SIZE)):
             return np.inf
+        now, today = state.read(tx), state.clock(tx) // DAY  # after the queue, so that it has every type in it
         reader = ArrivalReader(tx, deployment.settings, now)
         arrivals, dropped, at_cap = reader.read(queued), Counter[str](), dict[str, set[int]]()
         for users in impressions.parts_of(impressions.counts(tx, arrivals.ids)):
