@@ -104,19 +104,25 @@ class OutputRepair:
                     self._unconfirmed[mark.user_id] = Seen(mark, record.partition() or 0, record.offset() or 0)
                     if mark.erasure:
                         erased.append((mark.user_id, mark.erasure))
-            for user_id, erasure in erased:
+            for user_id, erasure in self._unrecorded(erased):
                 self._complete_erasure(user_id, erasure)
             if (count := count + len(records)) >= _RECORDS_PER_STEP:
                 return False
         return True
+
+    def _unrecorded(self, erased: list[tuple[str, Erasure]]) -> list[tuple[str, Erasure]]:
+        if not erased:
+            return []
+        with self._database.transaction() as tx:
+            recorded = erasures.find(tx, [user for user, _ in erased])
+        return [(user, each) for user, each in erased if not (user in recorded and recorded[user].includes(each))]
 
     def _complete_erasure(self, user_id: str, erasure: Erasure) -> None:
         """Its transaction may have aborted, or the database been restored from before it."""
         with self._database.transaction() as tx:
             row = users.lock(tx, [user_id], ["event_count"])  # waits for an erasure that is still under way
             users.delete(tx, row.key[row.event_count == 0])
-            recorded = erasures.find(tx, [user_id]).get(user_id, Erasure(-1))
-        if recorded.until < erasure.until or erasure.ahead not in recorded.ahead:
+        if self._unrecorded([(user_id, erasure)]):
             erase(self._deployment, self._publisher, user_id, erasure)
             logger.warning("erasure_repeated")
 
