@@ -7,6 +7,7 @@ import pytest
 from streamrec.ranking.request import Request
 from streamrec.services.queries.lists import recommend
 from streamrec.services.runtime.snapshot import SnapshotLoader
+from streamrec.services.writing import impression_caps
 from streamrec.store import impressions
 from tests.logs import alias, click, clicks, counts, item_ids
 from tests.outcomes import counted, impression
@@ -88,3 +89,13 @@ def test_a_variant_may_have_it_and_a_devices_impressions_count(make_system):
 
     system.eventually(lambda: not wrong())
     assert {system.lists()[user]["variant"] for user in tops} == {"control", "capped"}
+
+
+def test_verify_finds_a_list_that_breaks_it(make_system, monkeypatch):
+    system = make_system(ranking={"max_impressions": 1})
+    users = trained(system)
+    system.worker()
+    top = item_ids(system.await_lists(users)["u1"])[0]
+    monkeypatch.setattr(impression_caps, "outdate_lists", lambda tx, items: None)
+    system.load(shown("u1", top, 1))
+    assert [(each.user_id, each.check) for each in system.differences()] == [("u1", "list")]

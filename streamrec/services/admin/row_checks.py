@@ -13,6 +13,7 @@ from streamrec.ranking.pipeline import Lists, rank
 from streamrec.ranking.rules import Rules
 from streamrec.services.runtime.snapshot import RankingSnapshot
 from streamrec.services.runtime.variants import by_variant
+from streamrec.services.writing import impression_caps
 from streamrec.services.writing.histories import recompute
 from streamrec.settings.slots import DEFAULT_SLOT
 from streamrec.signals.trend.counts import wall_clock
@@ -52,20 +53,23 @@ def check_factors(rows: Users, model: Model) -> Iterator[Difference]:
             yield Difference(user, "factor", f"is {error:.2g} away from the exact solution, of length {length:.2g}")
 
 
-def check_lists(rows: Users, snapshot: RankingSnapshot) -> Iterator[Difference]:
+def check_lists(tx: Transaction, rows: Users, snapshot: RankingSnapshot) -> Iterator[Difference]:
     """Hold every list of every pushed slot to its rules, and rank afresh those that claim to be from this snapshot."""
     for name, rules in snapshot.pushed.items():
         for own, members in by_variant(rules, snapshot.state.experiments.get(name), rows.id):
-            yield from _check_slot(rows.where(members), own, snapshot)
+            yield from _check_slot(tx, rows.where(members), own, snapshot)
 
 
-def _check_slot(rows: Users, rules: Rules, snapshot: RankingSnapshot) -> Iterator[Difference]:
+def _check_slot(tx: Transaction, rows: Users, rules: Rules, snapshot: RankingSnapshot) -> Iterator[Difference]:
     context, name = Context(snapshot.unavailable, wall_clock()), rules.slot.name
     (has, own), slot = in_slot(rows, name), rules.slot
     suffix = "" if name == DEFAULT_SLOT else f", in the slot {name}"
     yield from (Difference(user, "list", f"is missing{suffix}") for user in rows.where(~has).id)
     listed = Ragged(own.list.starts, own.list.entries["item"])
-    eligibility = Eligibility.of(own.history, rules, context, int(listed.entries.max(initial=0)) + 1)
+    shown = impression_caps.unanswered(tx, own.id, own.history, slot.max_impressions)
+    eligibility = Eligibility.of(
+        own.history, rules, context._replace(shown=shown), int(listed.entries.max(initial=0)) + 1
+    )
     broken = ~eligibility.allows(listed) | (listed.lengths > slot.list_length)
     if not slot.attributes and slot.allow_repeats != "only":
         broken |= (listed.lengths < slot.list_length) & ~own.incomplete

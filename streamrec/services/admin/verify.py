@@ -81,7 +81,7 @@ class _Auditor:
             audit.differences += check_histories(tx, rows.where(rows.weights_version == now.weights_version), now)
             if snapshot.is_active(now):
                 audit.differences += check_factors(fresh, snapshot.model) if snapshot.model else ()
-                audit.differences += check_lists(fresh, snapshot)
+                audit.differences += check_lists(tx, fresh, snapshot)
 
     def _check_snapshot(self, tx: Transaction, snapshot: RankingSnapshot) -> Iterator[Difference]:
         now, own = snapshot.state, self._settings

@@ -168,13 +168,13 @@ class Ingest:
             if len(appended.result().at) < merged.logged:
                 merged = writer.merge(locked, appended.result())
                 lists.rank(merged.touched, snapshot)
-            # 4. Queue the observations for the trend, and the events and impressions for the report.
+            # 4. Queue the observations for the trend.
             batch.outcomes += writer.finish(tx, locked, merged)
-            self._outcomes.record_events(tx, locked, merged)
-            batch.outcomes += self._outcomes.record_impressions(tx, batch.impressions)
             # 5. Save the rows and produce their lists. Kafka acknowledges before the commit, so none is ever lost.
             lists.publish(tx, merged.touched, users.HISTORY + users.RANKING)
-            # 6. Produce the dead letters, acknowledged likewise, and count the outcomes.
+            # 6. Queue the events and impressions for the report. Produce the dead letters, acknowledged likewise.
+            self._outcomes.record_events(tx, locked, merged)
+            batch.outcomes += self._outcomes.record_impressions(tx, batch.impressions)
             self._account_for(tx, batch)
             # 7. On leaving the block: confirm that the input topics are still the same ones, and commit.
         return len(merged.touched)
