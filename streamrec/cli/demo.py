@@ -21,7 +21,7 @@ _INTERRUPTED = 130
 
 def demo(
     events: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="FollowedEvent this log: CSV, TSV, JSON Lines or Parquet.")
+        Path | None, typer.Option(metavar="FILE", help="Play this log: CSV, TSV, JSON Lines or Parquet.")
     ] = None,
     items: Annotated[Path | None, typer.Option(metavar="FILE", help="Titles for it: item_id and title.")] = None,
     source: SourceOption = None,
@@ -54,6 +54,8 @@ def demo(
         console.print(view)
     options = [*(["--source", source] if source else []), *(["--config", str(config)] if config else [])]
     summaries = {"Measured here": summary.measurements(display), "Try next": summary.next_steps(display, options)}
+    if display.outcome:
+        summaries["Personal lists against a trending holdout, on SIMULATED listeners"] = display.outcome
     for title, rows in summaries.items():
         console.print(f"\n{title}", style="bold")
         width = max(len(name) for name, _ in rows)

@@ -57,6 +57,8 @@ class DisplayState:
     versions: list[int] = field(default_factory=list)  # as they went live
     users_on_newest: int = 0
     retrain: Step | None = None
+    impressions: int = 0
+    outcome: list[tuple[str, str]] = field(default_factory=list)  # of the experiment, each line with its name
     notes: list[str] = field(default_factory=list)
     step_started: float = field(default_factory=time.monotonic)
 

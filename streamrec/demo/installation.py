@@ -23,10 +23,10 @@ _NEED_A_CATALOG = {"where", "max_per", "boost", "pin", "reserve"}
 class Installation:
     """Starts the servers. Closing `stack` stops every process and deletes all data."""
 
-    def __init__(self, user_settings: Settings, progress: Progress, stack: ExitStack) -> None:
+    def __init__(self, tables: dict[str, Any], progress: Progress, stack: ExitStack) -> None:
         self._stack = stack
         self._servers = servers = stack.enter_context(local_servers(progress=progress))
-        self._tables = demo_tables(user_settings)
+        self._tables = tables
         self._services: dict[str, Guarded] = {}
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamrec-demo-")))
         addresses = {"database_url": servers.postgres.url(), "kafka_brokers": servers.kafka.brokers}

@@ -24,6 +24,7 @@ class ListReader:
         self._display, self._event_counts = display, imported
         self._awaited: defaultdict[str, deque[tuple[int, float]]] = defaultdict(deque)  # event count, time sent
         self._version_of: dict[str, int | None] = {}
+        self.latest: dict[str, list[str]] = {}  # each user's list
 
     def close(self) -> None:
         self._reader.close()
@@ -65,6 +66,7 @@ class ListReader:
     def _track(self, found: RecommendationList, now: float) -> None:
         user = found.user_id
         self._version_of[user] = found.model_version
+        self.latest[user] = [item.item_id for item in found.items]
         awaited = self._awaited[user]
         while awaited and awaited[0][0] <= found.event_count:
             self._display.delays.append(now - awaited.popleft()[1])

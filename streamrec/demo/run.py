@@ -8,8 +8,10 @@ from contextlib import ExitStack, closing
 import msgspec
 
 from streamrec.broker.publisher import Outgoing, Publisher
+from streamrec.demo import summary
+from streamrec.demo.audience import EXPERIMENTS, IMPRESSION
 from streamrec.demo.display_state import DisplayState, FollowedEvent, Step, counted
-from streamrec.demo.installation import Installation
+from streamrec.demo.installation import Installation, demo_tables
 from streamrec.demo.list_reader import ListReader
 from streamrec.demo.scenario import Scenario
 from streamrec.errors import OutageError, StreamrecError
@@ -17,6 +19,7 @@ from streamrec.events.files.tally import Tally
 from streamrec.events.topics.messages import Event, Item
 from streamrec.services.admin import versions
 from streamrec.services.admin.importer import import_file
+from streamrec.services.queries.report import read_report
 from streamrec.settings import Settings
 from streamrec.settings.sources import Source
 from streamrec.store import retrains
@@ -32,13 +35,16 @@ def run_demo(scenario: Scenario, user_settings: Settings, seconds: float, displa
     display.label, display.file, display.user = scenario.label, scenario.file, scenario.user
     display.log(scenario.label)
     with ExitStack() as stack:
-        installation = Installation(user_settings, display.progress, stack)
+        tables = demo_tables(user_settings) | {"experiments": EXPERIMENTS if scenario.audience else {}}
+        installation = Installation(tables, display.progress, stack)
         try:
             imported = _import(installation, scenario, display)
             list_reader = stack.enter_context(closing(ListReader(installation.deployment, display, imported)))
             run = _DemoRun(installation, list_reader, display)
             run.train_first_model()
             run.stream(scenario, seconds)
+            if scenario.audience:
+                run.await_verdict()
         except OutageError:
             installation.require_running()  # names the cause, where this error is only its effect
             raise
@@ -102,6 +108,8 @@ class _DemoRun:
             while upcoming and upcoming.at <= display.fraction:
                 due.append(upcoming.message)
                 upcoming = next(scenario.stream, None)
+            if scenario.audience:
+                due += scenario.audience.visits(display.fraction, self._list_reader.latest)
             self._send(due)
             if retrain_due and display.fraction >= _RETRAIN_AT:
                 retrain_due = False
@@ -113,16 +121,30 @@ class _DemoRun:
         self._wait("the retrain", lambda: self._job is None)
         self._wait("the last lists", lambda: self._list_reader.up_to_date)
 
+    def await_verdict(self) -> None:
+        """Wait until the report has counted all that was sent."""
+        display = self._display
+
+        def counted_all() -> bool:
+            report = read_report(self._deployment)
+            rows = [row for row in report.rows if row.experiment]
+            display.outcome = summary.outcome(rows, report.verdicts[0])
+            return sum(row.events + row.impressions for row in rows) >= display.sent + display.impressions
+
+        self._wait("the report", counted_all)
+
     def _send(self, messages: list[Event | Item]) -> None:
         display, topics = self._display, self._deployment.settings.topics
         items = [message for message in messages if isinstance(message, Item)]
         events = [message for message in messages if isinstance(message, Event)]
         display.titles |= {str(item.item_id): item.title for item in items if item.title}
         self._publisher.deliver(topics.items, (_record(item.item_id, item) for item in items))
-        for event in events:
+        logged = [event for event in events if event.type != IMPRESSION]
+        for event in logged:
             self._list_reader.expect(event)
         self._publisher.deliver(topics.events, (_record(event.user_id, event) for event in events))
-        display.sent += len(events)
+        display.sent += len(logged)
+        display.impressions += len(events) - len(logged)
 
     def _wait(self, what: str, done: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _TIMEOUT_SECONDS

@@ -11,6 +11,7 @@ import msgspec
 import polars as pl
 
 from streamrec.demo import simulator
+from streamrec.demo.audience import Audience
 from streamrec.errors import StreamrecError
 from streamrec.events.topics.messages import Event, Item
 from streamrec.settings.events import EventSettings
@@ -35,6 +36,7 @@ class Scenario:
     items: list[Item]
     stream: Iterator[TimedMessage]  # by rising `at`
     file: Path | None = None
+    audience: Audience | None = None  # a recorded log cannot respond to lists, so it has no experiment
 
 
 def interleave(
@@ -64,6 +66,7 @@ def simulated(settings: EventSettings, seconds: float) -> Scenario:
         history=history.sort("timestamp"),
         items=simulation.items(),
         stream=interleave(others, round(seconds * EVENTS_PER_SECOND), followed, sum(count for _, count in _PHASES)),
+        audience=Audience(simulation),
     )
 
 

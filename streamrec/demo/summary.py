@@ -4,6 +4,8 @@ import itertools
 import shlex
 
 from streamrec.demo.display_state import SECOND_SLOT, DisplayState, counted
+from streamrec.inference.verdict import Verdict
+from streamrec.services.queries.report import Row
 
 
 def measurements(display: DisplayState) -> list[tuple[str, str]]:
@@ -20,6 +22,18 @@ def measurements(display: DisplayState) -> list[tuple[str, str]]:
         ("at the end", f"every list was current, for {counted(display.users, 'user')}"),
         *(("note", note) for note in display.notes),
     ]
+
+
+def outcome(rows: list[Row], verdict: Verdict) -> list[tuple[str, str]]:
+    """A line for each variant, and the verdict."""
+    lines = [
+        (
+            row.variant or "",
+            f"{counted(row.users, 'listener')} played {row.clicks:,} of {row.impressions:,} tracks shown",
+        )
+        for row in rows
+    ]
+    return [*lines, ("verdict", verdict.reason)]
 
 
 def next_steps(display: DisplayState, options: list[str]) -> list[tuple[str, str]]:

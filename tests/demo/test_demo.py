@@ -77,6 +77,9 @@ def test_the_list_follows_the_listener_and_a_new_model_swaps_in():
     assert lists[0][0] == "1" and "(folk)" in lists[0][1] and "techno" not in lists[0][1]
     assert lists[-1][0] == "2" and "techno" in lists[-1][1]
     assert "every list was current, for 1,001 users" in transcript
+    assert re.search(
+        r"holdout +\d+ listeners played .*\n +verdict +control wins, with .* more clicks .*\n$", transcript
+    )
     assert family and not survivors(family)
 
 
