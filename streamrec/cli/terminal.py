@@ -78,7 +78,7 @@ def duration(seconds: float | None) -> str:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
-    headers = [Column(name, overflow="fold") for name in columns]
+    headers = [Column(Text(printable(name)), overflow="fold") for name in columns]
     table = Table(*headers, box=box.SIMPLE_HEAD, show_header=any(columns))
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
