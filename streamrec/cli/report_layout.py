@@ -1,6 +1,6 @@
 """The report as tables and sentences, for the terminal and for an HTML page with plots."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 
@@ -45,7 +45,8 @@ def page(report: Report) -> Page:
             found = [(row, estimate) for row in rows if (estimate := estimate_of(row))]
             if not any(estimate.value for _, estimate in found):
                 continue
-            written.bar_plot(name, (_bar(_name(row), estimate, scale) for row, estimate in found))
+            if len(found) > 1:
+                written.bar_plot(name, (_bar(_name(row), estimate, scale) for row, estimate in found))
             lines = []
             for row, _ in found:
                 days = [((day.day - report.today).days, *on_day(day)) for day in row.daily if on_day(day)[1]]
@@ -74,28 +75,34 @@ def _name(row: Row) -> str:
 
 
 def _table(title: str, rows: list[Row]) -> Table:
-    """A column for each variant, which keeps it narrow. Figures that no variant has are left out."""
+    """With a column for each variant. Figures that are 0 throughout, or repeat others, are left out."""
     lines = [["users", *(f"{row.users:,}" for row in rows)]]
 
-    def add(name: str, totals: list[float], rate: str, estimates: list[Estimate | None], style: str = "") -> None:
-        if any(totals) or (style and any(estimates)):
+    def add(name: str, totals: Sequence[float], means: list[Estimate | None]) -> None:
+        if any(totals):
             lines.append([name, *(f"{total:,.2f}" if isinstance(total, float) else f"{total:,}" for total in totals)])
-            lines.append([f"  {rate}", *(_interval(estimate, style) for estimate in estimates)])
+            lines.append([f"{name} per user", *map(_interval, means)])
 
-    def add_mean(name: str, figure: str) -> None:
-        add(name, [getattr(row, figure) for row in rows], "per user", [row.per_user[figure] for row in rows])
+    def add_figure(name: str, label: str = "") -> None:
+        add(label or name, [getattr(row, name) for row in rows], [row.per_user[name] for row in rows])
 
-    add_mean("events", "events")
-    for kind in sorted({kind for row in rows for kind in row.by_type}):
+    def add_rate(name: str, rates: list[Estimate | None]) -> None:
+        if any(rates):
+            lines.append([name, *(_interval(rate, ".1%") for rate in rates)])
+
+    if len(kinds := sorted({kind for row in rows for kind in row.by_type})) > 1:
+        add_figure("events")
+    for kind in kinds:
         counts, means = [row.by_type.get(kind, 0) for row in rows], [row.by_type_per_user.get(kind) for row in rows]
-        add(f"{kind} events", [*counts], "per user", means)
-    add_mean("positive events", "positive")
-    add("hits", [row.hits for row in rows], "of positive events", [row.hit_rate for row in rows], ".1%")
-    add_mean("impressions", "impressions")
-    add("clicks", [row.clicks for row in rows], "of impressions", [row.click_rate for row in rows], ".1%")
-    if any(row.clicks for row in rows):
-        lines.append(["  per user", *(_interval(row.per_user["clicks"]) for row in rows)])
-    add_mean("revenue", "revenue")
+        add(f"{kind} events", counts, means)
+    if any(row.positive != row.events for row in rows):
+        add_figure("positive", "positive events")
+    add_figure("hits")
+    add_rate("hit rate", [row.hit_rate for row in rows])
+    add_figure("impressions")
+    add_figure("clicks")
+    add_rate("click rate", [row.click_rate for row in rows])
+    add_figure("revenue")
     return Table(["", *map(_name, rows)], lines, title)
 
 
