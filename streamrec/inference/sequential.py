@@ -9,48 +9,63 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import gammaln
+lazy from scipy.optimize import brentq
 
 from streamrec.inference.estimates import Estimate, Sample
 
 _USUAL_EFFECT = 0.15  # the prior's standard deviation, as a part of the mean. It affects power only
 _SPLIT_ALPHA, _SPLIT_PRIOR_USERS = 0.001, 100
+_FAR = 100  # an interval that reaches this many times the ratio has no upper end
 _GROWTHS = np.geomspace(1, 1e9, 1_000)
 
 
 class Comparison:
-    """Of two variants' means, with a normal prior on the difference. Both have users, and not every total is 0."""
+    """Of a leader's mean with a rival's, which is no greater, with a normal prior on the difference."""
 
-    def __init__(self, one: Sample, other: Sample, alpha: float) -> None:
-        both = Sample(one.users + other.users, one.sum + other.sum, one.squares + other.squares)
-        self._alpha, self._scale, self._means = alpha, abs(both.mean), (one.mean, other.mean)
-        # With skewed totals and unequal shares, a variant's own variance is too low when it happens to lack the
-        # big spenders, and the pooled one when a small variant happens to have them.
-        own = one.variance / one.users, other.variance / other.users
-        self._variances = max(own, (both.variance / one.users, both.variance / other.users), key=sum)
-        self._noise = max(sum(self._variances) / self._scale**2, 1e-12)  # the relative difference's variance
+    def __init__(self, leader: Sample, rival: Sample, alpha: float) -> None:
+        self._leader, self._rival, self._alpha = leader, rival, alpha
+        self._scale = (leader.sum + rival.sum) / (leader.users + rival.users)
+        self._noise = self._variance(1) / self._scale**2  # of the relative difference
 
     @property
     def is_ahead(self) -> bool:
-        """Whether the first variant's mean is shown to be the greater."""
-        return (self._means[0] - self._means[1]) / self._scale > self._margin(self._noise)
+        """Whether the leader's mean is shown to be the greater."""
+        return self._excess(1) > 0
 
     @property
     def lift(self) -> Estimate | None:
-        """The first mean over the other, less 1; None if the other is 0. The interval is Fieller's."""
-        (a, b), critical = self._means, self._margin(self._noise) ** 2 / self._noise
-        if b <= 0:
+        """The ratio of the means, less 1; None if the rival's is 0. The interval holds the ratios that fit the data."""
+        if self._rival.sum <= 0:
             return None
-        # The ratios r with (a - r b)² ≤ critical (var a + r² var b) solve square r² - 2 a b r + constant ≤ 0.
-        square, constant = b * b - critical * self._variances[1], a * a - critical * self._variances[0]
-        root = a * b + math.sqrt(max((a * b) ** 2 - square * constant, 0))
-        return Estimate(
-            a / b - 1, constant / root - 1 if constant > 0 else -1, root / square - 1 if square > 0 else None
-        )
+        ratio = self._leader.mean / self._rival.mean
+        if self.is_ahead:
+            low = brentq(self._excess, 1, ratio)
+        else:
+            low = brentq(self._excess, 0, 1) if self._excess(0) > 0 else 0
+        high = brentq(self._excess, ratio, far) - 1 if self._excess(far := ratio * _FAR) > 0 else None
+        return Estimate(ratio - 1, low - 1, high)
 
     def growth_needed(self, least: float) -> float:
         """How many times the users would settle the present relative difference, or `least` if that is greater."""
-        difference = max(abs(self._means[0] - self._means[1]) / self._scale, least)
-        return next((float(each) for each in _GROWTHS if self._margin(self._noise / each) < difference), _GROWTHS[-1])
+        difference = max((self._leader.mean - self._rival.mean) / self._scale, least)
+        enough = (each for each in _GROWTHS if self._margin(self._noise / each) < difference)
+        return float(next(enough, _GROWTHS[-1]))
+
+    def _excess(self, ratio: float) -> float:
+        """Positive if the data rules out that the leader's true mean is `ratio` times the rival's."""
+        allowed = self._margin(self._noise) * math.sqrt(self._variance(ratio) / self._noise)
+        return abs(self._leader.mean - ratio * self._rival.mean) - allowed
+
+    def _variance(self, ratio: float) -> float:
+        """Of the leader's mean less `ratio` times the rival's: the greater of the separate and the pooled estimates.
+
+        With skewed totals and unequal shares, the first is too low when a small variant happens to lack big spenders,
+        and the second when it happens to have them.
+        """
+        one, other = self._leader, Sample(self._rival.users, ratio * self._rival.sum, ratio**2 * self._rival.squares)
+        both = Sample(one.users + other.users, one.sum + other.sum, one.squares + other.squares)
+        separate = one.variance / one.users + other.variance / other.users
+        return max(separate, both.variance * (1 / one.users + 1 / other.users), 1e-12 * self._scale**2)
 
     def _margin(self, noise: float) -> float:
         """The relative difference at which the likelihood ratio reaches 1/α."""

@@ -49,8 +49,8 @@ def judge(experiment: Experiment, goal: str, samples: Mapping[str, Sample], age_
     against = {name: Comparison(samples[leader], samples[name], alpha) for name in others}
     beaten = [name for name in others if against[name].is_ahead]
     rival = next((name for name in others if name not in beaten), others[0])
-    lift, verdict = against[rival].lift, partial(verdict, leader=leader, rival=rival, lift=against[rival].lift)
-    lead = _lead(goal, rival, lift)
+    lift = against[rival].lift
+    verdict, lead = partial(verdict, leader=leader, rival=rival, lift=lift), _lead(goal, rival, lift)
     if beaten == others:
         return verdict("won", f"{leader} wins, with {lead}{', the next best' * (len(others) > 1)}.", leader)
     besides = f", and it beats {_listed(beaten)}" if beaten else ""

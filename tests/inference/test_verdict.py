@@ -73,6 +73,11 @@ def test_evidence_is_needed_and_days_are_not():
     assert verdict(a=clickers(10**6, 0.5), b=clickers(10**6, 0.501)).state == "tied"
 
 
+def test_a_large_lift_over_a_small_holdout_has_a_useful_interval():
+    lift = verdict({"a": 4, "b": 1}, a=clickers(800, 0.6), b=clickers(200, 0.15)).lift
+    assert 1 < lift.low < lift.value == pytest.approx(3) and lift.high < 9
+
+
 def test_one_big_spender_in_a_small_variant_wins_nothing():
     assert verdict({"a": 99, "b": 1}, a=clickers(9_900, 0.1), b=sample([10_000] + [0] * 99)).winner is None
 
