@@ -90,7 +90,7 @@ def test_the_keyboard_keeps_its_place_through_a_refresh(page, system):
         page.goto(api.server.url)
         button = page.get_by_role("button", name="Roll back")
         expect(button).to_be_visible()
-        for _ in range(9):  # the span, three plots, the report's period and table, Retrain, the table and then its button
+        for _ in range(9):  # the span, three plots, the report's two, Retrain, the table and then its button
             page.keyboard.press("Tab")
         expect(button).to_be_focused()
         system.train()
