@@ -70,7 +70,9 @@ def backtest(
         print(*report.overview(card), "", sep="\n")
         if left_out := sum(card["left_out"].values()):
             print(f"{left_out:,} rows of the file were invalid or dropped; --json counts them by cause.\n")
-        for table in report.methods(card), report.intervals(card), *report.together(card):
+        print_table(*report.methods(card))
+        print(report.new_and_rare(card), end="\n\n")
+        for table in report.intervals(card), *report.together(card):
             print_table(*table)
         print(report.conclusion(card))
     report.page(card, file.name).write(html)

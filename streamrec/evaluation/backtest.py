@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.errors import StreamrecError
-from streamrec.evaluation.baselines import BASELINES
+from streamrec.evaluation.exposure import Exposure
 from streamrec.evaluation.past_catalog import PastCatalog
 from streamrec.evaluation.replay import Method, Ranker, last_publications, replay
 from streamrec.evaluation.retrains import OURS, Retrain, retrains
@@ -60,6 +60,9 @@ class Backtest:
     republished: int
     slot: Slot
     together: Judged | None
+    exposure: Exposure
+    ranked_at: NDArray[np.int64]  # µs: each visit's list reflects the events before this, in the plan's cadence
+    batch_ranked_at: NDArray[np.int64]
 
 
 def run_backtest(
@@ -107,19 +110,21 @@ def run_backtest(
 
     schedules = _schedules(history, plan.retrain_seconds)
     published = [last_publications(timeline, visits, times, rankers, refreshes) for rankers in schedules.values()]
-    methods = [Method([r.rankers[name] for r in history], published[0].ticks, visits.time) for name in BASELINES]
+    names = [name for name in history[0].rankers if name != OURS]
+    methods = [Method([r.rankers[name] for r in history], published[0].ticks, visits.time) for name in names]
     for rankers, (ticks, _) in zip(schedules.values(), published, strict=True):
         methods += [Method(rankers, ticks, visits.time), _batch(rankers, visits, times)]
     lists = iter(replay(timeline, visits, times, methods, progress, past))
-    baselines = {name: next(lists) for name in BASELINES}
+    baselines = {name: next(lists) for name in names}
     cadences = [Cadence(seconds, next(lists), next(lists)) for seconds in schedules]
     catalogue = int(np.count_nonzero(np.bincount(timeline.events.item)))
     progress("judging together", 0)
     first = history[0].rankers[OURS].model
     together = judge_together(timeline, start, first, slot, past, settings.model.seed) if first else None
-    return Backtest(
-        plan, visits, baselines, cadences, history, counts, catalogue, published[0].republished, slot, together
-    )
+    ticks, republished = published[0]
+    ranked_at = np.maximum(times[ticks], visits.previous + 1), methods[len(names) + 1].known_before
+    found = baselines, cadences, history, counts, catalogue, republished
+    return Backtest(plan, visits, *found, slot, together, Exposure.of(timeline.events), *ranked_at)
 
 
 def _plan(timeline: Timeline, start: int, visits: Visits, settings: Settings, retrain_seconds: float | None) -> Plan:

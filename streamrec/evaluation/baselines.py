@@ -1,88 +1,77 @@
 """The simple methods that streamrec is compared with, tuned at each retrain."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import lru_cache, partial
 
-import numpy as np
-
+from streamrec.evaluation.baseline_tuning import BaselineSettings, Tuning
+from streamrec.evaluation.methods.frequent import OwnFrequent
+from streamrec.evaluation.methods.item_knn import ItemKnn
+from streamrec.evaluation.methods.likes import Likes
+from streamrec.evaluation.methods.models import followers, followers_params, popularity, weighted_fold_in
+from streamrec.evaluation.methods.query import Lister
+from streamrec.evaluation.methods.session_knn import SessionKnn
 from streamrec.evaluation.past_catalog import PastCatalog
 from streamrec.evaluation.replay import Ranker
 from streamrec.history.histories import Histories
-from streamrec.history.recency import NO_RECENCY
-from streamrec.ranking.blend import Blend
 from streamrec.ranking.model import Model
-from streamrec.ranking.params import RankingParams
 from streamrec.settings import Settings
-from streamrec.settings.model import ModelSettings
 from streamrec.settings.ranking import RankingSettings
 from streamrec.settings.slots import Slot
 from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.ials import AlsParams
-from streamrec.signals.registry import column_names
-from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives
 from streamrec.training.holdout import Holdout
 from streamrec.training.release import Verdict, starting_als_params
 from streamrec.training.timeline import Timeline
-from streamrec.training.tuning import HALF_LIVES, best_als_params, best_trend_half_life, coordinate_search
 
-PLAIN, FOLLOWERS, TRENDING, POPULARITY = "plain fold-in", "followers alone", "trending", "popularity"
-BASELINES = PLAIN, FOLLOWERS, TRENDING, POPULARITY
-
-_FOREVER = 1e15  # seconds
-
-
-class BaselineSettings(NamedTuple):
-    """The baselines' tuned values."""
-
-    als_params: AlsParams  # of plain fold-in
-    half_lives: HalfLives  # of trending, and of followers
+PLAIN, WEIGHTED, FOLLOWERS = "plain fold-in", "recency-weighted fold-in", "followers alone"
+ITEM_KNN, SESSION_KNN, TRENDING, POPULARITY = "item kNN", "V-SKNN", "trending", "popularity"
+FREQUENT, DECAYED = "own most frequent", "own decayed counts"
 
 
 class Baselines:
     """Keeps the baselines' values from one retrain to the next."""
 
     def __init__(self, timeline: Timeline, settings: Settings, slot: Slot, past: PastCatalog) -> None:
+        self._timeline, self._likes = timeline, Likes(timeline.events)
         self._model_settings, self._slot = settings.model, slot
         # Baselines ignore what the settings fix for streamrec's blend.
         shared = settings.ranking.for_tuning().model_dump(include={"list_length", "allow_repeats"})
         self._common = RankingSettings.model_validate(shared)
-        self.tuned = BaselineSettings(starting_als_params(None, settings.model), DEFAULT_HALF_LIVES)
+        # The replay asks in time order, so one table of neighbours is held at a time.
+        self._item_knn = lru_cache(1)(partial(ItemKnn, self._likes))
+        als_params = starting_als_params(None, settings.model)
+        self.tuned = BaselineSettings(als_params, als_params)
 
     def tune(self, holdout: Holdout, ours: Verdict) -> None:
         """Tune on a holdout that streamrec has finished with."""
         if holdout.can_judge:
             holdout.settings = self._common
-            self.tuned = _tuned(holdout, self.tuned, ours, self._model_settings)
+            self.tuned = Tuning(holdout, ours, self._likes).improved(self.tuned, self._model_settings)
 
     def rankers(self, tick: int, histories: Histories, fit: Callable[[AlsParams], Factors] | None) -> dict[str, Ranker]:
-        """Each baseline's ranker from `tick` on. `fit` trains on `histories`, and is None if nobody likes anything."""
-        common, (als_params, half_lives) = self._common, self.tuned
-        plain, learned = (self._slot.model_copy(update={"ranker": ranker}) for ranker in ("fold_in", "learned"))
-        simple = Model(fit(als_params), _followers_alone(half_lives)) if fit else None
-        return {
-            PLAIN: Ranker(tick, simple, half_lives, common.model_copy(update={"plain_fold_in": True}), plain),
-            FOLLOWERS: Ranker(tick, simple, half_lives, common, learned),
-            TRENDING: Ranker(tick, None, half_lives, common, learned),
-            POPULARITY: Ranker(tick, None, HalfLives(_FOREVER, _FOREVER), common, learned),
-        }
+        """Each baseline's ranker from `tick` on.
 
+        `histories` hold all events so far. `fit` trains on them, and is None if nobody likes anything.
+        """
+        tuned, likes, item_knn = self.tuned, self._likes, self._item_knn
+        fitted_before = int(histories.entries["last_seen"].max(initial=self._timeline.events.time[0] - 1)) + 1
 
-def _tuned(holdout: Holdout, start: BaselineSettings, ours: Verdict, settings: ModelSettings) -> BaselineSettings:
-    """Tune each baseline by its own NDCG, as often as streamrec is tuned, on both halves of the holdout."""
-    halves, thorough = [holdout.first, holdout.second], ours.search.retrains_since == 0
-    half_lives = start.half_lives._replace(fast=best_trend_half_life(holdout, halves, start.half_lives.fast, thorough))
-    if not thorough:
-        return start._replace(half_lives=half_lives)
-    als_params = best_als_params(holdout, halves, start.als_params, NO_RECENCY, settings)
+        def ranker(lister: Lister | None, model: Model | None = None, kind: str = "learned") -> Ranker:
+            slot = self._slot.model_copy(update={"ranker": kind})
+            return Ranker(tick, model, tuned.half_lives, self._common, slot, lister)
 
-    def score(point: tuple[float, ...]) -> float:
-        model = holdout.model(als_params, _followers_alone(half_lives._replace(slow=point[0])))
-        return float(np.concatenate([holdout.blend_gains(half, model) for half in halves]).mean())
-
-    (slow,) = coordinate_search(score, (ours.params.half_lives.slow,), [HALF_LIVES], len(HALF_LIVES))
-    return BaselineSettings(als_params, half_lives._replace(slow=slow))
-
-
-def _followers_alone(half_lives: HalfLives) -> RankingParams:
-    blend = Blend(tuple(float(name == "followers") for name in column_names()), (1e-6,) * len(column_names()))
-    return RankingParams(NO_RECENCY, half_lives, blend, blend, 0)
+        rankers = dict.fromkeys((PLAIN, WEIGHTED, FOLLOWERS), ranker(None))
+        if fit:
+            params = followers_params(tuned.half_lives)
+            plain, weighted = Model(fit(tuned.als_params), params), Model(fit(tuned.weighted_als_params), params)
+            rankers[PLAIN] = ranker(None, plain, "fold_in")
+            rankers[WEIGHTED] = ranker(partial(weighted_fold_in, weighted, tuned.fold_in_recency), kind="fold_in")
+            rankers[FOLLOWERS] = ranker(partial(followers, plain))
+        rankers[ITEM_KNN] = ranker(
+            lambda query: item_knn(fitted_before, tuned.similarity).lists(query, tuned.knn_recency)
+        )
+        rankers[SESSION_KNN] = ranker(SessionKnn(likes, tuned.neighbourhood))
+        if self._slot.allow_repeats or self._slot.consumed_by:
+            rankers[FREQUENT] = ranker(OwnFrequent(likes, tuned.own_half_life, decayed=False))
+            rankers[DECAYED] = ranker(OwnFrequent(likes, tuned.own_half_life, decayed=True))
+        return rankers | {TRENDING: ranker(None), POPULARITY: ranker(popularity)}

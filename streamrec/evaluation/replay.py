@@ -1,12 +1,13 @@
 """Finding the list that each visit would have been shown in production."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.evaluation.methods.query import Lister, Query
 from streamrec.evaluation.past_catalog import PastCatalog
 from streamrec.history.entry import NEVER, SECOND
 from streamrec.progress import Progress
@@ -21,6 +22,7 @@ from streamrec.signals.snapshot import NO_TREND, HalfLives, Trend
 from streamrec.training.timeline import Timeline, Visits
 
 _BATCH_EVENTS = 1_000_000
+_LIST_COST = 200  # the memory that a list takes, in events
 
 
 class Ranker(NamedTuple):
@@ -31,10 +33,16 @@ class Ranker(NamedTuple):
     half_lives: HalfLives
     settings: RankingSettings
     own_slot: Slot | None = None
+    lister: Lister | None = None  # in place of the production ranking
 
     @property
     def slot(self) -> Slot:
         return self.own_slot or self.settings.slot()
+
+    def lists(self, query: Query) -> NDArray[np.int32]:
+        if self.lister:
+            return self.lister(query)
+        return rank(query.histories, self.model, query.trend, query.rules, query.context).items
 
 
 class Method(NamedTuple):
@@ -102,9 +110,9 @@ def replay(
     progress: Progress,
     past: PastCatalog = PastCatalog(),  # noqa: B008 (immutable)
 ) -> list[NDArray[np.int32]]:
-    """For each method, (visits, k) item keys. One pass serves all methods, since they share most trends."""
+    """For each method, (visits, k) item keys. One pass serves all, since they share most trends and histories."""
     lists = [np.full((len(visits.time), c.rankers[0].slot.list_length), -1, np.int32) for c in methods]
-    costs = timeline.history_lengths(visits)
+    costs = timeline.history_lengths(visits) + _LIST_COST
     queues = [_by_tick(method.ticks, len(times), costs) for method in methods]
     rankers = [method.rankers[0] for method in methods]
     trends = _Trends(timeline)
@@ -113,15 +121,30 @@ def replay(
             rankers[at] = next((ranker for ranker in method.rankers if ranker.since == tick), rankers[at])
         trends.move_to(time, {ranker.half_lives for ranker in rankers})
         unavailable = past.unavailable(time)
-        for method, ranker, queue, found in zip(methods, rankers, queues, lists, strict=True):
-            for rows in queue[tick]:
-                histories = timeline.histories(visits.user[rows], method.known_before[rows])
-                # A list was ranked at this tick, or at the user's latest event if that came later.
-                context = Context(unavailable, np.maximum(time, histories.last_active()))
-                trend = trends.snapshot(ranker.half_lives)
-                found[rows] = rank(histories, ranker.model, trend, past.rules(ranker.slot), context).items
+        for rows, known_before, askers in _shared_batches(methods, [queue[tick] for queue in queues]):
+            histories, users = timeline.histories(visits.user[rows], known_before), visits.user[rows]
+            # A list was ranked at this tick, or at the user's latest event if that came later.
+            context = Context(unavailable, np.maximum(time, histories.last_active()))
+            made: dict[int, NDArray[np.int32]] = {}  # the cadences share some of their rankers
+            for at in askers:
+                if id(ranker := rankers[at]) not in made:
+                    trend, rules = trends.snapshot(ranker.half_lives), past.rules(ranker.slot)
+                    made[id(ranker)] = ranker.lists(Query(users, known_before, histories, time, trend, rules, context))
+                lists[at][rows] = made[id(ranker)]
         progress("replaying", (tick + 1) / len(times))
     return lists
+
+
+def _shared_batches(
+    methods: Sequence[Method], batches: Sequence[list[NDArray[np.int64]]]
+) -> Iterable[tuple[NDArray[np.int64], NDArray[np.int64], list[int]]]:
+    """Each distinct one of the methods' batches of visits, with its `known_before` and the methods that have it."""
+    distinct: dict[bytes, tuple[NDArray[np.int64], NDArray[np.int64], list[int]]] = {}
+    for at, (method, own) in enumerate(zip(methods, batches, strict=True)):
+        for rows in own:
+            known_before = method.known_before[rows]
+            distinct.setdefault(rows.tobytes() + known_before.tobytes(), (rows, known_before, []))[2].append(at)
+    return distinct.values()
 
 
 def _by_tick(ticks: NDArray[np.int64], count: int, costs: NDArray[np.int64]) -> list[list[NDArray[np.int64]]]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from streamrec.evaluation.baselines import PLAIN
+from streamrec.evaluation.exposure import NEW_PART, RARE_BELOW
 from streamrec.evaluation.html import Bar, Line, Page, Table
 from streamrec.evaluation.retrains import OURS
 from streamrec.evaluation.scorecard import BATCH, LEAST_USERS, side
@@ -74,17 +75,29 @@ def ratio_sentence(method: str, rival: str, ratio: dict[str, Any]) -> str:
 
 
 def methods(card: Scorecard) -> Table:
-    """Tabulate each method's NDCG, hit rate and coverage."""
+    """Tabulate each method's NDCG, hit rate and coverage, and the shares of its items that are new and rare."""
     rows = [
         [
             name,
             _with_interval(scores["ndcg"]),
             _with_interval(scores["hit_rate"]),
             _with_interval(scores["coverage"], ".3f"),
+            _percent(scores["new_share"]),
+            _percent(scores["rare_share"]),
         ]
         for name, scores in card["methods"].items()
     ]
-    return Table(["lists", f"NDCG@{card['k']}", "hit rate", "coverage"], rows, "streamrec and the baselines")
+    columns = ["lists", f"NDCG@{card['k']}", "hit rate", "coverage", "new", "rare"]
+    return Table(columns, rows, "streamrec and the baselines")
+
+
+def new_and_rare(card: Scorecard) -> str:
+    """Define the two shares, and give those of the judged events to compare with."""
+    new, rare = (_percent(card["judged_items"][name]) for name in ("new_share", "rare_share"))
+    return (
+        f"When a list is made, an item is new if only the latest {NEW_PART:.0%} of the events so far name it, and rare "
+        f"if fewer than {RARE_BELOW} users have liked it. Of the judged events' items, {new} were new and {rare} rare."
+    )
 
 
 def intervals(card: Scorecard) -> Table:
@@ -115,6 +128,7 @@ def page(card: Scorecard, log_name: str) -> Page:
     report.paragraph(conclusion(card))
     report.paragraph(" ".join(overview(card)))
     report.table(methods(card))
+    report.paragraph(new_and_rare(card))
     report.paragraph(f"“{BATCH}” is streamrec's ranking run as a batch job. It is for reference, and not a baseline.")
     report.bar_plot(metric, [_bar(name, scores["ndcg"]) for name, scores in scored])
     lines = [
@@ -168,6 +182,10 @@ def _with_interval(estimate: dict[str, Any] | None, style: str = ".4f") -> str |
         return None
     bounds = "" if estimate["low"] is None else f" [{estimate['low']:{style}}, {estimate['high']:{style}}]"
     return f"{estimate['value']:{style}}{bounds}"
+
+
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.1%}"
 
 
 def _bar(method: str, estimate: dict[str, Any], detail: str = "") -> Bar:

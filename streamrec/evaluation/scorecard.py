@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.evaluation.backtest import Backtest
-from streamrec.evaluation.baselines import BASELINES, PLAIN
+from streamrec.evaluation.baselines import PLAIN
 from streamrec.evaluation.retrains import OURS, Retrain
 from streamrec.evaluation.together import CO_OCCURRENCE, TOGETHER, Judged
-from streamrec.ranking.params import AWAY_AFTER
+from streamrec.history.activity import AWAY_AFTER
 from streamrec.training.metrics import MISSED, Estimate, bootstrap, bootstrap_coverage, gains, positions
 
 BATCH = "only at each retrain"
@@ -32,7 +32,7 @@ def scorecard(backtest: Backtest) -> dict[str, Any]:
     edges = np.unique(times[np.arange(_PERIODS) * len(times) // _PERIODS])
     period = np.searchsorted(edges, times, side="right") - 1
 
-    users = len(np.unique(user))
+    users, liked = len(np.unique(user)), visits.targets.entries["item"]
 
     def mean(values: NDArray) -> dict[str, Any] | None:
         return reported(bootstrap(values, user, rounds=_ROUNDS), users)
@@ -42,7 +42,7 @@ def scorecard(backtest: Backtest) -> dict[str, Any]:
 
     lists = {OURS: main.streamed, **backtest.baselines, BATCH: main.batch}
     gained = {name: ndcg(found) for name, found in lists.items()}
-    best = max(BASELINES, key=lambda name: gained[name].sum())
+    best = max(backtest.baselines, key=lambda name: gained[name].sum())
     return {
         "slot": backtest.slot.name,
         "allow_repeats": backtest.slot.allow_repeats,
@@ -57,12 +57,14 @@ def scorecard(backtest: Backtest) -> dict[str, Any]:
                 "ndcg": mean(gained[name]),
                 "hit_rate": mean(positions(found, visits.targets) != MISSED),
                 "coverage": reported(bootstrap_coverage(found, visits.user, backtest.catalogue), users),
+                **backtest.exposure.shares(found, backtest.batch_ranked_at if name == BATCH else backtest.ranked_at),
                 "ndcg_present": float(gained[name][~away].mean()) if not away.all() else None,
                 "ndcg_away": float(gained[name][away].mean()) if away.any() else None,
                 "ndcg_by_period": (np.bincount(period, gained[name]) / np.bincount(period)).tolist(),
             }
             for name, found in lists.items()
         },
+        "judged_items": backtest.exposure.shares(liked[:, None], np.repeat(backtest.ranked_at, visits.targets.lengths)),
         "period_hours": ((edges - backtest.plan.start) / 3.6e9).tolist(),
         "best_baseline": best,
         "over_best_baseline": paired_ratio(gained[OURS], gained[best], user, _ROUNDS),
@@ -118,17 +120,25 @@ def _together(judged: Judged) -> dict[str, Any]:
 
 
 def _retrain(retrain: Retrain) -> dict[str, Any]:
-    verdict, (als_params, half_lives) = retrain.verdict, retrain.baselines
+    verdict, tuned = retrain.verdict, retrain.baselines
     return {
         "time": _iso_time(retrain.time + 1),
         "settings": asdict(verdict.als_params) | verdict.params.to_json(),
         "reason": verdict.reason,
         "refusal": verdict.refusal,
         "baselines": {
-            "alpha": als_params.alpha,
-            "regularization": als_params.regularization,
-            "trending_half_life_seconds": half_lives.fast,
-            "followers_half_life_seconds": half_lives.slow,
+            "alpha": tuned.als_params.alpha,
+            "regularization": tuned.als_params.regularization,
+            "trending_half_life_seconds": tuned.half_lives.fast,
+            "followers_half_life_seconds": tuned.half_lives.slow,
+            "own_half_life_seconds": tuned.own_half_life,
+            "weighted_fold_in": {
+                "alpha": tuned.weighted_als_params.alpha,
+                "regularization": tuned.weighted_als_params.regularization,
+                "recency": tuned.fold_in_recency._asdict(),
+            },
+            "item_knn": tuned.similarity._asdict() | {"recency": tuned.knn_recency._asdict()},
+            "v_sknn": tuned.neighbourhood._asdict(),
         },
     }
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.evaluation.past_catalog import PastCatalog
+from streamrec.history.activity import AWAY_AFTER
 from streamrec.history.entry import NEVER
 from streamrec.ranking.eligibility import Context
 from streamrec.ranking.model import Model
-from streamrec.ranking.params import AWAY_AFTER
 from streamrec.ranking.related import Neighbours, related
 from streamrec.ranking.relations import together
 from streamrec.settings.slots import Slot

@@ -66,15 +66,18 @@ def test_republishing_keeps_to_its_budget():
     assert 2 * len(times) < last_publications(timeline, visits, times, [ranker]).republished <= 3 * len(times)
 
 
-def test_changing_later_events_changes_no_earlier_list():
+@pytest.mark.parametrize(("repeats", "baselines"), [(False, 7), (True, 9)])
+def test_changing_later_events_changes_no_earlier_list(repeats, baselines):
     log, users = planted.headlines()
+    settings = Settings(model=SMALL.model, ranking={"allow_repeats": repeats})
     change_at = np.sort(log.time[log.time > START + 9 * DAY + 6 * HOUR])[3]
     later, rng = log.time >= change_at, np.random.default_rng(1)
     other = log._replace(item=np.where(later, rng.integers(900, size=len(later)), log.item).astype(np.int32))
     other = planted.joined(other, events(users + np.arange(50), 901, change_at + MINUTE))
 
-    first, second = run_backtest(log, users, SMALL, plan=PLAN), run_backtest(other, users + 50, SMALL, plan=PLAN)
+    first, second = run_backtest(log, users, settings, plan=PLAN), run_backtest(other, users + 50, settings, plan=PLAN)
     earlier = np.count_nonzero(first.visits.time <= change_at)
+    assert len(first.baselines) == baselines
     assert earlier > 500 and first.retrains[-1].verdict.judged_events
     np.testing.assert_equal(every_list(first)[:earlier], every_list(second)[:earlier])
     assert (every_list(first)[earlier + 100] != every_list(second)[earlier + 100]).any()
@@ -111,6 +114,7 @@ def test_the_command_scores_a_planted_log_and_writes_its_report(tmp_path):
     assert card["best_baseline"] == "followers alone" and card["events"]["no_list"] > 0
     assert [row["seconds"] for row in card["intervals"]] == [86_400, None]
     page = (tmp_path / "report.html").read_text()
+    assert 0 <= card["methods"]["V-SKNN"]["rare_share"] < 0.1 and "were new and" in page and ">rare</th>" in page
     assert page.count("<svg") == 3 and "<b>log" not in page and "http" not in page.replace("http-equiv", "")
 
 
@@ -118,7 +122,8 @@ def test_the_command_scores_a_planted_log_and_writes_its_report(tmp_path):
     "log", [planted.noise(users=5, items=30, count=40)[0], events(0, [0, 1], [START, START + DAY])]
 )
 def test_the_command_copes_with_a_tiny_log(tmp_path, log):
-    assert "had no list to judge" in invoke(tmp_path, log)
+    printed = invoke(tmp_path, log)
+    assert "had no list to judge" in printed and "were new and 100.0% rare" in printed
 
 
 @pytest.mark.parametrize(

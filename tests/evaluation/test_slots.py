@@ -68,6 +68,13 @@ def test_a_cooldown_goes_by_event_time():
         assert set(visits.targets.row(at)["item"]) <= set(had["item"])
 
 
+def test_every_method_keeps_pins_and_boosts():
+    _, lists = replayed(allow_repeats=True, pin=[{"item_id": "39", "position": 2}])
+    assert len(lists) == 10 and (lists[:, :, 1] == 39).all()
+    _, lists = replayed(boost=[{"where": {"shelf": "s3"}, "by": 100}])
+    assert ((lists[:, :, 0] % 4 == 3).mean(axis=1) > 0.9).all()
+
+
 def test_a_reserve_takes_what_was_new_then_and_nothing_from_later():
     arrivals = PLAN.start - DAY + DAY * np.arange(3)
     log = planted.joined(LOG, events(0, 40 + np.arange(3), arrivals - MINUTE))

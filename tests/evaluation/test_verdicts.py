@@ -127,7 +127,7 @@ def test_backtest_gives_a_verdict_on_enough_users_and_keeps_colours(run, colours
     card = json.loads(printed)
     assert card["more_users_needed"] == 0 and card["over_plain_fold_in"]["low"] > 1
     assert "times the NDCG of plain fold-in: a clear lead" in html
-    assert len(colours["streamrec"]) == 4 and [len(set(used)) for used in colours.values()] == [1] * 6
+    assert len(colours["streamrec"]) == 4 and [len(set(used)) for used in colours.values()] == [1] * 9
 
 
 def test_no_two_families_share_a_colour(colours):

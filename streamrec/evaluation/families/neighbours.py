@@ -78,7 +78,7 @@ def _similarities(inputs: tuple, row: int, similarity: NDArray, visited: NDArray
 
 
 @kernel
-def _replace_smallest(weight: float, key: int, weights: NDArray, keys: NDArray) -> None:
+def replace_smallest(weight: float, key: int, weights: NDArray, keys: NDArray) -> None:
     """Replace the smallest entry of a min-heap."""
     place = 0
     while 2 * place + 1 < len(weights):
@@ -104,7 +104,7 @@ def _nearest(inputs: tuple, rows: NDArray, found: NDArray, weights: NDArray) -> 
         best, keys = weights[place], found[place]
         for other in others[: _similarities(inputs, row, similarity, visited, others)]:
             if similarity[other] > best[0]:
-                _replace_smallest(similarity[other], other, best, keys)
+                replace_smallest(similarity[other], other, best, keys)
             similarity[other] = 0
 
 
@@ -121,6 +121,6 @@ def _average(inputs: tuple, by_column: tuple, rows: NDArray, columns: NDArray, c
         weights[:] = 0
         for entry in range(starts[columns[cell]], starts[columns[cell] + 1]):
             if similarity[raters[entry]] > weights[0]:
-                _replace_smallest(similarity[raters[entry]], entry, weights, entries)
+                replace_smallest(similarity[raters[entry]], entry, weights, entries)
         if weights.sum() > 0:
             means[cell] = (weights * values[entries]).sum() / weights.sum()

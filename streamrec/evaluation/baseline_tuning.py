@@ -1,0 +1,163 @@
+"""Tuning each baseline by its own NDCG, on both halves of a retrain's holdout."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from streamrec.evaluation.methods.frequent import OwnFrequent
+from streamrec.evaluation.methods.item_knn import ItemKnn, Similarity
+from streamrec.evaluation.methods.likes import Likes
+from streamrec.evaluation.methods.models import followers_params, weighted_fold_in
+from streamrec.evaluation.methods.query import Lister, Query
+from streamrec.evaluation.methods.session_knn import Neighbourhood, SessionKnn
+from streamrec.history.entry import NEVER
+from streamrec.history.recency import NO_RECENCY, Recency
+from streamrec.ranking.rules import Rules
+from streamrec.settings.model import ModelSettings
+from streamrec.signals.als.ials import AlsParams
+from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives, Trend
+from streamrec.signals.trend.counts import ItemCounts
+from streamrec.training.holdout import Holdout
+from streamrec.training.metrics import gains, positions
+from streamrec.training.release import Verdict
+from streamrec.training.tuning import HALF_LIVES, Point, best_als_params, best_trend_half_life, coordinate_search
+
+_RECENCY = [2.0**step for step in range(-2, 9)], [0, 0.003, 0.02, 0.1, 0.3, 1]
+_SIMILARITY = {
+    "by_user": [0, 1],
+    "rarity": [0, 0.25, 0.5, 0.75, 1],
+    "neighbours": [25, 50, 100, 200, 400, 800],
+    "shrinkage": [0, 10, 100, 1000],
+    "length_power": [0, 0.5, 1],
+    "itself": [0, 1],
+}
+_NEIGHBOURHOOD = {
+    "step_power": [0, 0.5, 1, 2, 4],
+    "sample": [125, 250, 500, 1000, 2000, 4000, 8000, 16_000],
+    "latest": [1, 2, 5, 10, 25, 60, 150],
+    "neighbours": [25, 50, 100, 200, 400, 800, 1600],
+    "score_power": [0, 0.5, 1, 2, 4],
+    "length_power": [0, 0.5, 1, 2],
+    "rarity": [0, 0.15, 0.3, 0.5],
+    "earlier_visits": [0, 0.25, 1],
+}
+_EVERY_RETRAIN = {"step_power", "sample"}  # of _NEIGHBOURHOOD: those that say how much recency counts
+_MOST_TRIES = 48
+_MOST_ENTRIES, _MOST_ENTRIES_IF_THOROUGH = 500_000, 1_000_000  # in the histories of the visits tuned on
+_SOME_RECENCY = Recency(half_life=4.0, floor=0.1)
+
+
+class BaselineSettings(NamedTuple):
+    """The baselines' tuned values. The defaults serve a log that is too small to tune on."""
+
+    als_params: AlsParams  # of plain fold-in
+    weighted_als_params: AlsParams  # of recency-weighted fold-in
+    half_lives: HalfLives = DEFAULT_HALF_LIVES  # of trending, and of followers
+    fold_in_recency: Recency = _SOME_RECENCY
+    own_half_life: float = DEFAULT_HALF_LIVES.slow  # seconds
+    similarity: Similarity = Similarity()  # of item kNN, as is the next
+    knn_recency: Recency = _SOME_RECENCY
+    neighbourhood: Neighbourhood = Neighbourhood()
+
+
+class Tuning:
+    """One retrain's search. What streamrec searches for only at a thorough retrain, so do the baselines."""
+
+    def __init__(self, holdout: Holdout, ours: Verdict, likes: Likes) -> None:
+        self._holdout, self._ours, self._likes = holdout, ours, likes
+        self._halves, self._thorough = [holdout.first, holdout.second], ours.search.retrains_since == 0
+        moments = sorted(holdout.first.moments + holdout.second.moments, key=lambda moment: moment.time)
+        entries = sum(len(moment.histories.entries) for moment in moments)
+        self._moments = moments[:: 1 + entries // (_MOST_ENTRIES_IF_THOROUGH if self._thorough else _MOST_ENTRIES)]
+        self._queries: list[Query] = []
+
+    def improved(self, start: BaselineSettings, settings: ModelSettings) -> BaselineSettings:
+        holdout, als_params = self._holdout, start.als_params
+        holdout.factors = cache(holdout.factors)  # the two fold-ins try many of the same fits
+        fast = best_trend_half_life(holdout, self._halves, start.half_lives.fast, self._thorough)
+        half_lives = start.half_lives._replace(fast=fast)
+        if self._thorough:
+            als_params = best_als_params(holdout, self._halves, als_params, NO_RECENCY, settings)
+            half_lives = self._for_followers(half_lives, als_params)
+
+        self._queries = self._queries_with(half_lives)
+        weighted_als_params, recency = self._for_fold_in(start.weighted_als_params, start.fold_in_recency, settings)
+        return BaselineSettings(
+            als_params,
+            weighted_als_params,
+            half_lives,
+            recency,
+            self._for_own_items(start.own_half_life),
+            *self._for_item_knn(start.similarity, start.knn_recency),
+            self._for_session_knn(start.neighbourhood),
+        )
+
+    def _for_followers(self, half_lives: HalfLives, als_params: AlsParams) -> HalfLives:
+        def score(point: Point) -> float:
+            model = self._holdout.model(als_params, followers_params(half_lives._replace(slow=point[0])))
+            return float(np.concatenate([self._holdout.blend_gains(half, model) for half in self._halves]).mean())
+
+        (slow,) = coordinate_search(score, (self._ours.params.half_lives.slow,), [HALF_LIVES], len(HALF_LIVES))
+        return half_lives._replace(slow=slow)
+
+    def _for_fold_in(self, als: AlsParams, recency: Recency, settings: ModelSettings) -> tuple[AlsParams, Recency]:
+        plain = Rules(self._holdout.rules.slot.model_copy(update={"ranker": "fold_in"}), self._holdout.catalog)
+
+        def best_recency(als_params: AlsParams, start: Recency) -> Recency:
+            model = self._holdout.model(als_params, followers_params(DEFAULT_HALF_LIVES))
+
+            def lister(point: Point) -> Lister:
+                return lambda query: weighted_fold_in(model, Recency(*point), query._replace(rules=plain))
+
+            return Recency(*self._best(lister, start, _RECENCY))
+
+        if self._thorough:
+            recency = best_recency(self._ours.als_params, recency)
+            als = best_als_params(self._holdout, self._halves, self._ours.als_params, recency, settings)
+        return als, best_recency(als, recency)
+
+    def _for_own_items(self, start: float) -> float:
+        if not self._holdout.settings.allow_repeats:
+            return start
+
+        def lister(point: Point) -> Lister:
+            return OwnFrequent(self._likes, point[0], decayed=True)
+
+        if self._thorough:  # far from its best, the score is too flat to follow
+            start = max([start, *HALF_LIVES[::3]], key=lambda life: self._score(lister((life,))))
+        return self._best(lister, (start,), [HALF_LIVES])[0]
+
+    def _for_item_knn(self, similarity: Similarity, recency: Recency) -> tuple[Similarity, Recency]:
+        fitted = lru_cache(2)(partial(ItemKnn, self._likes, self._holdout.cut))
+
+        def lister(point: Point) -> Lister:
+            return partial(fitted(Similarity(*point[2:])).lists, recency=Recency(*point[:2]))
+
+        grids = [_SIMILARITY[name] if self._thorough else [] for name in Similarity._fields]
+        best = self._best(lister, (*recency, *similarity), [*_RECENCY, *grids])
+        return Similarity(*best[2:]), Recency(*best[:2])
+
+    def _for_session_knn(self, start: Neighbourhood) -> Neighbourhood:
+        grids = [_NEIGHBOURHOOD[name] if self._thorough or name in _EVERY_RETRAIN else [] for name in start._fields]
+        return Neighbourhood(*self._best(lambda point: SessionKnn(self._likes, Neighbourhood(*point)), start, grids))
+
+    def _best(self, lister: Callable[[Point], Lister], start: Point, grids: Sequence[Sequence[float]]) -> Point:
+        return coordinate_search(lambda point: self._score(lister(point)), start, grids, _MOST_TRIES)
+
+    def _score(self, lister: Lister) -> float:
+        pairs = zip(self._queries, self._moments, strict=True)
+        places = [positions(lister(query), moment.visits.targets) for query, moment in pairs]
+        return float(gains(np.concatenate(places)).mean())
+
+    def _queries_with(self, half_lives: HalfLives) -> list[Query]:
+        """One for each moment. Its trend has only the items' counts, which are all that these baselines read."""
+        holdout, counts, counted, queries = self._holdout, ItemCounts((*half_lives, math.inf)), NEVER, []
+        for moment in self._moments:
+            counts.add(holdout.timeline.observations(counted, counted := moment.time))
+            time, visits, trend = moment.time, moment.visits, Trend(moment.time, counts.log_counts())
+            context = holdout.context(moment)
+            queries.append(Query(visits.user, visits.time, moment.histories, time, trend, holdout.rules, context))
+        return queries

@@ -1,0 +1,1 @@
+"""The baselines that are no part of the production ranking."""
