@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -15,6 +16,7 @@ from streamrec.cgroups import cpu_quota
 
 # Lets sums be vectorised, without fastmath's assumption that NaN never occurs.
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
+_POOL_THREAD = "kernel"
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from streamrec([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
@@ -58,12 +60,13 @@ def allowed_cores() -> int:
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(allowed_cores(), thread_name_prefix="kernel")
+    return ThreadPoolExecutor(allowed_cores(), thread_name_prefix=_POOL_THREAD)
 
 
 def in_chunks(work: Callable[[int, int], object], rows: int, chunk: int) -> None:
-    """Call `work(start, stop)` over all rows, on every core when there is more than one chunk. Not to be nested."""
-    if rows <= chunk:
+    """Call `work(start, stop)` over all rows, on every core when there is more than one chunk."""
+    # A task that waited for further tasks could wait for ever, since they need its thread.
+    if rows <= chunk or threading.current_thread().name.startswith(_POOL_THREAD):
         work(0, rows)
     else:
         list(_pool().map(lambda start: work(start, min(start + chunk, rows)), range(0, rows, chunk)))
