@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from streamrec.evaluation.methods.models import followers_params, weighted_fold_
 from streamrec.evaluation.methods.query import Lister, Query
 from streamrec.evaluation.methods.session_knn import Neighbourhood, SessionKnn
 from streamrec.history.entry import NEVER
+from streamrec.history.histories import Histories
 from streamrec.history.recency import NO_RECENCY, Recency
 from streamrec.ranking.rules import Rules
 from streamrec.settings.model import ModelSettings
@@ -26,7 +28,7 @@ from streamrec.training.release import Verdict
 from streamrec.training.tuning import HALF_LIVES, Point, best_als_params, best_trend_half_life, coordinate_search
 
 _RECENCY = [2.0**step for step in range(-2, 9)], [0, 0.003, 0.02, 0.1, 0.3, 1]
-_SIMILARITY = {
+_SIMILARITY: dict[str, list[float]] = {
     "by_user": [0, 1],
     "rarity": [0, 0.25, 0.5, 0.75, 1],
     "neighbours": [25, 50, 100, 200, 400, 800],
@@ -34,7 +36,7 @@ _SIMILARITY = {
     "length_power": [0, 0.5, 1],
     "itself": [0, 1],
 }
-_NEIGHBOURHOOD = {
+_NEIGHBOURHOOD: dict[str, list[float]] = {
     "step_power": [0, 0.5, 1, 2, 4],
     "sample": [125, 250, 500, 1000, 2000, 4000, 8000, 16_000],
     "latest": [1, 2, 5, 10, 25, 60, 150],
@@ -46,6 +48,7 @@ _NEIGHBOURHOOD = {
 }
 _EVERY_RETRAIN = {"step_power", "sample"}  # of _NEIGHBOURHOOD: those that say how much recency counts
 _MOST_TRIES = 48
+_POOLED_MOMENTS = 8  # share one trend for a baseline that reads it only to fill and break ties, which saves calls
 _MOST_ENTRIES, _MOST_ENTRIES_IF_THOROUGH = 500_000, 1_000_000  # in the histories of the visits tuned on
 _SOME_RECENCY = Recency(half_life=4.0, floor=0.1)
 
@@ -63,6 +66,13 @@ class BaselineSettings(NamedTuple):
     neighbourhood: Neighbourhood = Neighbourhood()
 
 
+class Trial(NamedTuple):
+    """Lists to make, and the items that each should hold."""
+
+    query: Query
+    targets: Histories
+
+
 class Tuning:
     """One retrain's search. What streamrec searches for only at a thorough retrain, so do the baselines."""
 
@@ -72,7 +82,8 @@ class Tuning:
         moments = sorted(holdout.first.moments + holdout.second.moments, key=lambda moment: moment.time)
         entries = sum(len(moment.histories.entries) for moment in moments)
         self._moments = moments[:: 1 + entries // (_MOST_ENTRIES_IF_THOROUGH if self._thorough else _MOST_ENTRIES)]
-        self._queries: list[Query] = []
+        self._fresh: list[Trial] = []
+        self._pooled: list[Trial] = []
 
     def improved(self, start: BaselineSettings, settings: ModelSettings) -> BaselineSettings:
         holdout, als_params = self._holdout, start.als_params
@@ -83,7 +94,8 @@ class Tuning:
             als_params = best_als_params(holdout, self._halves, als_params, NO_RECENCY, settings)
             half_lives = self._for_followers(half_lives, als_params)
 
-        self._queries = self._queries_with(half_lives)
+        self._fresh = self._trials(half_lives)
+        self._pooled = [_joined(trials) for trials in batched(self._fresh, _POOLED_MOMENTS, strict=False)]
         weighted_als_params, recency = self._for_fold_in(start.weighted_als_params, start.fold_in_recency, settings)
         return BaselineSettings(
             als_params,
@@ -112,7 +124,7 @@ class Tuning:
             def lister(point: Point) -> Lister:
                 return lambda query: weighted_fold_in(model, Recency(*point), query._replace(rules=plain))
 
-            return Recency(*self._best(lister, start, _RECENCY))
+            return Recency(*_best(lister, self._pooled, start, _RECENCY))
 
         if self._thorough:
             recency = best_recency(self._ours.als_params, recency)
@@ -124,11 +136,11 @@ class Tuning:
             return start
 
         def lister(point: Point) -> Lister:
-            return OwnFrequent(self._likes, point[0], decayed=True)
+            return OwnFrequent(self._likes, point[0], decayed=True).lists
 
         if self._thorough:  # far from its best, the score is too flat to follow
-            start = max([start, *HALF_LIVES[::3]], key=lambda life: self._score(lister((life,))))
-        return self._best(lister, (start,), [HALF_LIVES])[0]
+            start = max([start, *HALF_LIVES[::3]], key=lambda life: _score(lister((life,)), self._pooled))
+        return _best(lister, self._pooled, (start,), [HALF_LIVES])[0]
 
     def _for_item_knn(self, similarity: Similarity, recency: Recency) -> tuple[Similarity, Recency]:
         fitted = lru_cache(2)(partial(ItemKnn, self._likes, self._holdout.cut))
@@ -137,27 +149,41 @@ class Tuning:
             return partial(fitted(Similarity(*point[2:])).lists, recency=Recency(*point[:2]))
 
         grids = [_SIMILARITY[name] if self._thorough else [] for name in Similarity._fields]
-        best = self._best(lister, (*recency, *similarity), [*_RECENCY, *grids])
+        best = _best(lister, self._pooled, (*recency, *similarity), [*_RECENCY, *grids])
         return Similarity(*best[2:]), Recency(*best[:2])
 
     def _for_session_knn(self, start: Neighbourhood) -> Neighbourhood:
         grids = [_NEIGHBOURHOOD[name] if self._thorough or name in _EVERY_RETRAIN else [] for name in start._fields]
-        return Neighbourhood(*self._best(lambda point: SessionKnn(self._likes, Neighbourhood(*point)), start, grids))
+        best = _best(lambda point: SessionKnn(self._likes, Neighbourhood(*point)).lists, self._fresh, start, grids)
+        return Neighbourhood(*best)
 
-    def _best(self, lister: Callable[[Point], Lister], start: Point, grids: Sequence[Sequence[float]]) -> Point:
-        return coordinate_search(lambda point: self._score(lister(point)), start, grids, _MOST_TRIES)
-
-    def _score(self, lister: Lister) -> float:
-        pairs = zip(self._queries, self._moments, strict=True)
-        places = [positions(lister(query), moment.visits.targets) for query, moment in pairs]
-        return float(gains(np.concatenate(places)).mean())
-
-    def _queries_with(self, half_lives: HalfLives) -> list[Query]:
+    def _trials(self, half_lives: HalfLives) -> list[Trial]:
         """One for each moment. Its trend has only the items' counts, which are all that these baselines read."""
-        holdout, counts, counted, queries = self._holdout, ItemCounts((*half_lives, math.inf)), NEVER, []
+        holdout, counts, counted, trials = self._holdout, ItemCounts((*half_lives, math.inf)), NEVER, []
         for moment in self._moments:
             counts.add(holdout.timeline.observations(counted, counted := moment.time))
-            time, visits, trend = moment.time, moment.visits, Trend(moment.time, counts.log_counts())
-            context = holdout.context(moment)
-            queries.append(Query(visits.user, visits.time, moment.histories, time, trend, holdout.rules, context))
-        return queries
+            visits, trend = moment.visits, Trend(moment.time, counts.log_counts())
+            asked = visits.user, visits.time, moment.histories, moment.time
+            trials.append(Trial(Query(*asked, trend, holdout.rules, holdout.context(moment)), visits.targets))
+        return trials
+
+
+def _joined(trials: Sequence[Trial]) -> Trial:
+    """As of the first."""
+    queries = [trial.query for trial in trials]
+    query = queries[0]._replace(
+        users=np.concatenate([each.users for each in queries]),
+        known_before=np.concatenate([each.known_before for each in queries]),
+        histories=Histories.joined([each.histories for each in queries]),
+    )
+    return Trial(query, Histories.joined([trial.targets for trial in trials]))
+
+
+def _best(
+    lister: Callable[[Point], Lister], trials: list[Trial], start: Point, grids: Sequence[Sequence[float]]
+) -> Point:
+    return coordinate_search(lambda point: _score(lister(point), trials), start, grids, _MOST_TRIES)
+
+
+def _score(lister: Lister, trials: list[Trial]) -> float:
+    return float(gains(np.concatenate([positions(lister(query), targets) for query, targets in trials])).mean())

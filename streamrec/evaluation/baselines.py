@@ -70,8 +70,8 @@ class Baselines:
         rankers[ITEM_KNN] = ranker(
             lambda query: item_knn(fitted_before, tuned.similarity).lists(query, tuned.knn_recency)
         )
-        rankers[SESSION_KNN] = ranker(SessionKnn(likes, tuned.neighbourhood))
+        rankers[SESSION_KNN] = ranker(SessionKnn(likes, tuned.neighbourhood).lists)
         if self._slot.allow_repeats or self._slot.consumed_by:
-            rankers[FREQUENT] = ranker(OwnFrequent(likes, tuned.own_half_life, decayed=False))
-            rankers[DECAYED] = ranker(OwnFrequent(likes, tuned.own_half_life, decayed=True))
+            rankers[FREQUENT] = ranker(OwnFrequent(likes, tuned.own_half_life, decayed=False).lists)
+            rankers[DECAYED] = ranker(OwnFrequent(likes, tuned.own_half_life, decayed=True).lists)
         return rankers | {TRENDING: ranker(None), POPULARITY: ranker(popularity)}

@@ -91,7 +91,7 @@ def test_own_most_frequent_counts_each_like_at_its_own_time(decayed, repeats):
         return counts
 
     query = query_with(allow_repeats=repeats)
-    lists = OwnFrequent(LIKES, 5 * HOUR / SECOND, decayed)(query)
+    lists = OwnFrequent(LIKES, 5 * HOUR / SECOND, decayed).lists(query)
     assert_ranked_by(scores, lists, query)
 
 
@@ -161,7 +161,7 @@ def test_v_sknn_votes_with_the_nearest_of_the_visits_so_far(values, repeats):
                 votes[item] += vote / max(2 ** query.trend.log_counts[-1, item], 1) ** values.rarity
         return votes
 
-    assert_ranked_by(scores, SessionKnn(LIKES, values)(query), query)
+    assert_ranked_by(scores, SessionKnn(LIKES, values).lists(query), query)
 
 
 @pytest.fixture(scope="module")
@@ -207,7 +207,7 @@ def test_tuning_finds_how_fast_habits_change_and_the_best_baseline_is_the_best_o
 
 
 def test_new_and_rare_go_by_the_events_before_each_list():
-    rng, log = np.random.default_rng(0), Timeline(planted.headlines(users=600)[0], 600).events
+    rng, log = np.random.default_rng(0), Timeline(planted.headlines()[0], 1500).events
     at = rng.choice(log.time, 50)
     lists = ((at - START) // (30 * MINUTE))[:, None] + rng.integers(-90, 30, size=(50, 6))
     lists = lists.clip(-1).astype(np.int32)

@@ -22,7 +22,7 @@ class OwnFrequent(NamedTuple):
     half_life: float  # seconds
     decayed: bool
 
-    def __call__(self, query: Query) -> NDArray[np.int32]:
+    def lists(self, query: Query) -> NDArray[np.int32]:
         firsts, stops = self.likes.spans(query.users, query.known_before)
         edges, own = np.column_stack([firsts, stops]).ravel(), 2 * np.arange(len(firsts))
         items, times = (Ragged(edges, column).take(own) for column in (self.likes.items, self.likes.times))

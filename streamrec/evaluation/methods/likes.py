@@ -31,11 +31,11 @@ class Sessions(NamedTuple):
         session = np.argsort(np.argsort(likes.places[opens]))[np.cumsum(opens) - 1]
         firsts = np.unique(session << 32 | likes.items, return_index=True)[1]
         firsts = firsts[np.argsort(session[firsts] << 32 | likes.places[firsts])]
-        session, items, places = session[firsts].astype(np.int32), likes.items[firsts], likes.places[firsts]
+        numbers, items, places = session[firsts].astype(np.int32), likes.items[firsts], likes.places[firsts]
         by_item = np.argsort(items.astype(np.int64) << 32 | places)
-        starts = np.searchsorted(session, np.arange(np.count_nonzero(opens) + 1))
+        starts = np.searchsorted(numbers, np.arange(np.count_nonzero(opens) + 1))
         item_starts = np.searchsorted(items[by_item], np.arange(likes.keys + 1))
-        holders = item_starts, session[by_item], places[by_item]
+        holders = item_starts, numbers[by_item], places[by_item]
         return cls(starts, items, places, np.ones(len(items), "f4"), *holders, int(np.diff(starts).max(initial=0)))
 
     def before(self, place: int) -> tuple[Ragged, NDArray[np.int64]]:

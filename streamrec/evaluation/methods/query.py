@@ -42,7 +42,8 @@ def lists_by_sums(query: Query, spans: Spans, scale: NDArray[np.float32]) -> NDA
     histories, trend, rules, context = query.histories, query.trend, query.rules, query.context
     eligibility = Eligibility.of(histories, rules, context, max(len(scale), key_count(None, trend, rules)))
     strength, blocked = trend.strength[0, : len(scale)], eligibility.blocked[: len(scale)]
-    scale = scale.copy() if rules.boosts is None else scale * np.exp(by_key(rules.boosts, np.arange(len(scale))))
+    boosts = 0 if rules.boosts is None else by_key(rules.boosts, np.arange(len(scale), dtype=np.int32))
+    scale = scale * np.exp(boosts, dtype=np.float32)
     scale[: len(strength)] *= 1 + _TIE_BREAK * strength
     scale[: len(blocked)] *= ~blocked
 

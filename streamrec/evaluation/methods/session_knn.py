@@ -38,7 +38,7 @@ class SessionKnn(NamedTuple):
     likes: Likes
     neighbourhood: Neighbourhood
 
-    def __call__(self, query: Query) -> NDArray[np.int32]:
+    def lists(self, query: Query) -> NDArray[np.int32]:
         likes, values, visits = self.likes, Neighbourhood(*map(float, self.neighbourhood)), self.likes.visits
         users, width = len(query.users), int(values.neighbours)
         firsts, stops = np.zeros((2, users, width), np.int64)

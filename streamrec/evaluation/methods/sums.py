@@ -37,9 +37,7 @@ def greatest_sums(
     """
     rows = len(spans.starts) - 1
     items, sums = np.full((rows, most), -1, np.int32), np.zeros((rows, most), np.float32)
-    kinds = np.int64, np.int64, np.int64, np.float32, np.int32, np.float32
-    given = *map(read_only, (*spans, scale), (*kinds, np.float32), strict=True), *excluded.arrays
-    given += (only or excluded).arrays
+    given = *(read_only(np.asarray(each)) for each in (*spans, scale)), *excluded.arrays, *(only or excluded).arrays
     in_chunks(lambda start, stop: _sum(*given, only is not None, start, stop, items, sums), rows, _ROWS_PER_TASK)
     return items, sums
 
