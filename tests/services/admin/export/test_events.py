@@ -1,11 +1,15 @@
 """`export events`, and what an import makes of its file."""
 
+import json
+
 import polars as pl
 import pytest
 
 from streamrec.events.files.tally import Tally
 from streamrec.progress import no_progress
 from streamrec.services.admin.export.events import export_events
+from streamrec.services.admin.export.lists import export_lists
+from streamrec.services.admin.export.user import export_user
 from streamrec.services.admin.importer import import_file
 from streamrec.services.admin.rebuild import rebuild
 from streamrec.store import export, log
@@ -85,6 +89,20 @@ def test_a_log_that_the_first_release_stored_reads_back(released, make_system): 
     assert contents(target) == contents(released) == before
     (original := target.folder / "original.jsonl").write_text(RELEASE["files"][0])
     assert imported(target, original)["logged"] == 1  # that of the erased user, whom the target never knew
+
+
+def test_users_and_lists_are_exported_before_an_upgrade_has_recomputed_their_histories(released):  # noqa: F811
+    released.deployment.migrate()
+
+    def exported():
+        export_lists(released.deployment, path := released.folder / "lists.parquet", None, no_progress)
+        with export_user(released.deployment, "u1") as document:
+            return pl.read_parquet(path).rows(), json.load(document)
+
+    rows, held = exported()
+    assert len(rows) == 20 * len(COUNTS)
+    assert len(held["events"]) == sum(past["events"] for past in held["history"]) == COUNTS["u1"]
+    assert rebuild(released.deployment, no_progress) and exported() == (rows, held)
 
 
 def test_what_changes_during_an_export_is_not_in_it(system, in_small_batches):
