@@ -49,7 +49,7 @@ _NEIGHBOURHOOD: dict[str, list[float]] = {
 _EVERY_RETRAIN = {"step_power", "sample"}  # of _NEIGHBOURHOOD: those that say how much recency counts
 _MOST_TRIES = 48
 _POOLED_MOMENTS = 8  # share one trend for a baseline that reads it only to fill and break ties, which saves calls
-_MOST_ENTRIES, _MOST_ENTRIES_IF_THOROUGH = 500_000, 1_000_000  # in the histories of the visits tuned on
+_MOST_VISITS, _MOST_ENTRIES = 4_000, 500_000  # tuned on, and in their histories; a thorough retrain takes twice that
 _SOME_RECENCY = Recency(half_life=4.0, floor=0.1)
 
 
@@ -80,8 +80,9 @@ class Tuning:
         self._holdout, self._ours, self._likes = holdout, ours, likes
         self._halves, self._thorough = [holdout.first, holdout.second], ours.search.retrains_since == 0
         moments = sorted(holdout.first.moments + holdout.second.moments, key=lambda moment: moment.time)
-        entries = sum(len(moment.histories.entries) for moment in moments)
-        self._moments = moments[:: 1 + entries // (_MOST_ENTRIES_IF_THOROUGH if self._thorough else _MOST_ENTRIES)]
+        visits, entries = np.sum([(len(half.histories), len(half.histories.entries)) for half in self._halves], axis=0)
+        excess = max(visits / _MOST_VISITS, entries / _MOST_ENTRIES) / (2 if self._thorough else 1)
+        self._moments = moments[:: math.ceil(excess)]
         self._fresh: list[Trial] = []
         self._pooled: list[Trial] = []
 

@@ -58,7 +58,7 @@ class Baselines:
 
         def ranker(lister: Lister | None, model: Model | None = None, kind: str = "learned") -> Ranker:
             slot = self._slot.model_copy(update={"ranker": kind})
-            return Ranker(tick, model, tuned.half_lives, self._common, slot, lister)
+            return Ranker(tick, model, tuned.half_lives, self._common, slot, lister, is_baseline=True)
 
         rankers = dict.fromkeys((PLAIN, WEIGHTED, FOLLOWERS), ranker(None))
         if fit:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from streamrec.evaluation.methods.query import Lister, Query
 from streamrec.evaluation.past_catalog import PastCatalog
+from streamrec.evaluation.trends import TrendKind, Trends
 from streamrec.history.entry import NEVER, SECOND
 from streamrec.progress import Progress
 from streamrec.ranking.eligibility import Context
@@ -17,8 +18,7 @@ from streamrec.ranking.pipeline import rank
 from streamrec.ranking.republish import due
 from streamrec.settings.ranking import RankingSettings
 from streamrec.settings.slots import Slot
-from streamrec.signals.registry import TrendCounts
-from streamrec.signals.snapshot import NO_TREND, HalfLives, Trend
+from streamrec.signals.snapshot import NO_TREND, HalfLives
 from streamrec.training.timeline import Timeline, Visits
 
 _BATCH_EVENTS = 1_000_000
@@ -34,10 +34,15 @@ class Ranker(NamedTuple):
     settings: RankingSettings
     own_slot: Slot | None = None
     lister: Lister | None = None  # in place of the production ranking
+    is_baseline: bool = False
 
     @property
     def slot(self) -> Slot:
         return self.own_slot or self.settings.slot()
+
+    @property
+    def trend_kind(self) -> TrendKind:
+        return TrendKind(self.half_lives, self.is_baseline)
 
     def lists(self, query: Query) -> NDArray[np.int32]:
         if self.lister:
@@ -115,11 +120,11 @@ def replay(
     costs = timeline.history_lengths(visits) + _LIST_COST
     queues = [_by_tick(method.ticks, len(times), costs) for method in methods]
     rankers = [method.rankers[0] for method in methods]
-    trends = _Trends(timeline)
+    trends = Trends(timeline)
     for tick, time in enumerate(times):
         for at, method in enumerate(methods):
             rankers[at] = next((ranker for ranker in method.rankers if ranker.since == tick), rankers[at])
-        trends.move_to(time, {ranker.half_lives for ranker in rankers})
+        trends.move_to(time, {ranker.trend_kind for ranker in rankers})
         unavailable = past.unavailable(time)
         for rows, known_before, askers in _shared_batches(methods, [queue[tick] for queue in queues]):
             histories, users = timeline.histories(visits.user[rows], known_before), visits.user[rows]
@@ -128,7 +133,7 @@ def replay(
             made: dict[int, NDArray[np.int32]] = {}  # the cadences share some of their rankers
             for at in askers:
                 if id(ranker := rankers[at]) not in made:
-                    trend, rules = trends.snapshot(ranker.half_lives), past.rules(ranker.slot)
+                    trend, rules = trends.snapshot(ranker.trend_kind), past.rules(ranker.slot)
                     made[id(ranker)] = ranker.lists(Query(users, known_before, histories, time, trend, rules, context))
                 lists[at][rows] = made[id(ranker)]
         progress("replaying", (tick + 1) / len(times))
@@ -151,23 +156,3 @@ def _by_tick(ticks: NDArray[np.int64], count: int, costs: NDArray[np.int64]) -> 
     """For each tick, its visits in batches of bounded memory."""
     queues = np.split(np.argsort(ticks, kind="stable"), np.cumsum(np.bincount(ticks, minlength=count))[:-1])
     return [np.array_split(rows, 1 + costs[rows].sum() // _BATCH_EVENTS) if len(rows) else [] for rows in queues]
-
-
-class _Trends:
-    """The scheduler's counts, once for each pair of half-lives in use."""
-
-    def __init__(self, timeline: Timeline) -> None:
-        self._timeline, self._now = timeline, NEVER
-        self._counts: dict[HalfLives, tuple[TrendCounts, int]] = {}
-        self._snapshots: dict[HalfLives, Trend] = {}
-
-    def move_to(self, time: int, in_use: set[HalfLives]) -> None:
-        self._now, self._snapshots = int(time), {}
-        self._counts = {half_lives: counts for half_lives, counts in self._counts.items() if half_lives in in_use}
-
-    def snapshot(self, half_lives: HalfLives) -> Trend:
-        if half_lives not in self._snapshots:
-            counts, until = self._counts.get(half_lives) or (TrendCounts(half_lives, lambda: self._now), NEVER)
-            counts.add(self._timeline.observations(until, self._now))
-            self._counts[half_lives], self._snapshots[half_lives] = (counts, self._now), counts.snapshot()
-        return self._snapshots[half_lives]

@@ -14,13 +14,14 @@ from streamrec.evaluation.methods.models import followers, followers_params, pop
 from streamrec.evaluation.methods.query import Query
 from streamrec.evaluation.methods.session_knn import Neighbourhood, SessionKnn
 from streamrec.evaluation.scorecard import scorecard
+from streamrec.evaluation.trends import TrendKind, Trends
 from streamrec.history.recency import Recency
 from streamrec.ranking.eligibility import Context
 from streamrec.ranking.model import Model
 from streamrec.ranking.pipeline import rank
 from streamrec.settings import Settings
 from streamrec.signals.als.reference import fold_in_reference
-from streamrec.signals.snapshot import DEFAULT_HALF_LIVES
+from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, HalfLives
 from streamrec.training.timeline import Timeline
 from tests import planted
 from tests.planted import DAY, DISLIKE, HOUR, LIKE, MINUTE, SECOND, SKIP, START, events
@@ -184,6 +185,17 @@ def test_weighted_fold_in_ranks_by_a_direct_solve(model):
 def test_followers_alone_needs_no_fold_in(model):
     query = query_with()
     np.testing.assert_equal(followers(model, query), rank(query.histories, model, query.trend, query.rules).items)
+
+
+def test_the_baselines_trend_has_the_schedulers_counts_though_its_half_life_changes():
+    trends = Trends(TIMELINE)
+    for time, fast in (TICK, 1e3), (LATER, 1e4):
+        kinds = [TrendKind(HalfLives(fast, 1e5), for_baselines) for for_baselines in (True, False)]
+        trends.move_to(time, kinds)
+        lean, full = map(trends.snapshot, kinds)
+        assert lean.as_of == full.as_of
+        np.testing.assert_equal(lean.log_counts, full.log_counts)
+        np.testing.assert_equal(lean.counted, {"followers": full.counted["followers"]})
 
 
 def test_popularity_counts_the_users_who_like_an_item():
