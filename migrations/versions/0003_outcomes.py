@@ -1,4 +1,4 @@
-"""Impressions, and the counts behind the report."""
+"""Impressions, the counts behind the report, and the trend's checkpoint."""
 
 from alembic import op
 
@@ -39,6 +39,9 @@ _STATEMENTS = [
         PRIMARY KEY (group_key, day, figure)
     )
     """,
+    "ALTER TABLE trend ADD counted_through bigint NOT NULL DEFAULT 0, ADD checkpoint text",
+    "CREATE TABLE trend_chunks (position int PRIMARY KEY, data bytea NOT NULL) WITH (autovacuum_vacuum_threshold = 2)",
+    "ALTER TABLE trend_chunks ALTER data SET STORAGE EXTERNAL",
 ]
 
 

@@ -3,6 +3,7 @@
 import io
 import zipfile
 from collections.abc import Iterator, Mapping
+from compression.zstd import ZstdError
 from functools import reduce
 from typing import Any
 
@@ -12,10 +13,13 @@ from streamrec.errors import StreamrecError
 from streamrec.formats import with_format, without_format
 
 
-def pack(arrays: Mapping[str, Any]) -> bytes:
+def pack(arrays: Mapping[str, Any], compressed: bool = False) -> bytes:
     """The format number, then an `.npz` file. A value is an array, or a mapping of more such values."""
     buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **dict(_by_path(arrays)))
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_ZSTANDARD if compressed else zipfile.ZIP_STORED) as archive:
+        for path, array in _by_path(arrays):
+            with archive.open(f"{path}.npy", "w", force_zip64=True) as file:
+                np.save(file, array, allow_pickle=False)
     return with_format(buffer.getbuffer())
 
 
@@ -26,7 +30,7 @@ def unpack(data: bytes, what: str) -> dict[str, Any]:
         for path, array in np.lib.npyio.NpzFile(io.BytesIO(without_format(data, what))).items():
             *parents, name = path.split("/")
             reduce(lambda inner, parent: inner.setdefault(parent, {}), parents, arrays)[name] = array
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, zipfile.BadZipFile, ZstdError) as error:
         raise StreamrecError(f"the stored {what} is damaged: {error}") from None
     return arrays
 

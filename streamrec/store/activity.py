@@ -10,8 +10,9 @@ from streamrec.store.database import Transaction, cursor
 from streamrec.store.schema import backlogs, counts, samples
 
 SAMPLE_SECONDS = 5
-LOGGED = "logged"  # the size of the log: erasures count against it
+LOGGED = "logged"  # the size of the log: erasures and expired events count against it
 DEAD_LETTERS = "dead letters"
+ERASE, RETENTION = "erase", "retention"  # the origins that take events out of the log
 
 _COUNT = """
 INSERT INTO counts SELECT %s, * FROM unnest(%s::text[], %s::int8[])
@@ -54,6 +55,12 @@ def totals(tx: Transaction) -> dict[str, int]:
 
 def logged_events(tx: Transaction) -> int:
     return totals(tx).get(LOGGED, 0)
+
+
+def removed_events(tx: Transaction) -> int:
+    """How many have ever been erased or have expired."""
+    removed = (counts.c.name == LOGGED) & counts.c.origin.in_([ERASE, RETENTION])
+    return -int(tx.scalar(sa.select(sa.func.sum(counts.c["count"])).where(removed)) or 0)
 
 
 def add_sample(tx: Transaction, worker: str, **figures: object) -> None:

@@ -86,6 +86,11 @@ def versions(tx: Transaction) -> list[Version]:
     return [Version(*row) for row in tx.execute(query)]
 
 
+def before_active(kept: list[Version], active: int | None) -> Version | None:
+    """Of versions given newest first, the last that was live before the active one."""
+    return next((each for each in kept if each.outcome == "live" and each.version < (active or 0)), None)
+
+
 def prune(tx: Transaction, keep: int) -> None:
     """Keep the active version, the newest that went live, and as many that did not: those never crowd these out."""
     tx.execute(sa.select(state.c.active_version).with_for_update())  # a rollback may be choosing one

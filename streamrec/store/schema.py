@@ -194,9 +194,18 @@ lease = sa.Table(
     _required("expires_at", _TIME, "now()"),
     sa.Column("outage", sa.Text),  # why one of the holder's jobs keeps failing
 )
-trend = sa.Table("trend", metadata, sa.Column("data", sa.LargeBinary))
+trend = sa.Table(
+    "trend",
+    metadata,
+    sa.Column("data", sa.LargeBinary),
+    _required("counted_through", sa.BigInteger, "0"),  # the last of the queued observations that `data` holds
+    sa.Column("checkpoint", sa.Text),  # differs for each one written
+)
 
-# Queue of trend updates: workers insert, and the scheduler counts and deletes.
+# The trend's counts of everything but what is in `observations`.
+trend_chunks = sa.Table("trend_chunks", metadata, _key("position", sa.Integer), _required("data", sa.LargeBinary))
+
+# Queue of trend updates: workers insert, and the scheduler counts them, and deletes them with each checkpoint.
 observations = sa.Table(
     "observations",
     metadata,

@@ -38,7 +38,7 @@ def likers(system):
     """For each item and time, the users who like it as of then, by the observations queued for the trend."""
     names, net = dict(system.sql("SELECT key, id FROM items")), Counter()
     with system.deployment.database.transaction() as tx:
-        queued = np.frombuffer(b"".join(trend.peek(tx, 10**6).values()), OBSERVATION)
+        queued = np.frombuffer(b"".join(trend.peek(tx, trend.queued(tx)).values()), OBSERVATION)
     for item, at, liked, old, was_liked in queued[["item", "time", "liked", "old_time", "was_liked"]].tolist():
         net[names[item], at] += liked
         net[names[item], old] -= was_liked

@@ -28,7 +28,7 @@ def test_a_newer_observation_is_refused_and_stays_queued(system):
     system.load(clicks(10))
     system.sql("UPDATE observations SET data = set_byte(data, 0, %s)", FORMAT + 1)
     with pytest.raises(NewerFormatError, match="observation"), system.deployment.database.transaction() as tx:
-        trend.peek(tx, 10)
+        trend.peek(tx, trend.queued(tx))
     assert system.sql("SELECT count(*) FROM observations") == [(1,)]
 
 

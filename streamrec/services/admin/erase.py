@@ -97,7 +97,7 @@ def _erase(
         histories.save_unranked(tx, rows.where(rows.event_count > 0), "revision")
         users.delete(tx, np.union1d(rows.key[rows.event_count == 0], locked.key[locked.event_count == 0]))
         _forget_mentions(tx, list(erased))
-        activity.count(tx, "erase", {activity.LOGGED: -deleted})
+        activity.count(tx, activity.ERASE, {activity.LOGGED: -deleted})
     return deleted, known
 
 

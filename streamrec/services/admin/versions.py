@@ -98,9 +98,9 @@ def await_retrain(deployment: Deployment, job: Retrain, progress: Progress) -> R
 def rollback(deployment: Deployment, version: int | None = None) -> int:
     """Activate and pin a version: by default, the last that was live before the active one."""
     with deployment.database.long_transaction(snapshot=True) as tx:
-        active, versions = state.read(tx).active_version or 0, models.versions(tx)
-        if version is None:
-            version = next((v.version for v in versions if v.outcome == "live" and v.version < active), None)
+        active, versions = state.read(tx).active_version, models.versions(tx)
+        if version is None and (previous := models.before_active(versions, active)):
+            version = previous.version
         if version not in [v.version for v in versions] or version is None:
             wanted = "earlier model to roll back to" if version is None else f"model {version}"
             raise NotFoundError(f"there is no {wanted}; `streamrec models` lists the versions kept")
