@@ -31,10 +31,17 @@ class EventSettings(Section):
     max_devices_per_user: int = Field(1_000, ge=1, le=10_000)
     """An alias that would give an account more devices is dropped."""
 
+    retention_days: float | None = Field(None, gt=0, le=36_500)
+    """Events older than this by the wall clock are deleted for good, and dropped on arrival. Unset, all are kept."""
+
     @field_validator("weights")
     @classmethod
     def _add_defaults(cls, weights: dict[str, float]) -> dict[str, float]:
         return DEFAULT_WEIGHTS | {kind.lower(): weight for kind, weight in weights.items()}
+
+    def oldest_kept(self, now: int) -> int:
+        """The earliest event time that has not expired at `now`, both in µs."""
+        return -(2**63) if self.retention_days is None else now - round(self.retention_days * 86_400_000_000)
 
     @property
     def counted_weights(self) -> dict[str, float]:

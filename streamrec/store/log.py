@@ -18,7 +18,8 @@ _POSTGRES_EPOCH = 946_684_800_000_000
 EVENTS_PER_PART = 1_000_000
 _EVENTS_PER_READ = 500_000
 _PAGES_AT_ONCE = 4_000
-_TIME = "'epoch'::timestamptz + %s * interval '1 microsecond'"
+ON_PAGES = "ctid >= %s::tid AND ctid < %s::tid"
+TIME = "'epoch'::timestamptz + %s * interval '1 microsecond'"
 _KINDS = {"user_key": "i8", "identity": "i8", "at": "i8", "value": "f8", "item_key": "i4", "type": "i2", "skipped": "?"}
 _ALREADY_LOGGED = """
 SELECT place - 1 AS place
@@ -113,7 +114,7 @@ def move(tx: Transaction, sources: NDArray[np.int64], targets: NDArray[np.int64]
 
 def dated_after(tx: Transaction, keys: NDArray[np.int64], time: int) -> LogRows:
     """These users' events after a time in µs."""
-    return _select(tx, f"user_key = ANY(%b::int8[]) AND at > {_TIME}", Array(keys), time)
+    return _select(tx, f"user_key = ANY(%b::int8[]) AND at > {TIME}", Array(keys), time)
 
 
 def _select(tx: Transaction, condition: str, *parameters: object) -> LogRows:
@@ -136,16 +137,20 @@ def scan(tx: Transaction, state: State, every: int = 1) -> Iterator[Events]:
 
 def blocks(tx: Transaction, every: int = 1) -> Iterator[tuple[LogRows, float]]:
     """The rows of every `every`th user as they lie on disk, some at a time, with the fraction of the log read."""
+    for bounds, fraction in page_ranges(tx):
+        yield _select(tx, f"{ON_PAGES} AND user_key %% %s = 0", *bounds, every), fraction
+
+
+def page_ranges(tx: Transaction) -> Iterator[tuple[tuple[str, str], float]]:
+    """Parameters for ON_PAGES that together cover the log, each with the fraction covered so far."""
     [(pages,)] = cursor(tx).execute("SELECT pg_relation_size('events') / current_setting('block_size')::int")
     for first in range(0, pages, _PAGES_AT_ONCE):
-        bounds = f"({first},0)", f"({first + _PAGES_AT_ONCE},0)"
-        rows = _select(tx, "ctid >= %s::tid AND ctid < %s::tid AND user_key %% %s = 0", *bounds, every)
-        yield rows, min((first + _PAGES_AT_ONCE) / pages, 1)
+        yield (f"({first},0)", f"({first + _PAGES_AT_ONCE},0)"), min((first + _PAGES_AT_ONCE) / pages, 1)
 
 
 def delete(tx: Transaction, keys: NDArray[np.int64], until: int, identities: NDArray[np.int64]) -> int:
     """Delete these users' events up to a time in µs, and those with these identities. Returns how many there were."""
-    query = f"DELETE FROM events WHERE user_key = ANY(%b::int8[]) AND (at <= {_TIME} OR identity = ANY(%b::int8[]))"
+    query = f"DELETE FROM events WHERE user_key = ANY(%b::int8[]) AND (at <= {TIME} OR identity = ANY(%b::int8[]))"
     return cursor(tx).execute(query, [Array(keys), until, Array(identities)]).rowcount
 
 

@@ -1,4 +1,4 @@
-"""Each user's counts, by group, day and figure. The report's totals are always the sum over these rows."""
+"""Each user's counts, by group, day and figure. The report's totals sum these rows, and those that expired."""
 
 import numpy as np
 

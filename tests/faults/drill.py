@@ -20,12 +20,14 @@ from streamrec.errors import NotFoundError, OutageError
 from streamrec.local.servers import local_servers
 from streamrec.services.admin import versions
 from streamrec.services.admin.erase import erase
+from streamrec.services.scheduler.retention import Retention
 from tests.faults.proxy import CommitLosingProxy
 from tests.faults.reference import WEIGHTS, Reference
 from tests.logs import START, alias
 from tests.system import System
 
 FREEZE_SECONDS = 9  # past the session timeout, and past the age at which a transaction is ended
+LIFE_SECONDS = 10  # the most that an event which is to expire has left when it is sent
 UNTUNED = {"recency_half_life": 4, "recency_floor": 0.1, "trend_half_life_seconds": 600, "slow_half_life_seconds": 9600}
 FAULTS = {
     "kill_worker": 8,
@@ -42,6 +44,7 @@ FAULTS = {
     "roll_back": 1,
     "erase_user": 3,
     "share_devices": 1,
+    "trim_log": 2,
 }
 
 
@@ -51,7 +54,8 @@ class Drill:
         self.rng = random.Random(seed)
         self.producer = system.producer(**{"message.timeout.ms": 0, "queue.buffering.max.messages": 0})
         self.topics = [system.topics.events, system.settings.sources["second"].topic]
-        self.reference, self.recent, self.sent = Reference(), [], 0
+        self.reference, self.recent, self.sent = Reference(START * 10**6), [], 0
+        self.last_expiry = 0
         self.workers, self.thawing = [self.start_worker(), self.start_worker()], []
         self.scheduler = system.spawn("scheduler")
 
@@ -65,9 +69,16 @@ class Drill:
             user, item = f"u{int(self.users * rng.random() ** 2)}", f"i{int(2000 * rng.random() ** 2)}"
             sender = f"{user}-device{rng.randrange(3)}" if rng.random() < 0.3 else user
             self.send_one(sender, item, (START + self.sent // 20) * 10**6)
+            if rng.random() < 0.02:
+                self.send_expiring(rng.choice([sender, f"{user}-visitor"]), item, rng.uniform(-1, LIFE_SECONDS))
             if sender != user and rng.random() < 0.03:
                 self.produce_and_keep(alias(user, sender))
                 self.reference.alias(sender, user)
+
+    def send_expiring(self, user, item, seconds):
+        """An event that passes the retention this soon: on its way, or once it is in the log."""
+        self.last_expiry = max(self.last_expiry, expiry := time.time() + seconds)
+        self.send_one(user, item, round((expiry - self.system.settings.events.retention_days * 86_400) * 10**6))
 
     def send_one(self, user, item, at, after_erasure=False):
         kind = self.rng.choices(list(WEIGHTS), [20, 2, 1, 1])[0]
@@ -229,10 +240,16 @@ class Drill:
         if self.rng.random() < 0.5:  # they come back
             self.send_one(user, "i0", time.time_ns() // 1000, after_erasure=True)
 
+    def trim_log(self):
+        """Beside the scheduler's own passes, which come at each start and retrain."""
+        self.persist(Retention(self.system.deployment).expire)
+
     def heal(self):
         for _, timer in self.thawing:
             timer.join()
         self.system.eventually(lambda: self.supervise() or self.caught_up(), 900)
+        time.sleep(max(0, self.last_expiry - time.time()))
+        self.trim_log()
 
     def stale_last_records(self, slot):
         """Users whose last record is not their stored list from the active model, with the highest revision."""
@@ -248,6 +265,7 @@ class Drill:
             revisions = dict(self.system.sql("SELECT id, revision FROM users"))
             wrong = {user for user, value in last.items() if value and user not in self.reference.counts}
             wrong |= {device for device in self.reference.accounts if reasons.get(device) != b"merged"}
+            wrong |= {user for user in self.reference.left_with_nothing() & last.keys() if reasons[user] != b"expired"}
             for user, count in self.reference.counts.items():
                 found = json.loads(last.get(user) or "{}")
                 expected = {"event_count": count, "model_version": active, "revision": highest[user]}
@@ -277,6 +295,7 @@ def run(folder, seed, faults, events, report=lambda line: None):
         "model": {"alpha": 10, "regularization": 10, "sweeps": 2},
         "sources": {"second": {"topic": "second"}},
         "kafka": {"partitions": 3},
+        "events": {"retention_days": (time.time() - START) // 86_400 + 30},
     }
     with ExitStack() as stack:
         servers = stack.enter_context(local_servers(folder / "servers"))
@@ -297,6 +316,7 @@ def run(folder, seed, faults, events, report=lambda line: None):
             "stale last records": sum(map(drill.stale_last_records, system.settings.pushed_slots))
         }
         wrong["verify's differences"] = len(system.differences())
+        wrong["trims that never happened"] = int(not system.sql("SELECT 1 FROM counts WHERE origin = 'retention'"))
         wrong["crashes"] = sum("Traceback" in log.read_text() for log in folder.glob("*.log"))
     return Counter(plan), drill.sent, wrong
 

@@ -8,14 +8,18 @@ WEIGHTS = {"click": 1, "like": 3, "purchase": 5, "dislike": -5}
 class Reference:
     """Tell it of each distinct record once. Only the first alias of a device may be told of."""
 
-    def __init__(self):
+    def __init__(self, kept_from):
+        """Events before `kept_from`, in µs, will have expired when the drill is judged."""
+        self.kept_from, self.expired = kept_from, set()  # the senders of those
         self.vectors = defaultdict(dict)  # user, item, [strength, last seen]
         self.counts = Counter()
         self.accounts = {}  # by device
         self.erased = set()
 
     def event(self, sender, item, kind, at, after_erasure=False):
-        if after_erasure or sender not in self.erased:
+        if at < self.kept_from:
+            self.expired.add(sender)
+        elif after_erasure or sender not in self.erased:
             user = self.accounts.get(sender, sender)
             self.counts[user] += 1
             self._add(user, item, 1000 * WEIGHTS[kind], at)
@@ -30,6 +34,10 @@ class Reference:
 
     def devices_of(self, user):
         return [device for device, account in self.accounts.items() if account == user]
+
+    def left_with_nothing(self):
+        """Users all of whose events have expired."""
+        return self.expired - self.counts.keys() - self.accounts.keys() - self.erased
 
     def erase(self, user):
         for each in user, *self.devices_of(user):

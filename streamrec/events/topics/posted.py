@@ -11,6 +11,7 @@ import msgspec
 from streamrec.errors import BadRequestError, StreamrecError
 from streamrec.events.batch import Decoded
 from streamrec.events.fields.documents import UNREADABLE, too_large
+from streamrec.events.retention import unexpired
 from streamrec.events.topics.decoder import SENT_HEADER, EventDecoder, ItemDecoder
 from streamrec.events.topics.messages import Event, Item
 from streamrec.settings.events import EventSettings
@@ -87,6 +88,8 @@ class BodyChecker:
             known = {*self._settings.counted_weights, *self._settings.unlogged_types}
             unweighted = {event.type for _, event in messages} - known
             checked.warnings += [f"the type {kind} has no weight, so workers drop it" for kind in sorted(unweighted)]
+            if old := sum(len(piece.rows) - len(unexpired(piece.rows, self._settings, now)) for piece in pieces):
+                checked.warnings.append(f"workers drop events older than events.retention_days: {old:,} of these")
         checked.records = [(key.encode(), msgspec.json.encode(message)) for key, message in messages]
         for piece in pieces[1:]:
             pieces[0].extend(piece)

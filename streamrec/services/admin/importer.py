@@ -17,6 +17,7 @@ from streamrec.broker.publisher import Publisher
 from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL, FileChunk
 from streamrec.events.files import reader
 from streamrec.events.files.tally import ALIASES, IMPORTED_EARLIER, IMPRESSIONS, VALID, Tally
+from streamrec.events.retention import EXPIRED, unexpired
 from streamrec.progress import Progress
 from streamrec.services.admin.item_import import ItemImport
 from streamrec.services.runtime.deployment import Deployment
@@ -63,6 +64,8 @@ def dry_run(settings: Settings, path: Path, source: Source, tally: Tally, progre
         if items:
             tally.outcomes[VALID] += len(rows)
         else:
+            rows = unexpired(rows, events, time.time_ns() // 1000)
+            tally.outcomes += Counter({EXPIRED: len(chunk.rows) - len(rows)})
             rows = tally.weighted(rows, events.counted_weights).drop("identity")
         if not len(samples):
             shown = rows, chunk.aliases, chunk.impressions.drop("identity")
@@ -90,7 +93,7 @@ class _Backfill:
 
     def __init__(self, deployment: Deployment, cache: StoreCache, fingerprint: str) -> None:
         self._deployment, self._database, self._cache = deployment, deployment.database, cache
-        self._writer, self._fingerprint = EventWriter(cache), fingerprint
+        self._writer, self._fingerprint = EventWriter(cache, deployment.settings.events), fingerprint
         self._spill, self._aliases, self._turn = Spill(), Spill(), threading.Lock()
         self._recorder, self._impressions = OutcomeRecorder(deployment.settings, importing=True), Spill()
         self._item_ids: set[str] = set()
@@ -110,7 +113,8 @@ class _Backfill:
             if len(chunk.rows):
                 parts = parts or _parts_for(len(chunk.rows) / chunk.fraction)
                 self._spill.add(chunk.rows, pl.col("user_id").hash() % parts)
-                self._item_ids.update(chunk.rows.filter(weighted)["item_id"].unique().to_list())
+                kept = unexpired(chunk.rows, self._deployment.settings.events, time.time_ns() // 1000)
+                self._item_ids.update(kept.filter(weighted)["item_id"].unique().to_list())
             if len(chunk.aliases):
                 self._aliases.add(chunk.aliases, pl.lit(0))
             if len(chunk.impressions):

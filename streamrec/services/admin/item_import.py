@@ -30,7 +30,7 @@ class ItemImport:
     def __init__(self, deployment: Deployment, path: Path, source: Source, progress: Progress) -> None:
         self._database, self._settings = deployment.database, deployment.settings.events
         self._path, self._source, self._progress = path, source, progress
-        self._writer = EventWriter(StoreCache(self._database))
+        self._writer = EventWriter(StoreCache(self._database), deployment.settings.events)
 
     def apply_changes(self, tally: Tally) -> None:
         for chunk in self._chunks("importing items"):

@@ -1,4 +1,4 @@
-"""The scheduler: retrains, the trend, output repair and the report's counts, on whichever replica holds the lease."""
+"""The scheduler: retrains, the trend, retention, output repair and the report, on the replica that holds the lease."""
 
 import os
 import socket
@@ -19,6 +19,7 @@ from streamrec.services.runtime.outages import Outages
 from streamrec.services.runtime.schedule import cause_to_retrain, trigger_for
 from streamrec.services.scheduler.outcome_counter import OutcomeCounter
 from streamrec.services.scheduler.repair import OutputRepair
+from streamrec.services.scheduler.retention import Retention
 from streamrec.services.scheduler.retrain import Retrainer
 from streamrec.services.scheduler.trend_keeper import TrendKeeper
 from streamrec.store import activity, intake, models, retrains, state
@@ -56,6 +57,8 @@ class Scheduler:
             counter.expire: 60,
             self._prune: 60,
         }
+        if self._deployment.settings.events.retention_days:
+            every[self._expiry_job(stop)] = 1
         for job, seconds in every.items():
             jobs.add_job(self._as_leader, "interval", [job, stop], seconds=seconds)
         jobs.start()
@@ -115,6 +118,16 @@ class Scheduler:
                 cause := cause_to_retrain(self._trigger, self._settings, recent, newest, logged, clock)
             ):
                 retrains.request(tx, cause)
+
+    def _expiry_job(self, stop: threading.Event) -> Callable[[], None]:
+        retention = Retention(self._deployment, stop.is_set)
+
+        def expire_events() -> None:
+            if retention.is_due:
+                retention.expire()
+                self._keeper.forget_removed()
+
+        return expire_events
 
     def _repair_output(self) -> None:
         with self._database.transaction() as tx:

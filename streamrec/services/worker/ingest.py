@@ -13,6 +13,7 @@ from streamrec.broker.publisher import Publisher
 from streamrec.broker.registry import deserializer_for
 from streamrec.errors import OutageError
 from streamrec.events.batch import EVENT_COLUMNS, NO_ALIASES, NO_IMPRESSIONS, Decoded, Rejection, stacked
+from streamrec.events.retention import EXPIRED, unexpired
 from streamrec.events.topics.decoder import EventDecoder, ItemDecoder, Record
 from streamrec.events.topics.messages import DeadLetter
 from streamrec.positions import Advance
@@ -112,7 +113,7 @@ class Ingest:
 
     def __init__(self, deployment: Deployment, cache: StoreCache, lists: ListPublisher, publisher: Publisher) -> None:
         self._deployment, self._database = deployment, deployment.database
-        self._writer, self._lists, self._publisher = EventWriter(cache), lists, publisher
+        self._writer, self._lists, self._publisher = EventWriter(cache, deployment.settings.events), lists, publisher
         self._outcomes = OutcomeRecorder(deployment.settings)
         self._logins = LoginWriter(deployment, cache, publisher)
 
@@ -197,13 +198,19 @@ class Ingest:
             tx,
             origin,
             {
-                topic: _outcomes(decoded, list(unweighted), batch.refused[topic])
+                topic: _outcomes(decoded, self._recent(batch, decoded), list(unweighted), batch.refused[topic])
                 for topic, decoded in batch.decoded.items()
             },
         )
         types = sum((decoded.dropped_types for decoded in batch.decoded.values()), Counter(unweighted))
         intake.count_causes(tx, origin, "type", types)
         activity.count(tx, origin, batch.outcomes)
+
+    def _recent(self, batch: Batch, decoded: Decoded) -> pl.DataFrame:
+        """One topic's rows, but for those that have expired."""
+        if not batch.outcomes[EXPIRED]:
+            return decoded.rows
+        return unexpired(decoded.rows, self._deployment.settings.events, time.time_ns() // 1000)
 
     def _require_same_topics(self, advances: list[Advance]) -> None:
         """A consumer carries on at its old offset in a recreated topic, without a word."""
@@ -213,8 +220,9 @@ class Ingest:
             raise OutageError(f"the topic {min(changed)[0]} is not the one that was being read")
 
 
-def _outcomes(decoded: Decoded, unweighted_types: list[str], refused: int) -> Outcomes:
-    unweighted = int(decoded.rows["type"].is_in(unweighted_types).sum()) if unweighted_types else 0
+def _outcomes(decoded: Decoded, recent: pl.DataFrame, unweighted_types: list[str], refused: int) -> Outcomes:
+    unweighted = int(recent["type"].is_in(unweighted_types).sum()) if unweighted_types else 0
+    unlogged = unweighted + len(decoded.rows) - len(recent)
     advice, misread = next(iter(decoded.unread_fields.most_common(1)), (None, 0))
-    usable, dropped = decoded.valid - unweighted, decoded.dropped.total() + unweighted
+    usable, dropped = decoded.valid - unlogged, decoded.dropped.total() + unlogged
     return Outcomes(usable - refused, dropped, len(decoded.rejected) + refused, misread, advice)

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 from streamrec.catalog.item import records_of
 from streamrec.events.batch import NO_WEIGHT, Rejection, count_values
+from streamrec.events.retention import EXPIRED, unexpired
 from streamrec.history.histories import Events
 from streamrec.history.observations import OBSERVATION, observe
 from streamrec.services.runtime import metrics
 from streamrec.services.writing import histories
 from streamrec.services.writing.histories import TooManyEntries
 from streamrec.services.writing.store_cache import StoreCache
+from streamrec.settings.events import EventSettings
 from streamrec.store import aliases, erasures, item_changes, log, trend, users
 from streamrec.store.activity import LOGGED
 from streamrec.store.database import Transaction
@@ -78,15 +80,16 @@ class Merged(NamedTuple):
 class EventWriter:
     """The steps that add a batch, in the order in which they are taken. Threads may share one."""
 
-    def __init__(self, cache: StoreCache) -> None:
-        self._cache = cache
+    def __init__(self, cache: StoreCache, settings: EventSettings) -> None:
+        self._cache, self._settings = cache, settings
         self._expect_resends = False
         self.has_met_devices = False
         histories.warm_up()
 
     def prepare(self, events: pl.DataFrame, now: int) -> PreparedEvents:
-        """Before the transaction: drop repeats and unweighted types, and give new items keys. `now` is in µs."""
-        assumed = self._cache.assumed()
+        """Before the transaction: drop old, unweighted and repeated events, and give new items keys. `now` is in µs."""
+        assumed, arrived = self._cache.assumed(), len(events)
+        events = unexpired(events, self._settings, now)
         kinds, kind_of_row = _distinct(events["type"])
         codes = [assumed.event_types.index(kind) if kind in assumed.weights else -1 for kind in kinds]
         types = np.array(codes, np.int16)[kind_of_row]
@@ -104,6 +107,7 @@ class EventWriter:
         )
         kept, untimed = rows.distinct(), times.is_null().to_numpy()
         dropped = Counter({NO_WEIGHT: len(events) - len(counted), DUPLICATE: len(counted) - len(kept)})
+        dropped[EXPIRED] = arrived - len(events)
         unweighted = count_values(events["type"].filter(types < 0)) if -1 in codes else Counter()
         return PreparedEvents(user_ids, rows.take(kept), untimed[kept], dropped, unweighted, assumed)
 

@@ -25,7 +25,7 @@ EXPIRED = "expired impression"
 
 def first_day_kept(settings: Settings, now: int) -> int:
     """The first day whose impressions have not expired at this time in µs."""
-    return now // DAY - settings.report.impression_days
+    return max(now // DAY - settings.report.impression_days, settings.events.oldest_kept(now) // DAY)
 
 
 class OutcomeRecorder:

@@ -20,6 +20,8 @@ from streamrec.store.users import SCORED_ITEM, SLOT_ITEM, Users
 REVISION, DEPLOYMENT, ERASED_UNTIL, ERASED_AHEAD = "revision", "deployment", "erased-until", "erased-ahead"
 REASON = "reason"
 
+type Reason = Literal["erased", "merged", "expired"]
+
 _SOURCES: tuple[Literal["trending", "personal"], ...] = "trending", "personal"
 
 
@@ -65,7 +67,7 @@ def _rounded_scores(lists: Ragged) -> NDArray[np.float64]:
 
 
 def tombstone(
-    user_id: str, revision: int, deployment_id: str, reason: Literal["erased", "merged"], erasure: Erasure | None = None
+    user_id: str, revision: int, deployment_id: str, reason: Reason, erasure: Erasure | None = None
 ) -> Outgoing:
     """The record that deletes a user's list."""
     headers = [*_headers(revision, deployment_id), (REASON, reason.encode())]
