@@ -46,7 +46,7 @@ def seconds_to_publish(system: System, action: Callable[[], object], expected: T
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for option, default in {"events": 28_000_000, "queued": 2_000_000, "items": 100_000}.items():
+    for option, default in {"events": 28_000_000, "queued": 1_990_000, "items": 100_000}.items():
         parser.add_argument(f"--{option}", type=int, default=default)
     given, rng = parser.parse_args(), np.random.default_rng(0)
     with (
@@ -68,7 +68,8 @@ if __name__ == "__main__":
             item_id="item" + pl.Series(items).cast(pl.String), timestamp=START + pl.int_range(pl.len()) / 1_000
         ).write_parquet(folder / "later.parquet")
         system.cli("import", "later.parquet")
-        counts.count_queue(database)
+        for half_lives in ACTIVE, EARLIER:
+            counts.count_queue(database, half_lives)
         expected = {half_lives: each.snapshot() for half_lives, each in counts.by_half_lives.items()}
         [(megabytes,)] = system.sql("SELECT sum(length(data)) / 1e6 FROM trend_chunks")
 

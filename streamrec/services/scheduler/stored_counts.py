@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -48,8 +49,8 @@ class StoredCounts:
     removed: int  # `activity.removed_events` when the log was last counted. Those removed since are still in here
     database_epoch: str
     checkpoint: str | None
-    counted: set[int] = field(default_factory=set)  # ids in the queue
-    observations: int = 0  # in those rows
+    # For each set of counts, the ids of the queue's rows that it holds, with their numbers of observations.
+    counted: dict[HalfLives, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
 
     @classmethod
     def of_log(cls, database: Database, code: str, wanted: Iterable[HalfLives]) -> Self:
@@ -59,12 +60,14 @@ class StoredCounts:
             with database.long_transaction(snapshot=True) as tx:
                 now, parts = state.read(tx), activity.logged_events(tx) // log.EVENTS_PER_PART + 1
                 basis = now.weights_version, activity.removed_events(tx), now.database_epoch
-                made = cls(counts, code, *basis, trend.checkpoint_name(tx), trend.queued(tx))
+                made = cls(counts, code, *basis, trend.checkpoint_name(tx))
+                made.counted |= dict.fromkeys(counts, dict.fromkeys(trend.queued(tx), 0))  # the log has their events
                 for events in log.scan(tx, now):
                     spill.add(pl.DataFrame(events._asdict()), pl.col("user") % parts)
             for part in spill.parts:
                 for observations in _observe_part(spill.read(part, 2 * log.EVENTS_PER_PART), parts):
-                    made._add(observations)
+                    for each in counts.values():
+                        each.add(observations)
         made.save(database)
         return made
 
@@ -89,32 +92,34 @@ class StoredCounts:
         own = self.database_epoch, self.weights_version, self.checkpoint
         return own == (now.database_epoch, now.weights_version, checkpoint)
 
-    def count_queue(self, database: Database) -> bool:
-        """Add the rows that are new, and say whether there were any. An error loses and doubles nothing."""
+    def count_queue(self, database: Database, half_lives: HalfLives) -> bool:
+        """Add the new rows to one set of counts, and say whether there were any. An error loses and doubles nothing."""
         with database.transaction() as tx:
-            new = sorted(trend.queued(tx) - self.counted)
-        for ids in batched(new, _QUEUE_ROWS, strict=False):
-            with database.transaction() as tx:
-                rows = trend.peek(tx, ids)
-            self._add(observations := np.frombuffer(b"".join(rows.values()), OBSERVATION))
-            self.counted.update(rows)
-            self.observations += len(observations)
+            new = trend.queued(tx) - self.counted[half_lives].keys()
+        self._count_rows(database, half_lives, new)
         return bool(new)
+
+    def _count_rows(self, database: Database, half_lives: HalfLives, ids: set[int]) -> None:
+        for some in batched(sorted(ids), _QUEUE_ROWS, strict=False):
+            with database.transaction() as tx:
+                rows = trend.peek(tx, some)
+            self.by_half_lives[half_lives].add(np.frombuffer(b"".join(rows.values()), OBSERVATION))
+            self.counted[half_lives] |= {row: len(data) // OBSERVATION.itemsize for row, data in rows.items()}
 
     def save(self, database: Database) -> None:
         """Make these counts the checkpoint. Raises ContentionError if they no longer `match`."""
+        rows = set[int]().union(*self.counted.values())
+        for half_lives in self.by_half_lives:  # those that are not published have waited until now
+            self._count_rows(database, half_lives, rows - self.counted[half_lives].keys())
         basis = {"code": self.code, "weights_version": self.weights_version, "removed": self.removed}
         counts = attributes_of(tuple(self.by_half_lives.values()))
         data = pack(basis | {"half_lives": list(self.by_half_lives), "counts": counts}, compressed=True)
         with database.transaction() as tx:
             if state.read(tx).database_epoch != self.database_epoch:
                 raise ContentionError("the database has been restarted or restored")
-            name = trend.save_checkpoint(tx, data, self.checkpoint, self.counted)
-        self.checkpoint, self.counted, self.observations = name, set(), 0
-
-    def _add(self, observations: np.ndarray) -> None:
-        for counts in self.by_half_lives.values():
-            counts.add(observations)
+            name = trend.save_checkpoint(tx, data, self.checkpoint, rows)
+        self.checkpoint = name
+        self.counted.clear()
 
 
 def _observe_part(chunks: Iterator[pl.DataFrame], parts: int) -> Iterator[np.ndarray]:

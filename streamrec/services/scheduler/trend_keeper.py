@@ -75,7 +75,7 @@ class TrendKeeper:
         """Store a snapshot of the present counts."""
         assert self._counts is not None
         counted_with = [*self._half_lives, self._counts.weights_version]
-        trend.publish(tx, snapshot, counted_with, max(self._counts.counted, default=0))
+        trend.publish(tx, snapshot, counted_with, max(self._counts.counted[self._half_lives], default=0))
         self._own_mark = state.read(tx).trend_changed
 
     def published(self) -> None:
@@ -90,8 +90,8 @@ class TrendKeeper:
 
     def _count_queue(self, counts: StoredCounts, half_lives: HalfLives) -> None:
         unpublished = self._unpublished or half_lives != self._half_lives
-        self._half_lives, self._unpublished = half_lives, True  # as it stays if only some rows are counted
-        self._unpublished = counts.count_queue(self._database) or unpublished
+        self._half_lives, self._unpublished, self._logged = half_lives, True, -1  # so that an error only delays it
+        self._unpublished = counts.count_queue(self._database, half_lives) or unpublished
 
     def _must_forget(self) -> bool:
         if not self._counts or (asked := self._to_forget) == self._forgotten:
@@ -112,8 +112,8 @@ class TrendKeeper:
         self.published()
 
     def _save_if_due(self) -> None:
-        if (counts := self._counts) and counts.counted:
-            large = counts.observations >= _CHECKPOINT_OBSERVATIONS or len(counts.counted) >= _CHECKPOINT_ROWS
+        if (counts := self._counts) and (rows := counts.counted[self._half_lives]):
+            large = sum(rows.values()) >= _CHECKPOINT_OBSERVATIONS or len(rows) >= _CHECKPOINT_ROWS
             if large or time.monotonic() >= self._saved_at + _CHECKPOINT_SECONDS:
                 counts.save(self._database)
                 self._saved_at = time.monotonic()

@@ -119,15 +119,20 @@ def test_a_checkpoint_of_anything_else_is_not_used(system, monkeypatch, scans, c
     assert_is_the_logs(system, half_lives)
 
 
-def test_a_rollback_to_other_half_lives_reads_no_log_even_after_a_restart(system, scans):
+def test_a_rollback_to_other_half_lives_reads_no_log_even_after_a_restart(system, monkeypatch, scans):
     system.load(clicks(100))
     for fast in 50, 900:
         fixed = {"trend_half_life_seconds": fast, "slow_half_life_seconds": 10 * fast}
         system.configure(ranking=fixed | {"recency_half_life": 4, "recency_floor": 0.1})
         system.train()
     scans.clear()
+    system.load(clicks(50, seed=1, start=START + 100))
+    with monkeypatch.context() as patch:
+        patch.setattr(trend_keeper, "_CHECKPOINT_ROWS", 1)
+        TrendKeeper(system.deployment).step()
+    system.load(clicks(10, seed=2, start=START + 150))
     (keeper := TrendKeeper(system.deployment)).step()
-    system.load(clicks(10, seed=1, start=START + 100))
+    system.load(clicks(10, seed=3, start=START + 160))
     versions.rollback(system.deployment)
     keeper.step()
     assert (scans, system.sql("SELECT trend_counted_with FROM state")) == ([], [([50, 500, 1],)])
