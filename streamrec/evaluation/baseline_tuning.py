@@ -31,7 +31,7 @@ _RECENCY = [2.0**step for step in range(-2, 9)], [0, 0.003, 0.02, 0.1, 0.3, 1]
 _SIMILARITY: dict[str, list[float]] = {
     "by_user": [0, 1],
     "rarity": [0, 0.25, 0.5, 0.75, 1],
-    "neighbours": [25, 50, 100, 200, 400, 800],
+    "neighbours": [25, 50, 100, 200, 400],
     "shrinkage": [0, 10, 100, 1000],
     "length_power": [0, 0.5, 1],
     "itself": [0, 1],
@@ -47,7 +47,7 @@ _NEIGHBOURHOOD: dict[str, list[float]] = {
     "earlier_visits": [0, 0.25, 1],
 }
 _EVERY_RETRAIN = {"step_power", "sample"}  # of _NEIGHBOURHOOD: those that say how much recency counts
-_MOST_TRIES = 48
+_MOST_TRIES, _MOST_FITTED_TRIES = 48, 24  # the second where most tries need a fit of their own
 _POOLED_MOMENTS = 8  # share one trend for a baseline that reads it only to fill and break ties, which saves calls
 _MOST_VISITS, _MOST_ENTRIES = 4_000, 500_000  # tuned on, and in their histories; a thorough retrain takes twice that
 _SOME_RECENCY = Recency(half_life=4.0, floor=0.1)
@@ -150,7 +150,7 @@ class Tuning:
             return partial(fitted(Similarity(*point[2:])).lists, recency=Recency(*point[:2]))
 
         grids = [_SIMILARITY[name] if self._thorough else [] for name in Similarity._fields]
-        best = _best(lister, self._pooled, (*recency, *similarity), [*_RECENCY, *grids])
+        best = _best(lister, self._pooled, (*recency, *similarity), [*_RECENCY, *grids], _MOST_FITTED_TRIES)
         return Similarity(*best[2:]), Recency(*best[:2])
 
     def _for_session_knn(self, start: Neighbourhood) -> Neighbourhood:
@@ -181,9 +181,13 @@ def _joined(trials: Sequence[Trial]) -> Trial:
 
 
 def _best(
-    lister: Callable[[Point], Lister], trials: list[Trial], start: Point, grids: Sequence[Sequence[float]]
+    lister: Callable[[Point], Lister],
+    trials: list[Trial],
+    start: Point,
+    grids: Sequence[Sequence[float]],
+    most_tries: int = _MOST_TRIES,
 ) -> Point:
-    return coordinate_search(lambda point: _score(lister(point), trials), start, grids, _MOST_TRIES)
+    return coordinate_search(lambda point: _score(lister(point), trials), start, grids, most_tries)
 
 
 def _score(lister: Lister, trials: list[Trial]) -> float:
