@@ -11,6 +11,7 @@ from streamrec.errors import StreamrecError
 from streamrec.events.batch import EVENT_COLUMNS, EVENT_KEY
 from streamrec.events.files import reader
 from streamrec.events.files.tally import REJECTED, VALID, Tally
+from streamrec.events.links import Links
 from streamrec.events.topics.messages import Event, Item
 from streamrec.progress import Progress
 from streamrec.settings import Settings
@@ -54,11 +55,17 @@ def _read_items(path: Path, settings: EventSettings) -> list[Item]:
 
 
 def _newest_rows(path: Path, source: Source, settings: EventSettings, tally: Tally, progress: Progress) -> pl.DataFrame:
-    """The newest `MOST_EVENTS` events, by time and then by row. Memory does not grow with the file."""
-    newest = pl.DataFrame(schema=EVENT_COLUMNS)
+    """The newest `MOST_EVENTS` events, by time and then by row, with a device's under its account.
+
+    Memory grows only with the file's aliases.
+    """
+    newest, links = pl.DataFrame(schema=EVENT_COLUMNS), Links(settings.max_devices_per_user)
     for chunk in tally.follow(reader.read_events(path, source, settings)):
         counted = tally.weighted(chunk.rows, settings.counted_weights)
-        distinct = pl.concat([newest, counted]).unique(EVENT_KEY, keep="first", maintain_order=True)
+        links.add_all(chunk.aliases)
+        distinct = links.under_accounts(pl.concat([newest, counted])).unique(
+            EVENT_KEY, keep="first", maintain_order=True
+        )
         newest = distinct.sort("time", maintain_order=True).tail(MOST_EVENTS)
         progress(f"Reading {path.name}", chunk.fraction)
     tally.require_mostly_usable()

@@ -157,6 +157,12 @@ def test_an_untimed_log_keeps_its_order_and_a_watchable_user_is_followed(tmp_pat
     assert scenario.history["timestamp"].is_sorted() and scenario.history["timestamp"].is_unique().all()
 
 
+def test_a_logs_devices_play_as_their_accounts(tmp_path):
+    events = [logs.click(user, f"i{n}") for n, user in enumerate(["phone", "ana", "ben"] * 10)]
+    scenario = recorded(write(tmp_path, [logs.alias("ana", "phone"), *events]))
+    assert set(scenario.history["user_id"]) == {timed.message.user_id for timed in scenario.stream} == {"ana", "ben"}
+
+
 def test_only_settings_that_shape_lists_are_taken_over():
     theirs = {"kafka": {"properties": {"sasl.password": "x"}}, "http": {"probe_port": 9000}, "namespace": "live"}
     user_settings = Settings.model_validate(
