@@ -12,6 +12,8 @@ def test_a_posted_alias_makes_the_device_stand_for_its_account(system):
             assert {"user_id": "ana", "event_count": 2}.items() <= answer.json().items()
             assert answer.json()["revision"] >= published["revision"]
         assert {item["item_id"] for item in api.get(user("phone", "/history")).json()["items"]} == {"a", "b"}
+        system.load([alias("new", "tablet")])
+        assert api.get(user("tablet")).json()["user_id"] == "new"
         assert api.delete(user("phone", "")).json() == {"user_id": "phone", "events_erased": 2, "existed": True}
         assert api.get(user("ana")).json()["event_count"] == 0
     assert system.await_lists({"ben": 1})["phone"] is None

@@ -110,14 +110,14 @@ def read_inputs(
         if len(row := _read_user(tx, user_id, snapshot.state)):
             history, revision, count = row.history, int(row.revision[0]), int(row.event_count[0])
             [user_id] = row.id
+        else:  # an account has no row before its first event
+            user_id = aliases.account_of(tx, user_id)
     keys = items.keys_of(tx, request.item_ids)
     history = after_clicks(history, keys_of(request.items, keys), snapshot.ranked_at)
     rules, context = rules_for(request, keys, snapshot.known(settings))
     if user_id is None:
         return Inputs(history, rules, context, revision, count, user_id, ())
     experiment = settings.experiment(rules.slot.name)
-    if not count and (experiment or rules.slot.max_impressions):  # an account has no row before its first event
-        user_id = aliases.account_of(tx, user_id)
     names: tuple[str, str] | tuple[()] = ()
     if experiment:
         [variant] = experiment.assign([user_id])
