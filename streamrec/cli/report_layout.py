@@ -6,16 +6,19 @@ from operator import attrgetter
 
 from streamrec.evaluation.html import Bar, Line, Page, Table
 from streamrec.inference.estimates import Estimate
-from streamrec.services.queries.report import Daily, Report, Row
+from streamrec.services.queries.report import Day, Report, Row
 
 _KEY = (
     "Brackets hold 95% intervals, by user. A hit is a positive event on an item in the list last pushed to that user. "
     "An impression is clicked if a positive event on its item follows within 30 minutes."
 )
-_EMPTY = "Nothing has been counted in this period. Events show within a minute, while a worker and a scheduler run."
+_EMPTY = (
+    "Nothing has been counted in this period. Events show within a minute, while a worker and a scheduler run. "
+    "Imported history is left out, unless its file holds impressions."
+)
 
 # Each with its estimate over the period, and its part and whole on one day.
-_PLOTS: dict[str, tuple[Callable[[Row], Estimate | None], Callable[[Daily], tuple[float, int]]]] = {
+_PLOTS: dict[str, tuple[Callable[[Row], Estimate | None], Callable[[Day], tuple[float, int]]]] = {
     "Hit rate, %": (lambda row: row.hit_rate, lambda day: (day.hits, day.positive)),
     "Click rate, %": (lambda row: row.click_rate, lambda day: (day.clicks, day.impressions)),
     "Positive events per user": (lambda row: row.per_user["positive"], lambda day: (day.positive, day.users)),
@@ -45,14 +48,13 @@ def page(report: Report) -> Page:
             found = [(row, estimate) for row in rows if (estimate := estimate_of(row))]
             if not any(estimate.value for _, estimate in found):
                 continue
-            if len(found) > 1:
-                written.bar_plot(name, (_bar(_name(row), estimate, scale) for row, estimate in found))
+            written.bar_plot(name, (_bar(_name(row), estimate, scale) for row, estimate in found))
             lines = []
             for row, _ in found:
-                days = [((day.day - report.today).days, *on_day(day)) for day in row.daily if on_day(day)[1]]
+                days = [(day.day, *on_day(day)) for day in row.daily if on_day(day)[1]]
                 lines.append(Line(_name(row), [x for x, *_ in days], [scale * part / whole for _, part, whole in days]))
             if any(len(line.x) > 1 for line in lines):
-                written.line_plot(f"{name}, by day", lines, f"days from {report.today}", "")
+                written.line_plot(f"{name}, by day", lines, "", "")
     return written
 
 
@@ -81,7 +83,9 @@ def _table(title: str, rows: list[Row]) -> Table:
     def add(name: str, totals: Sequence[float], means: list[Estimate | None]) -> None:
         if any(totals):
             lines.append([name, *(f"{total:,.2f}" if isinstance(total, float) else f"{total:,}" for total in totals)])
-            lines.append([f"{name} per user", *map(_interval, means)])
+            largest = max((mean.value for mean in means if mean), default=0)
+            style = ",.0f" if largest >= 1_000 else ".2f" if largest >= 0.2 else ".4f"
+            lines.append([f"{name} per user", *(_interval(mean, style) for mean in means)])
 
     def add_figure(name: str, label: str = "") -> None:
         add(label or name, [getattr(row, name) for row in rows], [row.per_user[name] for row in rows])
@@ -93,8 +97,8 @@ def _table(title: str, rows: list[Row]) -> Table:
     if len(kinds := sorted({kind for row in rows for kind in row.by_type})) > 1:
         add_figure("events")
     for kind in kinds:
-        counts, means = [row.by_type.get(kind, 0) for row in rows], [row.by_type_per_user.get(kind) for row in rows]
-        add(f"{kind} events", counts, means)
+        means = [row.by_type_per_user.get(kind, Estimate(0) if row.users else None) for row in rows]
+        add(f"{kind} events", [row.by_type.get(kind, 0) for row in rows], means)
     if any(row.positive != row.events for row in rows):
         add_figure("positive", "positive events")
     add_figure("hits")
@@ -106,10 +110,9 @@ def _table(title: str, rows: list[Row]) -> Table:
     return Table(["", *map(_name, rows)], lines, title)
 
 
-def _interval(estimate: Estimate | None, style: str = "") -> str:
+def _interval(estimate: Estimate | None, style: str) -> str:
     if estimate is None:
         return "–"
-    style = style or (",.0f" if estimate.value >= 1_000 else ".2f" if estimate.value >= 0.2 else ".4f")
     bounds = "" if estimate.low is None else f" ({estimate.low:{style}}–{estimate.high:{style}})"
     return f"{estimate.value:{style}}{bounds}"
 

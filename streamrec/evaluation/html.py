@@ -7,6 +7,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date
 from html import escape
 from io import StringIO
 from itertools import cycle
@@ -62,7 +63,7 @@ class Line(NamedTuple):
     """One line of a line plot. `x` and `y` have equal lengths, and `detail` is as for a bar."""
 
     method: str
-    x: Sequence[float]
+    x: Sequence[float] | Sequence[date]
     y: Sequence[float]
     dashed: bool = False
     detail: str = ""
@@ -121,10 +122,13 @@ class Page:
         with self._plot(title, height=220 + 8 * len(lines)) as axes:
             for line in lines:
                 marks, label = ".--" if line.dashed else ".-", line.method + line.detail
-                axes.plot(line.x, line.y, marks, color=self._colours[line.method], label=label)
+                axes.plot([_number(x) for x in line.x], line.y, marks, color=self._colours[line.method], label=label)
             if log_x:
                 axes.set_xscale("log", base=2)
                 axes.xaxis.set_major_formatter("{x:g}")
+            if any(isinstance(x, date) for line in lines for x in line.x):
+                axes.locator_params("x", nbins=5, integer=True, steps=[1, 2, 7, 10])
+                axes.xaxis.set_major_formatter(lambda x, _: f"{date.fromordinal(round(x)):%b %d}")
             axes.set(xlabel=x_label, ylabel=y_label)
             axes.figure.legend(loc="outside lower center", ncols=2, frameon=False)
 
@@ -171,6 +175,10 @@ def check_destination(report: Path, log: Path) -> None:
     writable = os.access(report if report.exists() else report.parent, os.W_OK)
     if report.is_dir() or not report.parent.is_dir() or not writable or report.resolve() == log.resolve():
         raise StreamrecError(f"cannot write the report to {report}: give --html a writable file other than the log")
+
+
+def _number(x: float | date) -> float:
+    return x.toordinal() if isinstance(x, date) else x
 
 
 def _text(value: object) -> str:

@@ -69,6 +69,8 @@ def _lead(goal: str, rival: str, lift: Estimate | None) -> str:
         return f"{goal} against none for {rival}"
     low = f"{lift.low:+,.1%}"
     bounds = f"at least {low}" if lift.high is None else f"{low} to {lift.high:+,.1%}"
+    if lift.low == -1 and lift.high is None:
+        bounds = "too few to give a range"
     return f"{lift.value:,.1%} more {goal} per user than {rival} ({bounds})"
 
 

@@ -1,8 +1,8 @@
 """The report's totals: a few rows for each group and day, however many users there are.
 
-Intervals by user need sums of squares of each user's total over a period, and those do not add up over days. But every
-period ends today. So a day's `squares` hold what that day adds to the square of the user's total from the next day on,
-and the days of any period sum to its exact figure. `products` and the number of users work likewise.
+Intervals by user need the sum of squares of each user's total over a period, and squares do not add up over days. But
+every period ends today. So with T(d) a user's total from day d on, day d's `squares` sum T(d)² - T(d + 1)² over users,
+and adding them from any day on gives the sum of T(d)². `products` and the number of users work likewise.
 """
 
 from collections import defaultdict
@@ -63,7 +63,10 @@ class Summary:
     clicks_by_impressions: float
 
 
-class Day(NamedTuple):
+@dataclass(frozen=True)
+class Day:
+    """One group's totals on one day."""
+
     day: date  # UTC
     users: int
     events: int

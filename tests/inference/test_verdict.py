@@ -31,6 +31,10 @@ def test_a_lift_of_a_tenth_is_found(users, goal, runs):
     assert set(winners) == {"b"} and len(winners) >= 0.8 * runs
 
 
+def test_a_lead_that_the_data_cannot_bound_gets_no_range():
+    assert "than b (too few to give a range);" in verdict(a=clickers(20, 0.1), b=clickers(20, 0.05)).reason
+
+
 def test_the_interval_holds_the_true_lift_on_every_day():
     def holds(each):
         low, high = each.lift.low + 1, np.inf if each.lift.high is None else each.lift.high + 1

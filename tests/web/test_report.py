@@ -70,11 +70,14 @@ def test_the_route_the_command_the_page_and_the_metrics_agree(tried, tmp_path, p
     recent = json.loads(command(tried, "--json", "--days", 2))
     assert (recent["rows"][1]["revenue"], recent["verdicts"]) == (0, [verdict])
 
+    assert "all time, not 93 days" in command(tried, "--days", 93)
+    assert "all time" not in command(tried, "--days", 92)
+
     text = command(tried, "--html", tmp_path / "report.html")
     assert verdict["reason"] in text and "50.0% (" in text and "<b>[red]$x$" in text and "\x1b" not in text
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.locator("p").first).to_contain_text(verdict["reason"])
-    expect(page.get_by_label("Revenue per user, by day")).to_be_visible()
+    expect(page.get_by_label("Revenue per user, by day")).to_contain_text(time.strftime("%b %d", time.gmtime()))
     expect(page.locator("b")).to_have_count(0)
 
     series = {(s.name, *map(s.labels.get, sorted(s.labels))): s.value for family in families for s in family.samples}

@@ -11,25 +11,13 @@ from streamrec.settings.experiments import REVENUE, Experiment
 from streamrec.settings.slots import DEFAULT_SLOT
 from streamrec.store import state, totals
 from streamrec.store.state import State
-from streamrec.store.totals import Group, Moments, Summary, Totals
+from streamrec.store.totals import DAYS_KEPT, Group, Moments, Summary, Totals
+from streamrec.store.totals import Day as Day
 
 FIGURES = "events", "positive", "hits", "impressions", "clicks", "revenue"
 _LATE_SECONDS = 60
 _NOTHING = Moments(0, 0)
 _NOBODY = Summary(0, **dict.fromkeys(FIGURES, _NOTHING), by_type={}, hits_by_positive=0, clicks_by_impressions=0)
-
-
-@dataclass(frozen=True)
-class Daily:
-    day: date  # UTC
-    users: int
-    events: int
-    positive: int
-    hits: int
-    impressions: int
-    clicks: int
-    revenue: float
-    by_type: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -50,7 +38,7 @@ class Row:
     click_rate: Estimate | None  # among impressions
     per_user: dict[str, Estimate | None]  # each of FIGURES
     by_type_per_user: dict[str, Estimate | None]
-    daily: list[Daily]
+    daily: list[Day]
 
 
 @dataclass(frozen=True)
@@ -81,7 +69,7 @@ def read_report(deployment: Deployment, days: int | None = None) -> Report:
         rows=[_row(group, counted, now) for group in shown],
         verdicts=[_verdict(now.experiments[slot], groups, counted, clock) for slot, groups in running.items()],
         ended=[_row(group, counted, now) for group in others if group.experiment],
-        notes=_notes(deployment, counted, now),
+        notes=_notes(deployment, counted, now, days),
     )
 
 
@@ -102,7 +90,7 @@ def _row(group: Group, counted: Totals, now: State) -> Row:
         click_rate=rate_of(samples["clicks"], samples["impressions"], of.clicks_by_impressions),
         per_user={name: mean_of(sample) for name, sample in samples.items()},
         by_type_per_user={kind: mean_of(Sample(of.users, *each)) for kind, each in of.by_type.items()},
-        daily=[Daily(**day._asdict()) for day in counted.daily.get(group, [])],
+        daily=counted.daily.get(group, []),
     )
 
 
@@ -121,8 +109,10 @@ def _verdict(experiment: Experiment, groups: list[Group], counted: Totals, clock
     return judge(experiment, goal, dict(zip(experiment.variants, samples, strict=True)), age)
 
 
-def _notes(deployment: Deployment, counted: Totals, now: State) -> list[str]:
+def _notes(deployment: Deployment, counted: Totals, now: State, days: int | None) -> list[str]:
     notes = []
+    if days and not counted.since:
+        notes.append(f"These figures are for all time, not {days:,} days: single days are kept for {DAYS_KEPT}.")
     if counted.waiting_seconds > _LATE_SECONDS:
         notes.append(f"The counts are {counted.waiting_seconds / 60:,.0f} min behind; check that a scheduler runs.")
     settings, in_force = deployment.settings, {each.fingerprint for each in now.experiments.values()}

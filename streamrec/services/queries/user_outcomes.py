@@ -1,6 +1,7 @@
 """One person's impressions and counts, for `export user`."""
 
 from collections import defaultdict
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -38,7 +39,7 @@ def _counts(tx: Transaction, user_ids: list[str], groups: dict[int, Group]) -> l
         sums[day, group][figure] = value
     rows = []
     for day, group in sorted(sums):
-        figures = totals.day_of(day, sums[day, group], types)._asdict()
+        figures = asdict(totals.day_of(day, sums[day, group], types))
         date, _ = figures.pop("day"), figures.pop("users")
         rows.append({"day": None if day == user_counts.EARLIER else str(date), **_names(groups[group]), **figures})
     return rows
