@@ -67,7 +67,10 @@ def _weights(starts: NDArray, entries: NDArray, by_later: NDArray) -> NDArray:
         for at in range(starts[user], starts[user + 1]):
             entry = entries[at]
             later, time = 0, entry["last_liked"] if entry["opinion"] == LIKE else entry["last_disliked"]
-            for place in range(held):
-                later += latest[place] > time
+            high = held if held and latest[held - 1] <= time else 0  # most are older than all of `latest`
+            later = held - high
+            while later < high:
+                middle = (later + high) // 2
+                later, high = (middle + 1, high) if latest[middle] > time else (later, middle)
             weights[at] = by_later[later]
     return weights

@@ -25,6 +25,14 @@ class Blend(NamedTuple):
         weights, softness = np.array(self, np.float32)[:, which, None]
         return weights * np.log1p(features / softness)
 
+    def total(self, features: NDArray[np.float32], which: list[int]) -> NDArray[np.float32]:
+        """The sum of `parts`, which does not work out those without a weight."""
+        total = np.zeros(features.shape[1], np.float32)
+        for row, column in zip(features, which, strict=True):
+            if self.weights[column]:
+                total += np.float32(self.weights[column]) * np.log(1 + row * np.float32(1 / self.softness[column]))
+        return total
+
 
 def blended_scores(
     candidates: Candidates,

@@ -225,7 +225,7 @@ class Pipeline:
         model, trend = self._model, self.batch.trend
         if trend not in model.priors:
             features, which = self._item_features(), _columns_of(self._impersonal)
-            model.priors[trend] = np.array([blend.parts(features, which).sum(axis=0) for blend in model.params.blends])
+            model.priors[trend] = np.array([blend.total(features, which) for blend in model.params.blends])
         return model.priors[trend]
 
 

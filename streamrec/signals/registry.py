@@ -18,7 +18,7 @@ from streamrec.signals.protocol import Column, Counter, Signal
 from streamrec.signals.repeats import Repeats
 from streamrec.signals.sequence import Sequence
 from streamrec.signals.snapshot import Arrays, HalfLives, Trend
-from streamrec.signals.transitions.signal import Followers
+from streamrec.signals.transitions.signal import Followers, Predecessors
 from streamrec.signals.trend.counts import ItemCounts, wall_clock
 from streamrec.signals.trend.signal import Trending
 
@@ -29,6 +29,7 @@ SIGNALS: list[Signal] = [
     Novelty(),
     Repeats(),
     Attributes(),
+    Predecessors(),
     Sequence(),
     Likeness(),
     Age(),
@@ -59,10 +60,10 @@ def counters(half_lives: HalfLives, blend_only: bool = False) -> dict[str, Count
 class TrendCounts:
     """All the running counts behind a trend snapshot. Observations may come in any order; `clock` gives µs."""
 
-    def __init__(self, half_lives: HalfLives, clock: Callable[[], int] = wall_clock) -> None:
+    def __init__(self, half_lives: HalfLives, clock: Callable[[], int] = wall_clock, blend_only: bool = False) -> None:
         self.half_lives, self._clock = half_lives, clock
         self._items = ItemCounts((*half_lives, math.inf), clock)
-        self._counters = counters(half_lives)
+        self._counters = counters(half_lives, blend_only)
 
     def add(self, observations: NDArray[np.void]) -> None:
         self._items.add(observations)

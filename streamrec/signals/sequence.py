@@ -7,10 +7,11 @@ from streamrec.arrays.jit import kernel
 from streamrec.history.observations import LOOKBACK
 from streamrec.signals.protocol import Batch, Candidates, Input, Signal
 from streamrec.signals.snapshot import HalfLives
-from streamrec.signals.transitions.counts import NO_TRANSITIONS, TransitionCounts, Transitions
+from streamrec.signals.transitions.counts import NO_TRANSITIONS, Shape, TransitionCounts, Transitions
 from streamrec.signals.transitions.signal import FOLLOWERS
 
 _SHARE = 0.002
+_PRIOR_USERS = 10
 
 
 class Sequence(Signal):
@@ -26,6 +27,8 @@ class Sequence(Signal):
         Input("next_of_next", _SHARE),
         Input("before_last", _SHARE),  # the latest like's share of this item's followers
         Input("before_earlier", _SHARE),
+        Input("lift_of_last", 0.3),  # its share of the latest like's followers, over its share of the slow trend
+        Input("lift_of_earlier", 0.3),
     )
     user_inputs = (
         Input("evidence", 0.5),  # about how many users have gone on from the latest like
@@ -35,7 +38,7 @@ class Sequence(Signal):
     )
 
     def counter(self, half_lives: HalfLives) -> TransitionCounts:
-        return TransitionCounts(np.sqrt(half_lives.fast * half_lives.slow), lookback=1, buckets=4, kept=20)
+        return TransitionCounts(half_lives.fast, Shape(lookback=1, buckets=4, kept=20))
 
     def describe_items(self, batch: Batch, shortlist: Candidates) -> NDArray[np.float32]:
         return self._described(batch.latest, batch, shortlist)
@@ -55,7 +58,8 @@ class Sequence(Signal):
         followers, following = self._tables(batch)
         out = np.zeros((len(self.item_inputs), len(shortlist.items)), np.float32)
         places = np.zeros(max(len(followers.support), len(following.support)), np.int32)
-        _of_items(latest, shortlist.starts, shortlist.items, followers, following, places, out)
+        expected = batch.trend.strength_of(shortlist.items, 2)[1] / batch.trend.slow_total + np.float32(1e-5)
+        _of_items(latest, shortlist.starts, shortlist.items, followers, following, expected, places, out)
         return out
 
     def _tables(self, batch: Batch) -> tuple[Transitions, Transitions]:
@@ -72,31 +76,48 @@ def _row(table: Transitions, item: int) -> tuple[np.uint64, np.uint64, np.float3
 
 
 @kernel
+def _share(table: Transitions, item: int, one: int, other: int) -> np.float32:
+    """That of either of two among an item's followers, times their support."""
+    (begin, end, support), total = _row(table, item), np.float32(0)
+    for pair in range(begin, end):
+        total += table.shares[pair] * np.float32(
+            (table.items[pair] == np.int32(one)) | (table.items[pair] == np.int32(other))
+        )
+    return total * support
+
+
+@kernel
+def _share_of_others(table: Transitions, item: int, follower: int) -> float:
+    """Less one user's, since the user's own step may have been counted."""
+    return max(_share(table, item, follower, follower) - (1 - _row(table, item)[2]), 0)
+
+
+@kernel
 def _of_items(
     latest: NDArray,
     starts: NDArray,
     items: NDArray,
     followers: Transitions,
     following: Transitions,
+    expected: NDArray,
     places: NDArray,
     out: NDArray,
 ) -> None:
     # places[item] is 1 + its place in `items`, so it needs no clearing between users.
+    trusted = np.empty(2)
     for user in range(len(latest)):
         first, last, second, third = starts[user], latest[user, 0], latest[user, 1], latest[user, 2]
         for at in range(first, starts[user + 1]):
             if items[at] < len(places):
                 places[items[at]] = at + 1
-            begin, end, support = _row(followers, items[at])
-            of_last = of_earlier = np.float32(0)
-            for pair in range(begin, end):
-                other, share = followers.items[pair], followers.shares[pair]
-                of_last += share * np.float32(other == last)
-                of_earlier += share * np.float32((other == second) | (other == third))
-            out[8, at], out[9, at] = of_last * support, of_earlier * support
+            out[8, at] = _share(followers, items[at], last, last)
+            out[9, at] = _share(followers, items[at], second, third)
 
+        trusted[:] = 0
         for step in range(LOOKBACK):
             (begin, end, support), listed = _row(followers, latest[user, step]), 0
+            trust, lift = _count(support) / (_count(support) + _PRIOR_USERS), 10 + min(step, 1)
+            trusted[min(step, 1)] += trust
             for pair in range(begin, end):
                 place = places[np.uint32(followers.items[pair])]
                 if place > first:
@@ -104,6 +125,10 @@ def _of_items(
                     out[min(step, 2), place - 1] += support * followers.shares[pair] / max(step - 1, 1)
                     out[3, place - 1] += 1
                     out[4, place - 1] += (step == 0) / listed
+                    out[lift, place - 1] += trust * followers.shares[pair]
+        for at in range(first, starts[user + 1]):
+            out[10, at] = out[10, at] / expected[at] + 1 - trusted[0]
+            out[11, at] = (out[11, at] / expected[at] + 0.5) / (trusted[1] + 0.5)
 
         for step in range(2):
             begin, end, support = _row(following, latest[user, step])
@@ -130,10 +155,7 @@ def _of_users(latest: NDArray, followers: Transitions, following: Transitions) -
         out[0, user], out[1, user] = _count(support), _count(next_support)
         out[2, user] = following.shares[begin] * next_support if begin < end else 0
         for step in range(1, 3):
-            begin, end, support = _row(followers, latest[user, step])
-            for pair in range(begin, end):
-                if followers.items[pair] == latest[user, 0]:  # less the user's own, which may have been counted
-                    out[3, user] += max(followers.shares[pair] * support - (1 - support) / step, 0)
+            out[3, user] += _share_of_others(followers, latest[user, step], latest[user, 0]) / step
     return out
 
 

@@ -58,6 +58,11 @@ class Trend:
         """How many like the most liked item."""
         return np.exp2(self.log_counts[-1].max(initial=0))
 
+    @cached_property
+    def slow_total(self) -> np.float32:
+        """The sum of the slow strengths, and at least 1."""
+        return self.strength[1].sum(initial=1)
+
     def strength_of(self, keys: NDArray[np.int32], rows: int = 3) -> NDArray[np.float32]:
         """(rows, *keys.shape): the first rows of `strength`, which is 0 for a key that is newer than the snapshot."""
         if not self.strength.size:

@@ -41,7 +41,7 @@ def mixed():
     log, users = planted.noise(users=300, items=80, strengths=(LIKE, LIKE, LIKE, SKIP, DISLIKE))
     gluttons = [events(user, np.arange(77 - user), START, SKIP if user % 2 else LIKE) for user in range(6)]
     log = planted.joined(log._replace(item=log.item * 2), *(part._replace(item=part.item * 2) for part in gluttons))
-    away = Blend((1.0, 0.5, 1.0, -0.7, 0.2, 0.3, 0.5, 0.0), (0.2, 0.01, 0.05, 0.02, 0.1, 0.1, 0.1, 0.1))
+    away = Blend((1.0, 0.5, 1.0, -0.7, 0.2, 0.3, 0.5, 0.0, 0.4), (0.2, 0.01, 0.05, 0.02, *[0.1] * 5))
     model = planted.model_of(log.take((log.time < START + 8 * DAY) & (log.item % 10 != 0)), users, away=away)
     return Histories.of(log, users + 1), model, planted.trend_of(log.take(log.item % 14 != 0), users)
 

@@ -15,7 +15,7 @@ KEPT = 50  # for each item, in a snapshot
 MOST_KEPT = 1_800_000  # for all items together
 
 # An item's row counts its followers in buckets. A full bucket keeps the strongest.
-_BUCKETS, _WAYS = 16, 8
+_WAYS = 8
 _MOST_ROWS = 1 << 18
 _RESCALE_AFTER = 16  # half-lives
 
@@ -33,6 +33,18 @@ _ROW = np.dtype(
     ],
     align=True,
 )
+
+
+class Shape(NamedTuple):
+    """What is counted, and in how much room."""
+
+    lookback: int  # of a user's latest likes
+    buckets: int  # in a row: a power of two, up to 16
+    kept: int  # of a row, in a snapshot
+    backward: bool = False  # whether a row counts what came before its item
+
+
+FOLLOWING = Shape(LOOKBACK, 16, KEPT)
 
 
 class Transitions(NamedTuple):
@@ -54,11 +66,10 @@ NO_TRANSITIONS = Transitions(np.zeros(1, "i8"), np.empty(0, "i4"), np.empty(0, "
 class TransitionCounts:
     """c(a, b): each liking of b adds 1/distance for the user's latest items a, and decays in event time."""
 
-    def __init__(self, half_life: float, lookback: int = LOOKBACK, buckets: int = _BUCKETS, kept: int = KEPT) -> None:
-        """`lookback` latest items count, and `buckets` is a power of two. A snapshot has `kept` followers an item."""
-        self._rate, self._lookback, self._kept = 1 / (half_life * SECOND), lookback, kept
+    def __init__(self, half_life: float, shape: Shape = FOLLOWING) -> None:
+        self._rate, self._shape = 1 / (half_life * SECOND), shape
         self._rows = np.zeros(0, _ROW)
-        self._slots = np.zeros((0, buckets, 3, _WAYS), np.int32)  # item keys; float32 counts, decayed and not
+        self._slots = np.zeros((0, shape.buckets, 3, _WAYS), np.int32)  # item keys; float32 counts, decayed and not
         self._keys = 0
         self._strongest = np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32)
 
@@ -76,14 +87,14 @@ class TransitionCounts:
             read_only(observations),
             now,
             self._rate,
-            self._lookback,
+            self._shape,
         )
 
     def snapshot(self, now: int, needed_by: Histories | None = None) -> dict[str, NDArray]:
         """The fields of `Transitions`. See `Counter.snapshot`."""
         tables = self._rows, self._slots, self._slots.view(np.float32)
         self._strongest = starts, items, shares = _strongest(
-            *tables, *self._strongest, self._keys, self._rate, self._kept
+            *tables, *self._strongest, self._keys, self._rate, self._shape.kept
         )
         used = self._rows[self._rows["total"] > 0]
         totals = np.zeros(self._keys)
@@ -107,18 +118,18 @@ def _grown(table: NDArray, rows: int) -> NDArray:
 
 @kernel
 def _count(
-    rows: NDArray, items: NDArray, counts: NDArray, observations: NDArray, now: int, rate: float, lookback: int
+    rows: NDArray, items: NDArray, counts: NDArray, observations: NDArray, now: int, rate: float, shape: Shape
 ) -> None:
     for seen in observations:
         # A repeat only makes up for what the user's last one has lost to decay.
         change = 1.0 if seen["old_time"] == NEVER else 1 - np.exp2((seen["old_time"] - seen["time"]) * rate)
         time = min(seen["time"], now)
-        bucket = (seen["item"] * 0x9E3779B1 >> 28) & (items.shape[1] - 1)
-        for step in range(lookback):
-            earlier = seen["follows"][step]
+        for step in range(shape.lookback):
+            earlier, later = seen["follows"][step], seen["item"]
             if earlier < 0:
                 break
-            at = earlier % _MOST_ROWS
+            earlier, later = (later, earlier) if shape.backward else (earlier, later)
+            at, bucket = earlier % _MOST_ROWS, (later * 0x9E3779B1 >> 28) & (shape.buckets - 1)
             row = rows[at]
             ahead = (time - row["time"]) * rate
             if row["total"] == row["undecayed"] == 0:
@@ -134,7 +145,7 @@ def _count(
                 _rescale(row, counts[at], 0.0)
                 row["item"], row["undecayed"], counts[at, :, 2] = earlier, 0, 0
             first = (seen["old_time"] == NEVER) / (step + 1)
-            _count_one(items[at, bucket, 0], counts[at, bucket], seen["item"], weight, first)
+            _count_one(items[at, bucket, 0], counts[at, bucket], later, weight, first)
             row["total"], row["undecayed"], row["newest"] = (
                 row["total"] + weight,
                 row["undecayed"] + first,

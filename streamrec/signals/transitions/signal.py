@@ -1,4 +1,4 @@
-"""The signal `followers`: how often an item was liked soon after each of the user's latest likes."""
+"""The signals `followers` and `predecessors`: how often an item was liked soon after, or before, each latest like."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ from streamrec.arrays.jit import kernel
 from streamrec.history.observations import LOOKBACK
 from streamrec.signals.protocol import Batch, Candidates, Column, Proposals, Signal
 from streamrec.signals.snapshot import HalfLives
-from streamrec.signals.transitions.counts import KEPT, TransitionCounts, Transitions
+from streamrec.signals.transitions.counts import KEPT, Shape, TransitionCounts, Transitions
 
 FOLLOWERS = "followers"
 
@@ -19,6 +19,7 @@ _STEP_FOLLOWERS = np.array([KEPT, 30, 20, 15, 10, 10, 5, 5, 5, 5])
 class Followers(Signal):
     # With no weight at all, users whom only followers place would get the trending list in place of the blend.
     name, columns = FOLLOWERS, (Column(FOLLOWERS, weight=1.0, softness=0.02, least_weight=0.001),)
+    steps = LOOKBACK  # of the user's latest likes
 
     def counter(self, half_lives: HalfLives) -> TransitionCounts:
         return TransitionCounts(half_lives.slow)
@@ -40,8 +41,19 @@ class Followers(Signal):
     def _followers_of(self, latest: NDArray[np.int32], batch: Batch) -> Proposals | None:
         if self.name not in batch.trend.counted:
             return None
-        starts, items, votes = _propose(latest, batch.trend.shared, *Transitions(**batch.trend.counted[self.name]))
+        starts, items, votes = _propose(
+            latest[:, : self.steps].copy(), batch.trend.shared, *Transitions(**batch.trend.counted[self.name])
+        )
         return Proposals(starts[:-1], starts[1:], items, len(items), votes)
+
+
+class Predecessors(Followers):
+    """The same backwards, since an album on shuffle or a search for a gift runs either way."""
+
+    name, columns, steps = "predecessors", (Column("predecessors", softness=0.02),), 3
+
+    def counter(self, half_lives: HalfLives) -> TransitionCounts:
+        return TransitionCounts(half_lives.slow, Shape(lookback=4, buckets=4, kept=20, backward=True))
 
 
 @kernel
