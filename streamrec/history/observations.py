@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
+from streamrec.arrays.simd import read_only
 from streamrec.history.entry import LIKE, NEVER, opinion_of
 from streamrec.history.histories import Events, Histories
 
@@ -42,12 +43,23 @@ def observe(before: Histories, events: Events) -> NDArray[np.void]:
 
 def in_time_order(observations: NDArray[np.void]) -> NDArray[np.void]:
     """The one order to count in. Which followers keep their place in a crowded row depends on it."""
+    if _is_in_time_order(read_only(observations)):
+        return observations
     return observations.take(np.lexsort((observations["item"], observations["time"])))
 
 
 def latest_likes(histories: Histories) -> NDArray[np.int32]:
     """(users, LOOKBACK): each user's liked items, latest first, padded with -1."""
     return _latest_likes(*histories.arrays)
+
+
+@kernel
+def _is_in_time_order(observations: NDArray) -> bool:
+    for at in range(1, len(observations)):
+        earlier, later = observations[at - 1], observations[at]
+        if (earlier["time"], earlier["item"]) > (later["time"], later["item"]):
+            return False
+    return True
 
 
 @kernel

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -34,9 +35,12 @@ class Inputs:
     user_names: tuple[str, ...]
 
     @classmethod
-    def of(cls, signals: Sequence[Signal]) -> Self:
-        """All that these signals offer."""
-        return cls(*(tuple(_names(signals, kind)) for kind in ("item_inputs", "user_inputs")))
+    def offered(cls, signals: Sequence[Signal], batch: Batch) -> Self:
+        """All that these signals give rows for, with the model of a `batch` of no users."""
+        none = Candidates(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
+        items = (_names([s], "item_inputs")[: len(s.describe_items(batch, none))] for s in signals)
+        users = (_names([s], "user_inputs")[: len(s.describe_users(batch))] for s in signals)
+        return cls(tuple(chain(*items)), tuple(chain(*users)))
 
     def describe(self, batch: Batch, shortlist: Candidates, scores: NDArray[np.float32]) -> Described:
         """`scores` are the blend's. Only signals with an input here are computed."""

@@ -60,10 +60,10 @@ def counters(half_lives: HalfLives, blend_only: bool = False) -> dict[str, Count
 class TrendCounts:
     """All the running counts behind a trend snapshot. Observations may come in any order; `clock` gives µs."""
 
-    def __init__(self, half_lives: HalfLives, clock: Callable[[], int] = wall_clock, blend_only: bool = False) -> None:
+    def __init__(self, half_lives: HalfLives, clock: Callable[[], int] = wall_clock) -> None:
         self.half_lives, self._clock = half_lives, clock
         self._items = ItemCounts((*half_lives, math.inf), clock)
-        self._counters = counters(half_lives, blend_only)
+        self._counters = counters(half_lives)
 
     def add(self, observations: NDArray[np.void]) -> None:
         self._items.add(observations)

@@ -11,8 +11,8 @@ from streamrec.arrays.simd import as_rows, load, store, where_positive, zero, ze
 from streamrec.ranking.network import HIDDEN, Described, Inputs, Network, forward, user_term
 
 _LISTS_PER_STEP = 32
-_RATE, _DECAY = 0.01, 0.1
-_LEAST_VARIED = 20  # lists; an input that fewer have is left out
+_RATE, _DECAY = 0.015, 0.2
+_LEAST_VARIED = 20  # values; an input that is constant but for fewer is left out
 
 
 class Examples(NamedTuple):
@@ -26,15 +26,12 @@ class Descent:
     """A network being fitted. It works on standardised inputs, and `network` converts its weights back."""
 
     def __init__(self, examples: Examples, inputs: Inputs, seed: int) -> None:
+        """Every list holds a liked item. The examples' inputs are overwritten, since they are large."""
         (self._starts, items, users), self._liked = examples
         self._random, self._steps = np.random.default_rng(seed), 0
-        self.informative = np.diff(np.searchsorted(np.flatnonzero(self._liked), self._starts)) > 0
-
-        item_rows, user_rows = _varied(items), _varied(users)
-        names = zip((inputs.item_names, inputs.user_names), (item_rows, user_rows), strict=True)
-        self._inputs = Inputs(*(tuple(given[row - 1] for row in rows[1:]) for given, rows in names))
-        self.described = Described(self._starts, items[item_rows], users[user_rows])
-        self._items, self._users = self.described.items.copy(), self.described.users.copy()
+        self._items, item_names = _varied(items, inputs.item_names)
+        self._users, user_names = _varied(users, inputs.user_names)
+        self._inputs = Inputs(item_names, user_names)
         self._user_range = np.stack([self._users.min(axis=1), self._users.max(axis=1)])
         self._user_range[:, 0] = -np.inf, np.inf
         # Within a list, only the distance from the best score says anything.
@@ -42,39 +39,69 @@ class Descent:
         self._item_scaling, self._user_scaling = _standardise(self._items), _standardise(self._users)
 
         # One matrix holds all: item weights, user weights, the bias, the output, and then the linear weights.
-        layer = len(item_rows) + len(user_rows)
-        self._state = [zero_rows(layer + 2 + math.ceil(len(item_rows) / HIDDEN), HIDDEN) for _ in range(4)]
+        layer = len(self._items) + len(self._users)
+        self._state = [zero_rows(layer + 2 + math.ceil(len(self._items) / HIDDEN), HIDDEN) for _ in range(4)]
         self._state[0][:layer] = self._random.normal(0, layer**-0.5, (layer, HIDDEN))
         self._state[0][layer + 1] = self._random.normal(0, 0.02, HIDDEN)
 
     def run(self, lists: NDArray[np.intp], passes: float, rate: float = 1.0) -> None:
         """Go through these lists in random order, at a share `rate` of the full learning rate that falls to 0."""
-        lists = lists[self.informative[lists]]
         order = np.concatenate([self._random.permutation(lists) for _ in range(math.ceil(passes))])
         order = order[: round(passes * len(lists))]
-        units, mean_likes = zero_rows(np.diff(self._starts).max(), HIDDEN), self._liked.sum() / self.informative.sum()
+        units, mean_likes = zero_rows(np.diff(self._starts).max(), HIDDEN), self._liked.sum() / (len(self._starts) - 1)
         data = self._starts, self._items, self._users, self._liked, self._item_scaling[1, 0]
         flat, rows = [each.reshape(-1) for each in self._state], map(as_rows, (*self._state[:2], units))
         self._steps = _descend(order, *data, *flat, *rows, self._steps, _RATE * rate, _DECAY, 1 / mean_likes)
 
+    def scores(self, first: int) -> NDArray[np.float32]:
+        """The network's, for the candidates of the examples from list `first` on."""
+        network = self._standardised()
+        return network.scores(Described(self._starts[first:], self._items, self._users[:, first:]))[
+            self._starts[first] :
+        ]
+
     def network(self) -> Network:
         """The network as it stands, for inputs that are not standardised."""
-        items, users, all_weights = len(self._items), len(self._users), self._state[0]
-        (item_mean, item_spread), (user_mean, user_spread) = self._item_scaling, self._user_scaling
-        item_weights = all_weights[:items] / item_spread[:, None]
-        user_weights = all_weights[items : items + users] / user_spread[:, None]
-        bias = all_weights[items + users] - item_mean @ item_weights - user_mean @ user_weights
+        network, (item_mean, item_spread), (user_mean, user_spread) = (
+            self._standardised(),
+            self._item_scaling,
+            self._user_scaling,
+        )
+        item_weights, user_weights = (
+            network.item_weights / item_spread[:, None],
+            network.user_weights / user_spread[:, None],
+        )
+        bias = network.bias - item_mean @ item_weights - user_mean @ user_weights
         user_weights[0] -= item_weights[0]
-        linear = all_weights[items + users + 2 :].reshape(-1)[:items] / item_spread
-        linear[0] += 1
-        output = all_weights[items + users + 1].copy()
-        return Network(self._inputs, linear, item_weights, user_weights, bias, output, self._user_range)
+        return Network(
+            self._inputs,
+            network.linear / item_spread,
+            item_weights,
+            user_weights,
+            bias,
+            network.output,
+            self._user_range,
+        )
+
+    def _standardised(self) -> Network:
+        items, weights = len(self._items), self._state[0].copy()
+        bias = items + len(self._users)
+        linear = weights[bias + 2 :].reshape(-1)[:items]
+        linear[0] += self._item_scaling[1, 0]  # the blend's own score, to which the rest is added
+        any_value = np.array([[-np.inf], [np.inf]], np.float32)
+        return Network(
+            self._inputs, linear, weights[:items], weights[items:bias], weights[bias], weights[bias + 1], any_value
+        )
 
 
-def _varied(inputs: NDArray[np.float32]) -> NDArray[np.intp]:
-    """Row 0, and those of the others that are not nearly constant."""
-    differing = np.array([np.count_nonzero(np.abs(row - row[0]) > 1e-3) for row in inputs])
-    return np.flatnonzero((differing >= _LEAST_VARIED) | (np.arange(len(inputs)) == 0))
+def _varied(values: NDArray[np.float32], names: tuple[str, ...]) -> tuple[NDArray[np.float32], tuple[str, ...]]:
+    """Row 0 and the rows that are not nearly constant, moved up in place, with the names of the latter."""
+    kept: list[str] = []
+    for name, row in zip(names, values[1:], strict=True):
+        if np.count_nonzero(np.abs(row - row[0]) > 1e-3) >= _LEAST_VARIED:
+            kept.append(name)
+            values[len(kept)] = row
+    return values[: 1 + len(kept)], tuple(kept)
 
 
 def _standardise(inputs: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -84,7 +111,7 @@ def _standardise(inputs: NDArray[np.float32]) -> NDArray[np.float32]:
         scaling[0, at] = row.mean()
         row -= scaling[0, at]
         # An input that is nearly always 0 would otherwise take huge values.
-        scaling[1, at] = max(np.sqrt(np.square(row).mean()), np.abs(row).max() / 8, 0.05)
+        scaling[1, at] = max(np.sqrt(row @ row / len(row)), row.max() / 8, -row.min() / 8, 0.05)
         row /= scaling[1, at]
     return scaling
 

@@ -38,7 +38,7 @@ _HELD_OUT, _HELD_OUT_OF_FEW, _FEW_EVENTS = 0.1, 0.25, 20_000
 _OLDEST_LIST = 12 * 3_600 * SECOND  # on average, with a retrain a day
 
 _SWEEPS = 8
-ENOUGH_VISITS = 30_000  # a holdout reaches further back than a model lives only to find these
+ENOUGH_VISITS = 24_000  # a holdout reaches further back than a model lives only to find these
 DAY_SECONDS = 86_400.0
 
 

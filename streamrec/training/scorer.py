@@ -1,31 +1,35 @@
 """Learning the network that corrects the blend, and keeping it only where it pays."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.arrays.jit import kernel
 from streamrec.arrays.ragged import Ragged
 from streamrec.history.entry import NEVER, SECOND
 from streamrec.history.histories import Histories
 from streamrec.ranking.arrange import Scored
+from streamrec.ranking.eligibility import Context
 from streamrec.ranking.model import Model
 from streamrec.ranking.network import Described, Inputs, Network
 from streamrec.ranking.pipeline import Pipeline
 from streamrec.ranking.rules import Rules
 from streamrec.settings.slots import Slot
 from streamrec.signals.registry import SIGNALS, TrendCounts
+from streamrec.signals.snapshot import NO_TREND
 from streamrec.training.descent import Descent, Examples
 from streamrec.training.holdout import Holdout, Sample
 from streamrec.training.metrics import bootstrap, gains, is_target
 
-_SAMPLE = Sample(moments=96, visits_per_moment=340, visits_per_user=150, entries=8_000_000)
+_LISTS, _LISTS_PER_USER, _ENTRIES = 24_000, 150, 4_000_000  # the most to learn from
+_MOMENTS, _MOMENTS_PER_HALF_LIFE = (16, 80), 4
 _UNTIMED = 8  # one list in so many
 _CHECKED = 0.25  # the newest share of the lists
 _LEAST_LISTS = 200  # that hold a liked item
-_PASSES, _LAST_PASSES, _LAST_RATE = 5, 2, 0.3
+_STEPS, _PASSES = 50_000, (3, 6)  # lists to go through, within so many passes
+_LAST_PASSES, _LAST_RATE = 1.5, 0.3
 _WORTH_ITS_COST = 1.005
 
 
@@ -44,30 +48,36 @@ class _Lists(NamedTuple):
     targets: NDArray[np.int64]  # the likes of each, and of the lists without one since the list before
 
 
+class _Judged(NamedTuple):
+    ndcg: float  # summed over the liked items
+    likelihoods: NDArray[np.float64]  # for each list, the log-probability of its liked items
+
+
 def learn_network(holdout: Holdout, model: Model, allow_repeats: bool, seed: int) -> Learnt:
     """Fit on the older lists of the holdout, and check on the newer. One that passes is then fitted on all of them."""
     slot = Slot(list_length=holdout.settings.list_length, allow_repeats=allow_repeats)
-    signals = [
-        s for s in SIGNALS if (allow_repeats or not s.needs_repeats) and (not s.needs or model.params.uses(s.needs))
-    ]
-    inputs = Inputs.of(signals)
-    parts = list(_shortlists(holdout, model, Rules(slot, holdout.catalog), inputs))
+    rules, uses = Rules(slot, holdout.catalog), model.params.uses
+    signals = [s for s in SIGNALS if (allow_repeats or not s.needs_repeats) and (not s.needs or uses(s.needs))]
+    inputs = Inputs.offered(signals, Pipeline(Histories.empty(0), model, NO_TREND, rules, Context()).batch)
+    parts = list(_shortlists(holdout, model, rules, inputs))
     if sum(len(part.user) for part in parts) < _LEAST_LISTS:
         return Learnt(None, {})
-    examples, user, targets = _joined(parts)
-    del parts
-    descent, lists = Descent(examples, inputs, seed), np.arange(len(user))
-    older = int(len(lists) * (1 - _CHECKED))
-    descent.run(lists[:older], _PASSES)
+    (examples, user, targets), k = _joined(parts), slot.list_length
+    lists, older = np.arange(len(user)), int(len(user) * (1 - _CHECKED))
+    starts = examples.described.starts[older:]
+    newer = starts - starts[0], examples.liked[starts[0] :]
+    blend = _judged(*newer, examples.described.items[0, starts[0] :], k)
 
-    described = descent.described
-    scored = descent.network().scores(described), described.items[0]
-    ours, blend = (_gains(described.starts, scores, examples.liked, slot.list_length)[older:] for scores in scored)
-    scores = {
-        name: round(float(own.sum() / targets[older:].sum()), 5) for name, own in (("network", ours), ("blend", blend))
-    }
-    lead = bootstrap(ours - blend * _WORTH_ITS_COST, user[older:])
-    if not lead.value > (lead.high - lead.low) / 4:  # about one standard error
+    descent = Descent(examples, inputs, seed)
+    descent.run(lists[:older], float(np.clip(_STEPS / older, *_PASSES)))
+    ours = _judged(*newer, descent.scores(older), k)
+    scores = {"network": ours.ndcg / targets[older:].sum(), "blend": blend.ndcg / targets[older:].sum()}
+    scores = {name: round(float(score), 5) for name, score in scores.items()}
+    # NDCG says whether it pays. The likelihood, which varies far less, says whether that is more than luck.
+    if (
+        ours.ndcg < blend.ndcg * _WORTH_ITS_COST
+        or bootstrap(ours.likelihoods - blend.likelihoods, user[older:]).low <= 0
+    ):
         return Learnt(None, scores)
     descent.run(lists, _LAST_PASSES, _LAST_RATE)
     return Learnt(descent.network(), scores)
@@ -76,49 +86,63 @@ def learn_network(holdout: Holdout, model: Model, allow_repeats: bool, seed: int
 def _shortlists(holdout: Holdout, model: Model, rules: Rules, inputs: Inputs) -> Iterator[_Lists]:
     until, passed_over = NEVER, 0
     counts = TrendCounts(model.half_lives, lambda: until)
-    for moment in holdout.moments(holdout.visits(bool(rules.slot.allow_repeats)), _SAMPLE):
+    visits = holdout.visits(bool(rules.slot.allow_repeats))
+    half_lives = (visits.time.max(initial=holdout.cut) - holdout.cut) / SECOND / model.half_lives.fast
+    moments = int(np.clip(half_lives * _MOMENTS_PER_HALF_LIFE, *_MOMENTS))
+    for moment in holdout.moments(visits, Sample(moments, _LISTS // moments, _LISTS_PER_USER, _ENTRIES)):
         observations, until = holdout.timeline.observations(until, moment.time), moment.time
         counts.add(observations)
         now = np.maximum(moment.published, moment.histories.last_active())
-        histories = _untimed(moment.histories, np.arange(len(now)) % _UNTIMED == 0, now)
-        pipeline = Pipeline(histories, model, counts.snapshot(), rules, holdout.context(moment), now=now)
+        _forget_times(moment.histories.starts, moment.histories.entries, now)
+        pipeline = Pipeline(moment.histories, model, counts.snapshot(), rules, holdout.context(moment), now=now)
         found, described = pipeline.described(inputs)
         liked = is_target(found.starts, found.items, moment.visits.targets)
         useful = Ragged(found.starts, liked).any(liked)
         kept, targets = np.repeat(useful, np.diff(found.starts)), passed_over + moment.visits.targets.starts[1:]
         counted = np.diff(targets[useful], prepend=0)
         passed_over = targets[-1] - counted.sum()
-        own = Described(np.diff(found.starts)[useful], described.items[:, kept], described.users[:, useful])
+        own = Described(
+            np.diff(found.starts)[useful], described.items.compress(kept, axis=1), described.users[:, useful]
+        )
         yield _Lists(Examples(own, liked[kept]), moment.visits.user[useful], counted)
 
 
-def _untimed(histories: Histories, users: NDArray[np.bool_], now: NDArray[np.int64]) -> Histories:
-    """The marked users keep only the order of their events, as a request that gives a `history` does."""
-    entries = histories.entries.copy()
-    for user in np.flatnonzero(users):
-        own = entries[histories.starts[user] : histories.starts[user + 1]]
-        times, order = np.unique(own["last_seen"], return_inverse=True)
-        own["last_seen"], own["first_seen"] = now[user] + 1 + order - len(times), now[user] // SECOND
-        for name in "last_liked", "last_disliked":
-            own[name] = np.where(
-                own[name] == NEVER, NEVER, now[user] + 1 + np.searchsorted(times, own[name]) - len(times)
+@kernel
+def _forget_times(starts: NDArray, entries: NDArray, now: NDArray) -> None:
+    """Leave some users only the order of their events, as in a request that gives a `history`."""
+    for user in range(0, len(now), _UNTIMED):
+        own = entries[starts[user] : starts[user + 1]]
+        times = np.sort(own["last_seen"])
+        first = now[user] + 1 - len(times)
+        for entry in own:
+            entry["first_seen"], entry["last_seen"] = (
+                now[user] // SECOND,
+                first + np.searchsorted(times, entry["last_seen"]),
             )
-    return replace(histories, entries=entries)
+            if entry["last_liked"] != NEVER:
+                entry["last_liked"] = first + np.searchsorted(times, entry["last_liked"])
+            if entry["last_disliked"] != NEVER:
+                entry["last_disliked"] = first + np.searchsorted(times, entry["last_disliked"])
 
 
 def _joined(parts: list[_Lists]) -> _Lists:
+    """Empties `parts` as it goes, so that their inputs are not held twice."""
     columns = zip(
-        *((*part.examples.described, part.examples.liked, part.user, part.targets) for part in parts), strict=True
+        *((p.examples.described.starts, p.examples.described.users, p.examples.liked, *p[1:]) for p in parts),
+        strict=True,
     )
-    lengths, items, users, liked, user, targets = (np.concatenate(column, axis=-1) for column in columns)
+    lengths, users, liked, user, targets = (np.concatenate(column, axis=-1) for column in columns)
+    items, stop = np.empty((len(parts[0].examples.described.items), len(liked)), np.float32), len(liked)
+    while parts:
+        last = parts.pop().examples.described.items
+        items[:, stop - last.shape[1] : stop], stop = last, stop - last.shape[1]
     return _Lists(Examples(Described(np.append(0, np.cumsum(lengths)), items, users), liked), user, targets)
 
 
-def _gains(
-    starts: NDArray[np.int64], scores: NDArray[np.float32], liked: NDArray[np.bool_], k: int
-) -> NDArray[np.float64]:
-    """For each list, the sum of its liked items' NDCG when it is ordered by these scores."""
-    hits = np.flatnonzero(Scored(starts, liked.astype(np.int32), scores).best_first().items)
+def _judged(starts: NDArray[np.int64], liked: NDArray[np.bool_], scores: NDArray[np.float32], k: int) -> _Judged:
+    _, is_liked, scores = Scored(starts, liked.astype(np.int32), scores).best_first()
+    hits = np.flatnonzero(is_liked)
     lists = np.searchsorted(starts, hits, side="right") - 1
-    places = hits - starts[lists]
-    return np.bincount(lists, gains(places) * (places < k), len(starts) - 1)
+    places, scores = hits - starts[lists], scores - np.repeat(scores[starts[:-1]], np.diff(starts))
+    totals = np.log(np.add.reduceat(np.exp(scores), starts[:-1]))
+    return _Judged(gains(places[places < k]).sum(), np.bincount(lists, scores[hits] - totals[lists]))

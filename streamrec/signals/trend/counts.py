@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
+from streamrec.arrays.simd import read_only
 from streamrec.history.entry import NEVER, SECOND
 
 # After a lull, or dated ahead, one like would outweigh all before it. So decay stops at the `horizon`: the latest time
@@ -66,13 +67,21 @@ class ItemCounts:
 
 
 def _changes(observations: NDArray[np.void]) -> NDArray[np.void]:
-    begun, ended = observations["liked"], observations["was_liked"]
-    changes = np.empty(np.count_nonzero(begun) + np.count_nonzero(ended), _CHANGE)
-    changes["item"] = np.concatenate([observations["item"][begun], observations["item"][ended]])
-    changes["time"] = np.concatenate([observations["time"][begun], observations["old_time"][ended]])
-    changes["displaced"][: np.count_nonzero(begun)] = observations["displaced"][begun]
-    changes["sign"] = np.where(np.arange(len(changes)) < np.count_nonzero(begun), 1, -1)
-    return changes
+    changes = np.empty(2 * len(observations), _CHANGE)
+    return changes[: _list_changes(read_only(observations), changes)]
+
+
+@kernel
+def _list_changes(observations: NDArray, changes: NDArray) -> int:
+    """The likes that begin, and then those that end. Returns how many."""
+    filled = 0
+    for sign in 1, -1:
+        for seen in observations:
+            if seen["liked"] if sign > 0 else seen["was_liked"]:
+                change, filled = changes[filled], filled + 1
+                change["item"], change["sign"], change["displaced"] = seen["item"], sign, seen["displaced"]
+                change["time"] = seen["time"] if sign > 0 else seen["old_time"]
+    return filled
 
 
 def _horizon(likes: NDArray[np.void], now: int) -> int:
