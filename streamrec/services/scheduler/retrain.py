@@ -11,6 +11,7 @@ from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.logs import logger
 from streamrec.services.scheduler import trainer
 from streamrec.services.scheduler.memory_guard import guard_memory
+from streamrec.services.scheduler.retention import Retention
 from streamrec.services.scheduler.trainer import NotTrained, Trained
 from streamrec.services.scheduler.trend_keeper import TrendKeeper
 from streamrec.store import models, retrains, state
@@ -25,6 +26,7 @@ class Retrainer:
     def __init__(self, deployment: Deployment, keeper: TrendKeeper, name: str, stop: threading.Event) -> None:
         self._deployment, self._database = deployment, deployment.database
         self._keeper, self._name, self._stop = keeper, name, stop
+        self._retention = Retention(deployment, stop.is_set)
 
     def run_next(self) -> None:
         """Run the oldest queued retrain to its end, if there is one."""
@@ -33,13 +35,24 @@ class Retrainer:
         if job is None:
             return
         logger.info("retrain_started", retrain=job.id, cause=job.cause)
-        match self._train(job):
+        match self._expire(job) or self._train(job):
             case Trained() as trained:
                 self._release(job, trained, before)
             case NotTrained(refused, cause):
                 self._end(job, "refused" if refused else "failed", cause)
             case None:
                 self._report(job, "its scheduler stopped; the next will start it again", 0, "queued")
+        self._keeper.forget_removed()  # where no swap has done so
+
+    def _expire(self, job: Retrain) -> NotTrained | None:
+        """No model learns from expired events."""
+        if self._deployment.settings.events.retention_days:
+            try:
+                self._report(job, "deleting expired events", 0)
+                self._retention.expire()
+            except OutageError as error:
+                return NotTrained(False, f"expired events could not be deleted: {error}")
+        return None
 
     def _train(self, job: Retrain) -> Trained | NotTrained | None:
         """None if the scheduler is stopping, or the job has passed to another."""

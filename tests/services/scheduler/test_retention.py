@@ -88,6 +88,13 @@ def test_files_and_requests_say_what_is_too_old(make_system):
     assert checked.warnings == ["workers drop events older than events.retention_days: 1 of these"]
 
 
+def test_a_retrain_learns_nothing_from_expired_events(system):
+    system.load(clicks(100, start=OLD) + clicks(200, seed=1, start=RECENT))
+    system.configure(events=KEPT)
+    system.train()
+    assert system.sql("SELECT events, (SELECT count(*) FROM events) FROM models") == [(200, 200)]
+
+
 def test_links_and_erasures_outlast_the_events(system):
     system.load([click("phone", "a", timestamp=OLD), alias("ana", "phone", OLD), click("bo", "a", timestamp=OLD)])
     erase(system.deployment, Publisher(system.settings), "bo")
