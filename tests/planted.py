@@ -1,17 +1,24 @@
 """Seeded logs in which the right recommendation is known."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from streamrec.catalog.catalog import NO_CATALOG, Catalog
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
+from streamrec.ranking.blend import Blend
 from streamrec.ranking.eligibility import Context
 from streamrec.ranking.model import Model
+from streamrec.ranking.network import HIDDEN, Inputs, Network
 from streamrec.ranking.params import RankingParams
+from streamrec.ranking.pipeline import Pipeline
 from streamrec.ranking.rules import Rules
 from streamrec.settings.ranking import RankingSettings
+from streamrec.settings.slots import Slot
 from streamrec.signals.als.ials import AlsParams, train
-from streamrec.signals.registry import TrendCounts
-from streamrec.signals.snapshot import DEFAULT_HALF_LIVES
+from streamrec.signals.registry import SIGNALS, TrendCounts, column_names
+from streamrec.signals.snapshot import DEFAULT_HALF_LIVES, NO_TREND
 from streamrec.signals.transitions.counts import Transitions
 
 SECOND = 1_000_000
@@ -56,6 +63,14 @@ def playlists(users=600, items=240, length=10, seed=0):
     return events(np.arange(users)[:, None], picks, visit_times(rng, users, length)), users
 
 
+def two_ways(users=3000, items=240, length=10, seed=0):
+    """Each user plays consecutive items, upwards or downwards, and jumps on now and then."""
+    rng = np.random.default_rng(seed)
+    steps = rng.choice([1, 1, 1, 8], (users, length)) * rng.choice([1, -1], (users, 1))
+    picks = (rng.integers(items, size=(users, 1)) + steps.cumsum(axis=1)) % items
+    return events(np.arange(users)[:, None], picks, visit_times(rng, users, length)), users
+
+
 def headlines(users=1500, length=6, seed=0):
     """An item comes out every half hour, and everyone picks among the newest."""
     rng = np.random.default_rng(seed)
@@ -73,6 +88,30 @@ def noise(users=400, items=100, count=4000, seed=0, strengths=(LIKE,)):
 
 def model_of(log, users, **params):
     return Model(train(Histories.of(log, users), AlsParams(factors=8, sweeps=5)), RankingParams(**params))
+
+
+def only(column):
+    """A blend of one column."""
+    return Blend.default()._replace(weights=tuple(float(name == column) for name in column_names()))
+
+
+def catalog_of(attributes):
+    return Catalog().with_items(list(attributes.items()))
+
+
+def with_random_networks(model, catalog=NO_CATALOG, attributes=()):
+    """The model with every signal in use, and networks that read all their inputs."""
+    blend, rng = Blend.default()._replace(weights=(0.5,) * len(column_names())), np.random.default_rng(0)
+    fitted = {"repeats": {"by_item": rng.random((3, 50), np.float32)}}
+    model = replace(model, params=RankingParams(present=blend, away=blend, attributes=attributes), fitted=fitted)
+    batch, networks = Pipeline(Histories.empty(0), model, NO_TREND, Rules(Slot(), catalog), ALL).batch, {}
+    for kind in "new", "repeats":
+        inputs = Inputs.offered([signal for signal in SIGNALS if kind == "repeats" or not signal.needs_repeats], batch)
+        items, users = 1 + len(inputs.item_names), 1 + len(inputs.user_names)
+        shapes = items, (items, HIDDEN), (users, HIDDEN), HIDDEN, HIDDEN
+        weights = (rng.normal(0, 0.1, shape).astype(np.float32) for shape in shapes)
+        networks[kind] = Network(inputs, *weights, np.array([[0] * users, [8] * users], np.float32))
+    return replace(model, networks=networks)
 
 
 def counts_of(log, users, half_lives=DEFAULT_HALF_LIVES, **options):

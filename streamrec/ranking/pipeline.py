@@ -230,7 +230,7 @@ class Pipeline:
 
 
 def _just_had(histories: Histories, away: NDArray[np.uint8], rules: Rules) -> NDArray[np.bool_]:
-    """Marks the item of each present user's latest event, unless it came in a basket.
+    """Marks the item of each present user's latest event, unless it came in a basket or is pinned.
 
     Fold-in scores that item highest of all, so a list with repeats would loop on it. It may still fill a short one.
     """
@@ -243,7 +243,7 @@ def _just_had(histories: Histories, away: NDArray[np.uint8], rules: Rules) -> ND
     consumed = (
         rules.consumed_types >> entries["recent_types"][:, 0].astype(np.int64) & 1 if rules.slot.consumed_by else 1
     )
-    return latest & alone[users] & (consumed != 0)
+    return latest & alone[users] & (consumed != 0) & ~np.isin(entries["item"], rules.pins[:, 0])
 
 
 def _columns_of(signals: list[Signal]) -> list[int]:

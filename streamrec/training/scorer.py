@@ -24,7 +24,7 @@ from streamrec.training.holdout import Holdout, Sample
 from streamrec.training.metrics import bootstrap, gains, is_target
 
 _LISTS, _LISTS_PER_USER, _ENTRIES = 24_000, 150, 4_000_000  # the most to learn from
-_MOMENTS, _MOMENTS_PER_HALF_LIFE = (16, 80), 4
+_MOMENTS, _MOMENTS_PER_HALF_LIFE = (24, 80), 4
 _UNTIMED = 8  # one list in so many
 _CHECKED = 0.25  # the newest share of the lists
 _LEAST_LISTS = 200  # that hold a liked item

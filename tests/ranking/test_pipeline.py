@@ -14,16 +14,10 @@ from streamrec.ranking.explain import explain
 from streamrec.ranking.model import Model
 from streamrec.ranking.params import RankingParams
 from streamrec.ranking.pipeline import rank
-from streamrec.signals.registry import column_names
 from tests import planted
-from tests.planted import ALL, DAY, DISLIKE, GENRE, HOUR, LIKE, MINUTE, SKIP, START, events, history
+from tests.planted import ALL, DAY, DISLIKE, GENRE, HOUR, LIKE, MINUTE, SKIP, START, events, history, only
 
 DEFAULT, PLAIN = planted.rules(), planted.rules(plain_fold_in=True)
-
-
-def only(signal):
-    blend = RankingParams().present
-    return blend._replace(weights=tuple(float(name == signal) for name in column_names()))
 
 
 def explained(history, model, trend, rules):
@@ -171,7 +165,7 @@ def test_explanations_add_up_to_the_scores_of_the_list(mixed, rules):
         for why, score in zip(explanations, lists.scores[user], strict=False):
             assert sum(why.signals.values()) == pytest.approx(score, abs=1e-4)
             assert sum(map(abs, why.shares.values())) == pytest.approx(1 if why.signals else 0)
-            personal = why.signals.get("fold_in", 0) + why.signals.get("followers", 0)
+            personal = sum(why.signals.get(name, 0) for name in ("fold_in", "followers", "predecessors"))
             assert sum(cause.contribution for cause in why.because) == pytest.approx(personal, abs=1e-4)
 
 
