@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from streamrec.errors import StreamrecError
-from streamrec.history.activity import AWAY_AFTER as AWAY_AFTER
 from streamrec.history.recency import NO_RECENCY, Recency
 from streamrec.ranking.blend import Blend
 from streamrec.settings.ranking import RankingSettings
