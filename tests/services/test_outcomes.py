@@ -142,9 +142,10 @@ def test_a_click_is_found_in_any_order_of_impression_event_and_login(system, now
 def test_an_impression_that_device_and_account_both_have_counts_once(system, now):
     both = [impression(user, "a", timestamp=now, event_id="view") for user in ("ana", "phone")]
     system.load([*both, click("phone", "a", timestamp=now)])
-    assert sums(counted(system)) == {DEFAULT: {"users": 2, "impressions": 2, "clicks": 1}}
+    clicked = {"events": 1, "positive": 1, "clicks": 1}
+    assert sums(counted(system)) == {DEFAULT: {"users": 2, "impressions": 2} | clicked}
     system.load([alias("ana", "phone")])
-    assert sums(counted(system)) == {DEFAULT: {"users": 1, "impressions": 1, "clicks": 1}}
+    assert sums(counted(system)) == {DEFAULT: {"users": 1, "impressions": 1} | clicked}
 
 
 def test_a_skip_is_no_click(system, now):
@@ -161,6 +162,22 @@ def test_imported_events_count_only_from_when_there_were_lists(system, now):
     system.await_lists({"ana": 1})
     system.load([click("ana", "b", timestamp=now - DAY), click("bob", "b", type="like", timestamp=now + 60)])
     assert [summary.by_type for summary in counted(system).period.values()] == [{"like": (1, 1)}]
+
+
+def test_a_file_with_impressions_counts_its_events_from_their_first_day(make_system, now):
+    system = make_system(experiments={"e": {"variants": {"a": {}, "b": {}}, "shares": {"a": 1, "b": 0}}})
+    system.load([{"item_id": "tea", "attributes": {"price": 2.5}}])
+    system.worker()
+    system.eventually(lambda: "fingerprint" in str(system.sql("SELECT list_settings FROM state")))
+    bought = [click("ana", "tea", type="purchase", value=2, timestamp=now - age * DAY) for age in (2, 3)]
+    system.load([*bought, impression("ana", "tea", timestamp=now - 2 * DAY)])
+    figures = {"users": 1, "events": 1, "positive": 1, "impressions": 1, "clicks": 1, "revenue": 5}
+    assert sums(counted(system)) == {("default", "a"): figures}
+
+
+def test_a_file_with_no_times_has_clicks(system):
+    system.load([impression("ana", "a"), impression("ana", "b"), click("ana", "a")])
+    assert sums(counted(system)) == {DEFAULT: {"users": 1, "events": 1, "positive": 1, "impressions": 2, "clicks": 1}}
 
 
 def test_a_changed_experiment_starts_again_and_impressions_keep_their_variant(make_system, now):

@@ -48,8 +48,8 @@ def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally
     with closing(_Backfill(deployment, cache, _fingerprint(path, source, settings, cache.assumed()))) as backfill:
         backfill.sort(tally.follow(reader.read_events(path, source, settings)), list(cache.assumed().weights), progress)
         backfill.link(tally, progress)
+        backfill.record_impressions(tally, progress)  # before the events, since they decide which of those count
         backfill.record(tally.outcomes, progress)
-        backfill.record_impressions(tally, progress)
         backfill.finish()
     rollup.catch_up(deployment)
 

@@ -29,10 +29,15 @@ def first_day_kept(settings: Settings, now: int) -> int:
 
 
 class OutcomeRecorder:
-    """Fixes what depends on the moment of arrival: variants and hits. Threads may share one."""
+    """Gives records their variants and finds hits, both as of their arrival. Threads may share one.
+
+    With `importing`, events from before there were lists are not counted, and those from before an experiment take no
+    part in it. But all count from the first day of the impressions that this recorder has been given.
+    """
 
     def __init__(self, settings: Settings, importing: bool = False) -> None:
         self._settings, self._importing = settings, importing
+        self._shown_since = np.iinfo(np.int64).max  # µs
         self._slots = [slot.name for slot in settings.all_slots]
         no_lists = Ragged.from_lengths([], np.empty(0, SCORED_ITEM))
         _listed(*no_lists.arrays, np.empty(0, np.int32), np.empty(0, np.int32))  # compiled before any lock is held
@@ -53,9 +58,10 @@ class OutcomeRecorder:
         user_ids = pl.Series(rows.id, dtype=pl.String).gather(events.user)
         frame = pl.DataFrame({"user_id": user_ids, **columns, "positive": positive, "group": group, "hit": hit})
         if self._importing:
-            # What happened before there were lists is not counted, though it may click an impression.
-            counted = (events.time >= outcome_state.created(tx)) & bool(now.list_settings)
-            group[~counted] = NOT_COUNTED
+            counted = events.time >= self._shown_since
+            if now.list_settings:
+                counted |= events.time >= outcome_state.created(tx)
+            group[~counted] = NOT_COUNTED  # but it may click an impression
             frame = frame.with_columns(group=group).filter(counted | (positive & (events.time >= self._oldest_kept())))
         outcome_queue.append(tx, outcome_queue.EVENTS, frame, groups, len(slots))
 
@@ -66,6 +72,8 @@ class OutcomeRecorder:
         now, times = state.read(tx), pl.col("time")
         kept = rows.with_columns(times.fill_null(time.time_ns() // 1000), timed=times.is_not_null())
         kept = kept.filter(times >= self._oldest_kept())
+        if self._importing and len(kept):
+            self._shown_since = min(self._shown_since, kept.select(times.min()).item() // DAY * DAY)
         for slot, experiment in now.experiments.items():
             unnamed = (pl.col("slot") == slot) & pl.col("variant").is_null()
             if ids := kept.filter(unnamed)["user_id"].unique().to_list():
@@ -91,7 +99,7 @@ class OutcomeRecorder:
             group[:, place] = len(groups)
             groups.append(Group(slot))
             if experiment := now.experiments.get(slot):
-                started = now.experiment_starts[slot]
+                started = min(now.experiment_starts[slot], self._shown_since)
                 takes_part = events.time >= started if self._importing else True
                 group[:, place] += (1 + experiment.assign(user_ids)[events.user]) * takes_part
                 groups += [_group(slot, variant, now) for variant in experiment.variants]
