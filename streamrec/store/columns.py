@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import psycopg
 from numpy.typing import NDArray
-from psycopg.adapt import Dumper
-from psycopg.pq import Format
 
 from streamrec.arrays.jit import kernel
 from streamrec.arrays.ragged import Ragged
@@ -19,7 +17,7 @@ _TYPE_NAMES = {np.dtype(bool): "bool", np.dtype("i4"): "int4", np.dtype("i8"): "
 
 
 class Array:
-    """A query parameter. Cast it in the SQL, as in `%b::int8[]`."""
+    """A query parameter. Cast it in the SQL, as in `%b::int8[]`. `connections` registers its dumper."""
 
     def __init__(self, column: NDArray[Any] | Ragged | list[str]) -> None:
         if isinstance(column, np.ndarray):
@@ -32,16 +30,6 @@ class Array:
             rows, body = len(column), _frame(column.starts * column.entries.itemsize, column.entries.view(np.uint8))
         header = struct.pack(">5i", 1, 0, psycopg.postgres.types[kind].oid, rows, 1)
         self.wire = b"".join([header, body.data])
-
-
-class _ArrayDumper(Dumper):
-    format = Format.BINARY
-
-    def dump(self, array: Array) -> bytes:
-        return array.wire
-
-
-psycopg.adapters.register_dumper(Array, _ArrayDumper)
 
 
 def fetch_columns(

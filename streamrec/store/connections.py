@@ -7,7 +7,9 @@ from contextlib import closing, suppress
 from typing import Any, Self
 
 import psycopg
+from psycopg.adapt import Dumper
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import Format
 
 from streamrec.errors import StreamrecError
 from streamrec.settings import Settings
@@ -33,6 +35,17 @@ _DEFAULTS: dict[str, Any] = {
     "keepalives_count": 3,
     "client_encoding": "utf8",
 }
+
+
+class _ArrayDumper(Dumper):
+    format = Format.BINARY
+
+    def dump(self, array: Any) -> bytes:
+        return array.wire
+
+
+# By name, and here: a connection knows only the dumpers registered before it opened, and `columns` may load later.
+psycopg.adapters.register_dumper("streamrec.store.columns.Array", _ArrayDumper)
 
 
 def connection_options(settings: Settings) -> dict[str, Any]:
