@@ -159,6 +159,11 @@ def test_openapi_gives_every_route_a_typed_answer(api):
     assert described["components"]["securitySchemes"]["token"]["scheme"] == "bearer"
 
 
+def test_openapi_names_every_key_of_a_users_export(api):
+    described = api.get("/openapi.json").json()["components"]["schemas"]["UserExport"]
+    assert described["properties"].keys() == api.get(user("nobody", "/export")).json().keys()
+
+
 def test_metric_labels_hold_nothing_that_a_client_chose(api):
     api.get(user("private-id"))
     api.get("/private-path")
