@@ -22,10 +22,10 @@ from streamrec.training.log import load_log
 # The last release's NDCG@20. A case whose figure is None fails, since it cannot be checked.
 RELEASE_LISTENS = 0.3179
 RELEASE_NEWS = 0.3840
-RELEASE_TRACKS = None
+RELEASE_TRACKS = 0.1140
 RELEASE_SHOP = 0.0420
 RELEASE_GROCERIES = None
-RELEASE_SHOP_REPEATS = None
+RELEASE_SHOP_REPEATS = 0.0611
 
 
 class Case(NamedTuple):

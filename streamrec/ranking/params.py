@@ -24,6 +24,7 @@ class RankingParams:
     away: Blend = field(default_factory=Blend.default)  # for the list that they will come back to
     fold_in_candidates: int = 30
     attributes: tuple[str, ...] = ()  # the names of those that tell of taste
+    timed: bool = True  # False if the log's times are only an order, so that no user is ever away
 
     @property
     def blends(self) -> tuple[Blend, Blend]:
@@ -53,6 +54,7 @@ class RankingParams:
             "slow_half_life_seconds": self.half_lives.slow,
             "fold_in_candidates": self.fold_in_candidates,
             "attributes": list(self.attributes),
+            "timed": self.timed,
         } | {
             name: {part: dict(zip(column_names(), values, strict=True)) for part, values in blend._asdict().items()}
             for name, blend in (("present", self.present), ("away", self.away))
@@ -69,6 +71,7 @@ class RankingParams:
             _overridden(unused, **data["away"]),
             data["fold_in_candidates"],
             tuple(data.get("attributes", ())),
+            data.get("timed", True),
         )
 
 

@@ -119,7 +119,8 @@ class Pipeline:
         self._keys, self._plain = key_count(model, trend, rules), slot.ranker == "fold_in"
         self._orders = Orders(rules, model, trend, int(np.max(context.now, initial=0)))
         last_active = histories.last_active()
-        now = np.maximum(last_active, trend.as_of) if now is None else now
+        if now is None or not params.timed:
+            now = np.maximum(last_active, trend.as_of if params.timed else 0)
         self.away = (last_active <= now - AWAY_AFTER).view(np.uint8)  # which blend applies
         self.network = None if self._plain else model.networks.get(list_kind(slot.allow_repeats))
         self.eligibility = self.scorable = Eligibility.of(histories, rules, context, self._keys)

@@ -35,7 +35,7 @@ class AgeCounts:
 
 
 class Age(Signal):
-    name = "age"
+    name, needs_times = "age", True
     item_inputs = (
         Input("youth", 1e-8),  # 1 over its age in seconds
         Input("since_last_visit", 1),  # 1 if it was first liked after the user's previous visit

@@ -99,9 +99,8 @@ def telling_attributes(histories: Histories, catalog: Catalog) -> tuple[str, ...
             for other in (theirs, theirs[np.random.default_rng(0).permutation(len(pairs))])
         )
         gains[name] = shared * np.log(shared / shuffled) - shared + shuffled if shared > shuffled else 0
-    return tuple(name for name in sorted(gains, key=lambda name: -gains[name]) if gains[name] > _LEAST_GAIN)[
-        :MOST_ATTRIBUTES
-    ]
+    best = sorted(gains, key=lambda name: -gains[name])[:MOST_ATTRIBUTES]
+    return tuple(sorted(name for name in best if gains[name] > _LEAST_GAIN))
 
 
 def _column(catalog: Catalog, name: str) -> Attribute:

@@ -126,7 +126,10 @@ class Candidates(NamedTuple):
 
 
 class Counter(Protocol):
-    """A signal's running counts, which the scheduler feeds."""
+    """A signal's running counts, which the scheduler feeds.
+
+    Its attributes go into the trend's checkpoint, so they are arrays, numbers, or tuples or objects of those.
+    """
 
     def add(self, observations: NDArray[np.void], now: int) -> None:
         """Count OBSERVATION records, given in time order. `now` is the clock, in µs."""
@@ -146,6 +149,7 @@ class Signal(Protocol):
     personal: bool = True  # if not, `features` is asked once for each snapshot, about all items, and ignores the users
     always_proposes: bool = False  # otherwise a signal whose weights are all 0 is not computed
     needs_repeats: bool = False  # if so, it is not computed for a slot that allows none
+    needs_times: bool = False  # if so, it is not used where the log's times are only an order
 
     def fit(self, histories: Histories) -> Arrays:
         """State learnt at each retrain. It is stored with the model, and comes back in `batch.fitted[name]`."""

@@ -29,6 +29,7 @@ from streamrec.signals.registry import counters, fit_signals
 from streamrec.signals.snapshot import Arrays, HalfLives, Trend
 from streamrec.signals.trend.counts import ItemCounts
 from streamrec.training.metrics import gains, positions
+from streamrec.training.order_only import ending_together
 from streamrec.training.split import split_time
 from streamrec.training.timeline import Timeline, Visits
 
@@ -38,6 +39,7 @@ _HELD_OUT, _HELD_OUT_OF_FEW, _FEW_EVENTS = 0.1, 0.25, 20_000
 _OLDEST_LIST = 12 * 3_600 * SECOND  # on average, with a retrain a day
 
 _SWEEPS = 8
+_FOREVER = 1e10  # seconds
 ENOUGH_VISITS = 24_000  # a holdout reaches further back than a model lives only to find these
 DAY_SECONDS = 86_400.0
 
@@ -94,6 +96,11 @@ class Holdout:
         if len(events.user) > MOST_EVENTS:
             events = events.take((rng.random(users) < MOST_EVENTS / len(events.user))[events.user])
         self.settings, self.catalog, self.timeline = settings, catalog, Timeline(events, users)
+        aligned = ending_together(self.timeline.events, users)
+        self.timed = aligned is None
+        if aligned is not None:
+            events, self.timeline, self.settings = aligned, Timeline(aligned, users), _without_decay(settings)
+            model_seconds = 0
         share = _HELD_OUT if len(events.user) > _FEW_EVENTS else _HELD_OUT_OF_FEW
         self.cut = split_time(events.time, share) if len(events.user) else 0
         self._visits = {bool(settings.allow_repeats): (visits := self._returning(bool(settings.allow_repeats)))}
@@ -221,6 +228,11 @@ class Holdout:
                 users = [m.histories for m in self.first.moments + self.second.moments if m.time == stop]
                 by_time[stop][name] = counter.snapshot(stop, Histories.joined(users))
         return by_time
+
+
+def _without_decay(settings: RankingSettings) -> RankingSettings:
+    names = "trend_half_life_seconds", "slow_half_life_seconds"
+    return settings.model_copy(update={name: getattr(settings, name) or _FOREVER for name in names})
 
 
 def _typical_publication(visits: Visits) -> NDArray[np.int64]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache, partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -125,10 +126,10 @@ def choose_settings(
 ) -> Verdict:
     """Tune on the holdout's first half, and judge on its second. A tie keeps the previous settings."""
     before = (previous.factors.als_params, previous.params) if previous else None
-    kept = (
-        starting_als_params(previous, settings),
-        (previous.params if previous else RankingParams()).fixed_by(holdout.settings),
+    params = replace(
+        previous.params if previous else RankingParams(), timed=holdout.timed, attributes=holdout.telling_attributes()
     )
+    kept = starting_als_params(previous, settings), params.fixed_by(holdout.settings)
     if not holdout.can_judge:
         return Verdict(*kept, Search(), "too little data to judge, so nothing was tuned")
 
@@ -136,28 +137,33 @@ def choose_settings(
     same_kind = before is not None and before[0] == kept[0]
     thorough = not same_kind or events >= 2 * search.events or search.retrains_since + 1 >= RETRAINS_PER_SEARCH
     search = Search(events) if thorough else Search(search.events, search.retrains_since + 1)
-    tuned = tune(holdout, *kept, settings, thorough)
-
     half = holdout.second
     user = half.visits.user_of_target
-    gains = {
-        (als_params, params): holdout.blend_gains(half, holdout.model(als_params, params))
-        for als_params, params in dict.fromkeys([tuned, kept, before or kept])
-    }
-    lead = bootstrap(gains[tuned] - gains[kept], user)
-    # By about one standard error.
-    chosen: tuple[AlsParams, RankingParams] = tuned if lead.value > (lead.high - lead.low) / 4 else kept
-    start = "previous" if previous else "default"
-    reason = f"tuning beat the {start} settings" if chosen is tuned else f"tuning did not beat the {start} settings"
 
-    rivals = {"trending": holdout.trending_gains(half, tuned[1].half_lives.fast)}
+    @cache
+    def gains(tried: tuple[AlsParams, RankingParams]) -> NDArray[np.float64]:
+        return holdout.blend_gains(half, holdout.model(*tried))
+
+    trending = cache(partial(holdout.trending_gains, half))
+    # A network, which is learnt anew each time, makes up for what the blend drifts between searches.
+    is_settled = not thorough and kept == before and previous is not None and bool(previous.networks)
+    if is_settled and gains(kept).mean() > trending(kept[1].half_lives.fast).mean():
+        chosen, tuned, reason = kept, kept, "the previous settings stay until the next search"
+    else:
+        tuned = tune(holdout, *kept, settings, thorough)
+        lead = bootstrap(gains(tuned) - gains(kept), user)
+        chosen = tuned if lead.value > (lead.high - lead.low) / 4 else kept  # by about one standard error
+        start = "previous" if previous else "default"
+        reason = f"tuning beat the {start} settings" if chosen is tuned else f"tuning did not beat the {start} settings"
+
+    rivals = {"trending": trending(tuned[1].half_lives.fast)}
     if before:
-        rivals["previous"] = gains[before]
-    scores = {name: round(float(values.mean()), 5) for name, values in ({"candidate": gains[chosen]} | rivals).items()}
+        rivals["previous"] = gains(before)
+    scores = {name: round(float(values.mean()), 5) for name, values in ({"candidate": gains(chosen)} | rivals).items()}
     # Whoever asks for plain fold-in has chosen it over trending.
     contested = [name for name in rivals if not (name == "trending" and holdout.settings.plain_fold_in)]
     refusal = None
-    if winner := next((name for name in contested if _clearly_worse(gains[chosen], rivals[name], user)), None):
+    if winner := next((name for name in contested if _clearly_worse(gains(chosen), rivals[name], user)), None):
         rival = "trending" if winner == "trending" else "the previous settings"
         refusal = f"clearly worse than {rival}: NDCG {scores['candidate']:.4f} against {scores[winner]:.4f}"
     learnt = _learn_networks(holdout, holdout.model(*chosen), slots, settings.seed)

@@ -14,9 +14,11 @@ from streamrec.ranking.arrange import Scored
 from streamrec.ranking.eligibility import Context
 from streamrec.ranking.model import Model
 from streamrec.ranking.network import Described, Inputs, Network
+from streamrec.ranking.params import RankingParams
 from streamrec.ranking.pipeline import Pipeline
 from streamrec.ranking.rules import Rules
 from streamrec.settings.slots import Slot
+from streamrec.signals.protocol import Signal
 from streamrec.signals.registry import SIGNALS, TrendCounts
 from streamrec.signals.snapshot import NO_TREND
 from streamrec.training.descent import Descent, Examples
@@ -56,8 +58,8 @@ class _Judged(NamedTuple):
 def learn_network(holdout: Holdout, model: Model, allow_repeats: bool, seed: int) -> Learnt:
     """Fit on the older lists of the holdout, and check on the newer. One that passes is then fitted on all of them."""
     slot = Slot(list_length=holdout.settings.list_length, allow_repeats=allow_repeats)
-    rules, uses = Rules(slot, holdout.catalog), model.params.uses
-    signals = [s for s in SIGNALS if (allow_repeats or not s.needs_repeats) and (not s.needs or uses(s.needs))]
+    rules = Rules(slot, holdout.catalog)
+    signals = [s for s in SIGNALS if _applies(s, model.params, allow_repeats)]
     inputs = Inputs.offered(signals, Pipeline(Histories.empty(0), model, NO_TREND, rules, Context()).batch)
     parts = list(_shortlists(holdout, model, rules, inputs))
     if sum(len(part.user) for part in parts) < _LEAST_LISTS:
@@ -71,8 +73,8 @@ def learn_network(holdout: Holdout, model: Model, allow_repeats: bool, seed: int
     descent = Descent(examples, inputs, seed)
     descent.run(lists[:older], float(np.clip(_STEPS / older, *_PASSES)))
     ours = _judged(*newer, descent.scores(older), k)
-    scores = {"network": ours.ndcg / targets[older:].sum(), "blend": blend.ndcg / targets[older:].sum()}
-    scores = {name: round(float(score), 5) for name, score in scores.items()}
+    likes = int(targets[older:].sum())
+    scores = {"network": round(ours.ndcg / likes, 5), "blend": round(blend.ndcg / likes, 5)}
     # NDCG says whether it pays. The likelihood, which varies far less, says whether that is more than luck.
     if (
         ours.ndcg < blend.ndcg * _WORTH_ITS_COST
@@ -81,6 +83,11 @@ def learn_network(holdout: Holdout, model: Model, allow_repeats: bool, seed: int
         return Learnt(None, scores)
     descent.run(lists, _LAST_PASSES, _LAST_RATE)
     return Learnt(descent.network(), scores)
+
+
+def _applies(signal: Signal, params: RankingParams, allow_repeats: bool) -> bool:
+    is_dropped = signal.needs is not None and not params.uses(signal.needs)
+    return (allow_repeats or not signal.needs_repeats) and (params.timed or not signal.needs_times) and not is_dropped
 
 
 def _shortlists(holdout: Holdout, model: Model, rules: Rules, inputs: Inputs) -> Iterator[_Lists]:
@@ -145,4 +152,4 @@ def _judged(starts: NDArray[np.int64], liked: NDArray[np.bool_], scores: NDArray
     lists = np.searchsorted(starts, hits, side="right") - 1
     places, scores = hits - starts[lists], scores - np.repeat(scores[starts[:-1]], np.diff(starts))
     totals = np.log(np.add.reduceat(np.exp(scores), starts[:-1]))
-    return _Judged(gains(places[places < k]).sum(), np.bincount(lists, scores[hits] - totals[lists]))
+    return _Judged(float(gains(places[places < k]).sum()), np.bincount(lists, scores[hits] - totals[lists]))

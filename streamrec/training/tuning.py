@@ -50,7 +50,7 @@ def tune(
     slow = [fast * ratio for ratio in _SLOW_RATIOS] if thorough else [max(params.half_lives.slow, 4 * fast)]
     # Past a few years, half-lives cannot be told apart.
     lives = dict.fromkeys(HalfLives(fast, min(life, HALF_LIVES[-1])) for life in slow)
-    params = replace(params, recency=recency, attributes=holdout.telling_attributes())
+    params = replace(params, recency=recency)
     tried_params = dict.fromkeys(replace(params, half_lives=pair).fixed_by(settings) for pair in lives)
     if settings.plain_fold_in:
         return als_params, next(iter(tried_params))
@@ -134,11 +134,10 @@ def _mean(gains: Sequence[NDArray[np.float64]]) -> float:
 def _with_fitted_blends(holdout: Holdout, als_params: AlsParams, start: RankingParams) -> RankingParams:
     settings, visits = holdout.settings, holdout.first.visits
     uniform = start.present._replace(weights=(1.0,) * len(start.present.weights))
-    every_signal = RankingParams(
-        start.recency, start.half_lives, uniform, uniform, attributes=start.attributes
-    ).fixed_by(settings)
+    every_signal = replace(start, present=uniform, away=uniform, fold_in_candidates=RankingParams.fold_in_candidates)
+    every_signal = every_signal.fixed_by(settings)
     choices = _choices(holdout, holdout.model(als_params, every_signal))
-    informative, away = choices.likes > 0, visits.time - visits.previous > AWAY_AFTER
+    informative, away = choices.likes > 0, (visits.time - visits.previous > AWAY_AFTER) & start.timed
 
     def fitted(lists: NDArray[np.bool_], blend: Blend) -> Blend:
         if np.count_nonzero(informative & lists) < _LEAST_CHOICES:

@@ -5,9 +5,11 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
+from streamrec.catalog.table import ItemTable
 from streamrec.cli.main import app
 from streamrec.errors import StreamrecError
 from streamrec.evaluation.backtest import Plan, run_backtest
+from streamrec.evaluation.past_catalog import PastCatalog
 from streamrec.evaluation.replay import Method, Ranker, last_publications, replay
 from streamrec.evaluation.scorecard import scorecard
 from streamrec.history.histories import Histories
@@ -35,6 +37,7 @@ def test_the_replay_finds_the_lists_of_a_worker_that_takes_one_event_at_a_time()
     timeline, settings = Timeline(log._replace(time=log.time // HOUR * HOUR), users), RankingSettings(list_length=5)
     times, half_lives = np.arange(START // HOUR * HOUR + 7 * DAY, START + 10 * DAY, 2 * HOUR), HalfLives(1e5, 1e6)
     models = {tick: planted.model_of(timeline.before(times[tick]), users, half_lives=half_lives) for tick in (0, 20)}
+    models[20] = planted.with_random_networks(models[20])
 
     past = timeline.before(times[0])
     histories, counts = Histories.of(past, users), planted.counts_of(past, users, half_lives)
@@ -81,6 +84,30 @@ def test_changing_later_events_changes_no_earlier_list(repeats, baselines):
     assert earlier > 500 and first.retrains[-1].verdict.judged_events
     np.testing.assert_equal(every_list(first)[:earlier], every_list(second)[:earlier])
     assert (every_list(first)[earlier + 100] != every_list(second)[earlier + 100]).any()
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_later_events_reach_no_input_of_the_network(repeats):
+    log, users = planted.two_ways()
+    settings = Settings(model=SMALL.model, ranking={"allow_repeats": repeats})
+    log = planted.joined(log, log.take(log.user % 3 == 0)._replace(time=log.time[log.user % 3 == 0] + HOUR))
+    plan, change_at = Plan(START + 9 * DAY, 10 * 86_400, 3_600), START + 9 * DAY + 12 * HOUR
+    other = log._replace(item=np.where(log.time >= change_at, 7 * log.item % 260, log.item).astype(np.int32))
+    table = ItemTable([])
+    table.give_keys(list(map(str, range(260))), START)
+    table.catalog = table.catalog.with_items([(key, {"album": f"a{key // 12}"}) for key in range(260)])
+
+    first, second = (
+        run_backtest(each, users, settings, plan=plan, past=PastCatalog([], table)) for each in (log, other)
+    )
+    (network,) = first.retrains[0].rankers["streamrec"].model.networks.values()
+    read = {name.split(".")[0] for name in network.inputs.item_names + network.inputs.user_names}
+    assert read >= {"sequence", "age", "context", "attributes", "trend"} and ("repeats" in read) == repeats
+    earlier = np.count_nonzero(first.visits.time <= change_at)
+    np.testing.assert_equal(first.cadences[0].streamed[:earlier], second.cadences[0].streamed[:earlier])
+    assert (
+        earlier > 500 and (first.cadences[0].streamed[earlier + 99] != second.cadences[0].streamed[earlier + 99]).any()
+    )
 
 
 def test_on_random_items_streamrec_does_no_better_than_trending():

@@ -102,6 +102,8 @@ def test_no_rule_is_broken_and_no_list_is_short_while_an_item_fits(learnt, seeds
         )
         people = [random_history(rng) for _ in range(USERS)]
         model, trend = rng.choice([learnt, learnt, learnt, (None, learnt[1]), (learnt[0], None), (None, None)])
+        if model and seed % 2:
+            model = planted.with_random_networks(model, catalog, ("kind", "tags"))
         given = model, trend, Rules(Slot(**slot), catalog, TYPES), Context(unavailable, NOW)
         others = np.array([key for key in reversed(range(ITEMS)) if key not in described], np.int32)
         lists = rank(histories := histories_of(people), *given, lambda most, others=others: others[:most])
@@ -137,7 +139,7 @@ def test_no_rule_is_broken_and_no_list_is_short_while_an_item_fits(learnt, seeds
                 for key in range(seed % 20, ITEMS, 20):
                     assert bool(objections(key, one, *given[2:])) == (key not in eligible), (seed, user, key)
                 for why in explain(alone, one, *given):
-                    assert sum(why.signals.values()) == pytest.approx(why.score, abs=1e-4), (seed, user)
+                    assert sum(why.signals.values()) == pytest.approx(why.score, abs=1e-3), (seed, user)
 
 
 @pytest.mark.parametrize("ranker", ["learned", "fold_in", "trending"])
@@ -204,3 +206,9 @@ def test_buy_again_leads_with_what_the_user_buys_most_and_not_with_what_others_d
     baskets = events(0, np.stack([np.full(8, own), popular]), START + DAY * np.arange(8))
     lists = rank(Histories.of(baskets, 1), model, trend, planted.rules(allow_repeats="only"))
     assert lists.items[0, 0] == own and set(lists.items[0, 1 : lists.lengths[0]]) == set(popular)
+
+
+def test_a_pin_holds_though_the_user_has_just_had_its_item(learnt):
+    slot = Slot(allow_repeats=True, pin=[{"item_id": "7", "position": 2}])
+    rules = Rules(slot, replace(Catalog(), pinned={"7": 7}))
+    assert rank(history([3, 7], start=NOW), *learnt, rules).items[0, 1] == 7

@@ -6,13 +6,16 @@ import numpy as np
 import polars as pl
 import pytest
 
+from streamrec.evaluation.past_catalog import PastCatalog
 from streamrec.evaluation.replay import Method, Ranker, last_publications, replay
 from streamrec.history.histories import Events
 from streamrec.progress import no_progress
 from streamrec.ranking.republish import due
 from streamrec.services.runtime.snapshot import SnapshotLoader
+from streamrec.services.scheduler import trainer
 from streamrec.services.scheduler.trend_keeper import TrendKeeper
 from streamrec.training.timeline import Timeline
+from tests import planted
 from tests.logs import clicks, counts, item_ids
 
 TICKS = 4
@@ -27,13 +30,33 @@ def log(request, public_data):
     return frame.with_columns(pl.col("timestamp").dt.epoch("s")).to_dicts(), 400
 
 
-def test_a_slice_through_kafka_and_postgres_gives_the_backtests_lists(make_system, log):
+@pytest.fixture(params=[False, True], ids=["as trained", "with every signal and repeats"])
+def every_signal(request, monkeypatch):
+    """So small a log gets no network of its own."""
+
+    def with_networks(events, users, previous, settings, catalog, *rest, build=trainer.build_candidate):
+        candidate = build(events, users, previous, settings, catalog, *rest)
+        return candidate._replace(model=planted.with_random_networks(candidate.model, catalog, ("ending",)))
+
+    if request.param:
+        monkeypatch.setattr(trainer, "build_candidate", with_networks)
+    return request.param
+
+
+def test_a_slice_through_kafka_and_postgres_gives_the_backtests_lists(make_system, log, every_signal):
     events, streamed = log
-    system = make_system(ranking={"trend_interval_seconds": 1e-3, "republish_per_second": 1e6})
+    ranking = {"trend_interval_seconds": 1e-3, "republish_per_second": 1e6, "allow_repeats": every_signal}
+    system = make_system(ranking=ranking)
     seconds = np.array([event["timestamp"] for event in events])
     ticks = seconds[-streamed :: streamed // TICKS]
     history = [event for event in events if event["timestamp"] < ticks[0]]
     system.load(history)
+    system.load(
+        [
+            {"item_id": item, "attributes": {"ending": f"x{item[-1]}"}}
+            for item in sorted({e["item_id"] for e in history})
+        ]
+    )
     version, keeper = system.train(), TrendKeeper(system.deployment)
     keeper.step()
     worker = system.worker()
@@ -66,13 +89,14 @@ def test_a_slice_through_kafka_and_postgres_gives_the_backtests_lists(make_syste
         Timeline(Events.untyped(users.astype(np.int32), items, strengths, seconds * 10**6), len(names)),
         ticks * 10**6 - 1,
     )
-    model = SnapshotLoader(system.deployment.database).current.model
+    serving, past = SnapshotLoader(system.deployment.database).current, PastCatalog()
+    model, past.catalog = serving.model, serving.catalog
     visits, rankers = (
-        timeline.visits(times[0] + 1, False),
+        timeline.visits(times[0] + 1, every_signal),
         [Ranker(0, model, model.half_lives, system.settings.ranking)],
     )
     publications = last_publications(timeline, visits, times, rankers)
-    [replayed] = replay(timeline, visits, times, [Method(rankers, publications.ticks, visits.time)], no_progress)
+    [replayed] = replay(timeline, visits, times, [Method(rankers, publications.ticks, visits.time)], no_progress, past)
     expected = {(names[u], t // 10**6): list(row) for u, t, row in zip(visits.user, visits.time, replayed, strict=True)}
     compared = expected.keys() & found.keys()
     assert len(compared) > streamed / 4

@@ -8,6 +8,7 @@ from streamrec.api import Recommender
 from streamrec.ranking.network import Described, Inputs
 from streamrec.settings import Settings
 from streamrec.training.descent import Descent, Examples
+from streamrec.training.order_only import ending_together
 from streamrec.training.release import build_candidate
 from tests import planted
 
@@ -75,3 +76,27 @@ def test_order_alone_is_enough(timed):
         for way in (1, -1)
     ]
     assert np.mean([int(item) for item in firsts] == np.repeat(np.arange(60, 160, 5), 2) + np.tile([-1, 1], 20)) > 0.8
+
+
+def sequences(times):
+    """Users of very different lengths, with `times(row, position)` in seconds."""
+    rng = np.random.default_rng(0)
+    lengths = np.append(rng.integers(4, 9, 900), [230] * 4)
+    user, row = np.repeat(np.arange(len(lengths)), lengths), np.arange(lengths.sum())
+    position = row - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    item = (rng.integers(240, size=len(lengths))[user] + position) % 240
+    return planted.events(user, item, planted.START + np.round(times(row, position) * planted.SECOND)), len(lengths)
+
+
+@pytest.mark.parametrize(
+    "times", [lambda row, _: row / 1e6, lambda row, _: 60 * row, lambda _, position: 86_400 * position]
+)
+def test_times_that_are_only_an_order_hold_out_the_end_of_every_user(times):
+    report = build(sequences(times)).report
+    assert not report["settings"]["timed"] and report["settings"]["trend_half_life_seconds"] == 1e10
+    assert report["judged_events"] > 600 and report["scores"]["candidate"] > 0.95
+
+
+@pytest.mark.parametrize("log", [planted.headlines(), planted.noise(), sequences(lambda row, _: row**1.5)])
+def test_real_times_are_left_alone(log):
+    assert ending_together(log[0].take(np.argsort(log[0].time)), log[1]) is None
