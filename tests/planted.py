@@ -12,8 +12,8 @@ from streamrec.ranking.eligibility import Context
 from streamrec.ranking.model import Model
 from streamrec.ranking.network import HIDDEN, Inputs, Network
 from streamrec.ranking.params import RankingParams
-from streamrec.ranking.pipeline import Pipeline
 from streamrec.ranking.rules import Rules
+from streamrec.ranking.stages import Stages
 from streamrec.settings.ranking import RankingSettings
 from streamrec.settings.slots import Slot
 from streamrec.signals.als.ials import AlsParams, train
@@ -106,7 +106,7 @@ def with_random_networks(model, catalog=NO_CATALOG, attributes=()):
     model = replace(
         model, params=replace(model.params, present=blend, away=blend, attributes=attributes), fitted=fitted
     )
-    batch, networks = Pipeline(Histories.empty(0), model, NO_TREND, Rules(Slot(), catalog), ALL).batch, {}
+    batch, networks = Stages(Histories.empty(0), model, NO_TREND, Rules(Slot(), catalog), ALL).batch, {}
     for kind in "new", "repeats":
         inputs = Inputs.offered([signal for signal in SIGNALS if kind == "repeats" or not signal.needs_repeats], batch)
         items, users = 1 + len(inputs.item_names), 1 + len(inputs.user_names)

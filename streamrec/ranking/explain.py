@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from streamrec.history.histories import Histories
 from streamrec.ranking.eligibility import Context
 from streamrec.ranking.model import Model
-from streamrec.ranking.pipeline import Lists, Pipeline
+from streamrec.ranking.pipeline import Lists
 from streamrec.ranking.rules import Rules, by_key
+from streamrec.ranking.stages import Stages
 from streamrec.signals.als.signal import FOLD_IN
 from streamrec.signals.registry import SIGNALS, column_names
 from streamrec.signals.snapshot import NO_TREND, Trend
@@ -54,18 +55,18 @@ def explain(
     if model is None or rules.slot.ranker == "trending":
         return explanations
 
-    pipeline = Pipeline(history, model, trend or NO_TREND, rules, context)
-    places = np.flatnonzero(np.isin(items, pipeline.scored(0, 1).items) & ~pins)
+    stages = Stages(history, model, trend or NO_TREND, rules, context)
+    places = np.flatnonzero(np.isin(items, stages.scored(0, 1).items) & ~pins)
     if not len(places):
         return explanations
     items = items[places]
     is_plain = rules.slot.ranker == "fold_in"
-    parts = {FOLD_IN: (scores - boosts)[places]} if is_plain else _parts(pipeline, model, items)
+    parts = {FOLD_IN: (scores - boosts)[places]} if is_plain else _parts(stages, model, items)
     contributions = np.zeros((len(items), len(had)))
     for signal in SIGNALS:
         names = {signal.name, *(column.name for column in signal.columns)}
         if (own := np.sum([part for name, part in parts.items() if name in names], axis=0)).any():
-            contributions += _shared_out(own, signal.explain(pipeline.batch, items))
+            contributions += _shared_out(own, signal.explain(stages.batch, items))
 
     for at, (place, row) in enumerate(zip(places, contributions, strict=True)):
         causes = map(Cause, had[row != 0].tolist(), row[row != 0].tolist(), strict=True)
@@ -76,14 +77,14 @@ def explain(
     return explanations
 
 
-def _parts(pipeline: Pipeline, model: Model, items: NDArray[np.int32]) -> dict[str, NDArray]:
+def _parts(stages: Stages, model: Model, items: NDArray[np.int32]) -> dict[str, NDArray]:
     """By the name of a column, or of a signal that has none, its part of each of these candidates' scores."""
-    candidates, features = pipeline.all_features()
+    candidates, features = stages.all_features()
     features = features[:, (candidates.items == items[:, None]).argmax(axis=1)]
-    parts = dict(zip(column_names(), model.params.blends[pipeline.away[0]].parts(features), strict=True))
-    if not (network := pipeline.network):
+    parts = dict(zip(column_names(), model.params.blends[stages.away[0]].parts(features), strict=True))
+    if not (network := stages.network):
         return parts
-    shortlist, described = pipeline.described(network.inputs)
+    shortlist, described = stages.described(network.inputs)
     described = described._replace(items=described.items[:, (shortlist.items == items[:, None]).argmax(axis=1)])
     of_blend, *slopes = network.slopes(described)
     parts = {name: part * of_blend for name, part in parts.items()}

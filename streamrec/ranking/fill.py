@@ -31,15 +31,14 @@ class Filler:
 
     def fill(self, undescribed: Undescribed | None) -> None:
         """Afterwards a list is short, or a reserve unmet, only if no further item fits."""
-        short = np.flatnonzero((self.lists.items[:, -1] < 0) | self.lists.unmet.any(axis=1))
-        if not len(short):
-            return
+        everyone = np.arange(len(self.incomplete))
         if self._eligibility.only is not None:
-            self._extend(short[self.lists.items[short, 0] < 0], NO_KEYS, 0)
+            if len(empty := everyone[self.lists.items[:, 0] < 0]):
+                self._extend(empty, NO_KEYS, 0)
+            return
+        if not len(short := everyone[self._is_short(everyone) | self.lists.unmet.any(axis=1)]):
             return
         qualifies = self._rules.qualifies
-        if not len(short := short[self._is_short(short) | self.lists.unmet[short].any(axis=1)]):
-            return
         takes_undescribed = qualifies is None or bool(qualifies[-1])
         for step, order in enumerate(self._ever_longer(undescribed if takes_undescribed else None)):
             short = self._extend_to_the_end(short, order)

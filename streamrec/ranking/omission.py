@@ -9,8 +9,8 @@ from streamrec.arrays.ragged import Ragged
 from streamrec.history.histories import Histories
 from streamrec.ranking.eligibility import Context
 from streamrec.ranking.model import Model
-from streamrec.ranking.pipeline import Pipeline
 from streamrec.ranking.rules import Rules
+from streamrec.ranking.stages import Stages
 from streamrec.signals.snapshot import NO_TREND, Trend
 
 
@@ -38,5 +38,5 @@ def is_held_back(
     """Whether the ranker passes over this eligible item, as it does the one that the user has just had."""
     if model is None or rules.slot.ranker == "trending":
         return False
-    pipeline = Pipeline(history, model, trend or NO_TREND, rules, context)
-    return not pipeline.scorable.allows(Ragged(np.array([0, 1]), np.array([item], np.int32)))[0]
+    stages = Stages(history, model, trend or NO_TREND, rules, context)
+    return not stages.scorable.allows(Ragged(np.array([0, 1]), np.array([item], np.int32)))[0]

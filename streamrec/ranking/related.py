@@ -12,8 +12,9 @@ from streamrec.ranking.eligibility import Context, Eligibility
 from streamrec.ranking.fill import Undescribed
 from streamrec.ranking.model import Model
 from streamrec.ranking.orders import Orders
-from streamrec.ranking.pipeline import Lists, arranged, key_count
+from streamrec.ranking.pipeline import Lists, arranged
 from streamrec.ranking.rules import Rules, by_key
+from streamrec.ranking.stages import key_count
 from streamrec.signals.protocol import Proposals
 from streamrec.signals.snapshot import NO_TREND, Trend
 

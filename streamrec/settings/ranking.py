@@ -33,10 +33,10 @@ class RankingSettings(SlotRules):
     """Half-life of the slow trend and of followers. Tuned unless set."""
 
     weights: dict[str, Annotated[float, Field(ge=-100, le=100)]] = Field(default_factory=dict)
-    """w in the blend Σ w·log(1 + signal/ε), by signal; 0 drops one. Those left out are tuned."""
+    """w in the blend Σ w·log(1 + signal/ε), by signal; 0 drops one. The others are tuned, and no network is used."""
 
     softness: dict[str, Annotated[float, Field(ge=1e-6, le=100)]] = Field(default_factory=dict)
-    """ε in the blend, by signal. Those left out are tuned."""
+    """ε in the blend, by signal. The others are tuned, and no network is used."""
 
     fold_in_candidates: int | None = Field(None, ge=0, le=1_000)
     """How many of its own best items fold-in adds to the candidates; with 0 it only scores them. Tuned unless set."""

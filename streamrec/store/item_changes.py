@@ -95,7 +95,7 @@ def _store(tx: Transaction, now: State, changes: list[tuple[Stored, Item]], wind
         rows.append(_Row(old.key, *item, offered, item.next_change(clock), redescribed))
         news |= redescribed or offered != old.offered
         # An item that is gone leaves only its own lists, while one that is back or has changed may belong in any.
-        grew = grew or (offered and (not old.offered or (redescribed and _matters(old, item, now, read))))
+        grew = grew or (offered and not old.offered) or (redescribed and _matters(old, item, now, read))
         if renamed:
             use.update(_uses(item))
             use.subtract(_uses(before))
@@ -113,6 +113,8 @@ def _store(tx: Transaction, now: State, changes: list[tuple[Stored, Item]], wind
 def _matters(old: Stored, item: Item, now: State, read: set[str]) -> bool:
     """Whether a new description may change a pushed list. A new price does not, unless a rule reads it."""
     before, after = old.item.attributes, item.attributes
+    if item.title != old.item.title:  # whose words may tell of taste
+        return True
     was, now_is = _typed(old.item), _typed(item)
     return any(
         normal_name(name) in read or not _is_number(after.get(name, before.get(name)))

@@ -15,8 +15,8 @@ from streamrec.ranking.eligibility import Context
 from streamrec.ranking.model import Model
 from streamrec.ranking.network import Described, Inputs, Network
 from streamrec.ranking.params import RankingParams
-from streamrec.ranking.pipeline import Pipeline
 from streamrec.ranking.rules import Rules
+from streamrec.ranking.stages import Stages
 from streamrec.settings.slots import Slot
 from streamrec.signals.protocol import Signal
 from streamrec.signals.registry import SIGNALS, TrendCounts
@@ -60,7 +60,7 @@ def learn_network(holdout: Holdout, model: Model, allow_repeats: bool, seed: int
     slot = Slot(list_length=holdout.settings.list_length, allow_repeats=allow_repeats)
     rules = Rules(slot, holdout.catalog)
     signals = [s for s in SIGNALS if _applies(s, model.params, allow_repeats)]
-    inputs = Inputs.offered(signals, Pipeline(Histories.empty(0), model, NO_TREND, rules, Context()).batch)
+    inputs = Inputs.offered(signals, Stages(Histories.empty(0), model, NO_TREND, rules, Context()).batch)
     parts = list(_shortlists(holdout, model, rules, inputs))
     if sum(len(part.user) for part in parts) < _LEAST_LISTS:
         return Learnt(None, {})
@@ -101,8 +101,8 @@ def _shortlists(holdout: Holdout, model: Model, rules: Rules, inputs: Inputs) ->
         counts.add(observations)
         now = np.maximum(moment.published, moment.histories.last_active())
         _forget_times(moment.histories.starts, moment.histories.entries, now)
-        pipeline = Pipeline(moment.histories, model, counts.snapshot(), rules, holdout.context(moment), now=now)
-        found, described = pipeline.described(inputs)
+        stages = Stages(moment.histories, model, counts.snapshot(), rules, holdout.context(moment), now=now)
+        found, described = stages.described(inputs)
         liked = is_target(found.starts, found.items, moment.visits.targets)
         useful = Ragged(found.starts, liked).any(liked)
         kept, targets = np.repeat(useful, np.diff(found.starts)), passed_over + moment.visits.targets.starts[1:]

@@ -13,7 +13,7 @@ from streamrec.history.recency import Recency
 from streamrec.ranking.blend import Blend
 from streamrec.ranking.model import Model
 from streamrec.ranking.params import RankingParams
-from streamrec.ranking.pipeline import Pipeline
+from streamrec.ranking.stages import Stages
 from streamrec.settings.model import ModelSettings
 from streamrec.signals.als.factors import Factors
 from streamrec.signals.als.ials import AlsParams
@@ -150,7 +150,7 @@ def _with_fitted_blends(holdout: Holdout, als_params: AlsParams, start: RankingP
 def _choices(holdout: Holdout, model: Model) -> Choices:
     parts = []
     for moment, trend in holdout.trends(holdout.first, model.half_lives):
-        pipeline = Pipeline(moment.histories, model, trend, holdout.rules, holdout.context(moment))
-        (starts, items, _), features = pipeline.all_features()
+        stages = Stages(moment.histories, model, trend, holdout.rules, holdout.context(moment))
+        (starts, items, _), features = stages.all_features()
         parts.append((np.diff(starts), features, is_target(starts, items, moment.visits.targets)))
     return Choices(*(np.concatenate(column, axis=-1) for column in zip(*parts, strict=True)))

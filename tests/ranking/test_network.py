@@ -10,8 +10,9 @@ from streamrec.errors import StreamrecError
 from streamrec.history.histories import Histories
 from streamrec.ranking.explain import explain
 from streamrec.ranking.model import Model
-from streamrec.ranking.pipeline import Pipeline, rank
+from streamrec.ranking.pipeline import rank
 from streamrec.ranking.rules import Rules
+from streamrec.ranking.stages import Stages
 from streamrec.settings.slots import Slot
 from streamrec.signals.snapshot import NO_TREND
 from tests import planted
@@ -33,7 +34,7 @@ def learnt():
 def test_scores_follow_the_formula(learnt):
     histories, model, trend = learnt
     network = model.networks["repeats"]
-    _, described = Pipeline(histories, model, trend, Rules(Slot(allow_repeats=True), CATALOG), ALL).described(
+    _, described = Stages(histories, model, trend, Rules(Slot(allow_repeats=True), CATALOG), ALL).described(
         network.inputs
     )
     starts, items, users = (array.astype(np.float64) for array in described)

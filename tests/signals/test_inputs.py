@@ -6,8 +6,9 @@ import pytest
 from streamrec.history.activity import activity
 from streamrec.history.entry import NEVER
 from streamrec.history.histories import Histories
-from streamrec.ranking.pipeline import Pipeline, rank
+from streamrec.ranking.pipeline import rank
 from streamrec.ranking.rules import Rules
+from streamrec.ranking.stages import Stages
 from streamrec.settings.slots import Slot
 from streamrec.signals.attributes import telling_attributes
 from streamrec.signals.protocol import Candidates
@@ -23,7 +24,7 @@ def described(name, histories, items, log, catalog=GENRES, **params):
     """By input name, its values for these items, or for the user."""
     signal = next(signal for signal in SIGNALS if signal.name == name)
     model, rules = planted.model_of(*log, **params), Rules(Slot(allow_repeats=True), catalog)
-    batch = Pipeline(histories, model, planted.trend_of(*log), rules, ALL).batch
+    batch = Stages(histories, model, planted.trend_of(*log), rules, ALL).batch
     rows = signal.describe_items(batch, Candidates.of_one_user(np.array(items, np.int32)))
     named = (
         zip(signal.item_inputs, rows, strict=False),

@@ -12,8 +12,9 @@ from streamrec.history.histories import Histories
 from streamrec.ranking.arrange import Scored
 from streamrec.ranking.eligibility import Context, Eligibility
 from streamrec.ranking.orders import Orders
-from streamrec.ranking.pipeline import arranged, key_count
+from streamrec.ranking.pipeline import arranged
 from streamrec.ranking.rules import Rules, by_key
+from streamrec.ranking.stages import key_count
 from streamrec.signals.protocol import Proposals
 from streamrec.signals.snapshot import Trend
 

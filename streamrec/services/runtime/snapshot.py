@@ -198,7 +198,8 @@ class SnapshotLoader:
                 models.set_damaged(tx, new.state.active_version, not new.is_active(new.state))
         if self._warm and not (old and old.model is new.model):
             _warm_up(new.model)
-        if self._warm and new.model and not (old and old.catalog is new.catalog and old.model is new.model):
+        is_same = old and old.catalog is new.catalog and old.model is new.model and old.trend is new.trend
+        if self._warm and new.model and not is_same:
             for slot in new.state.pushed_rules:  # derives what the rules need, so that no batch has to
                 new.rank_slot(slot, None, [""], Histories.empty(1))
         if self._prepare:
