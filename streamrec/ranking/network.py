@@ -186,18 +186,14 @@ def forward(
     for row in range(len(linear)):
         for at in range(np.uint64(count)):
             scores[at] += linear[row] * items[row, np.uint64(first) + at]
-    # Four at a time keep the multipliers busy. Past the end, the last is worked out again.
-    for at in range(0, count, 4):
-        i, j, k, n = at, min(at + 1, count - 1), min(at + 2, count - 1), min(at + 3, count - 1)
-        a = b = c = d = term
+    # Two at a time keep the multipliers busy, and fit the registers. Past the end, the last is worked out again.
+    for at in range(0, count, 2):
+        other, a, b = min(at + 1, count - 1), term, term
         for row in range(np.uint64(len(weights))):
             weight = load(weights, row)
-            a, b = a + items[row, np.uint64(first + i)] * weight, b + items[row, np.uint64(first + j)] * weight
-            c, d = c + items[row, np.uint64(first + k)] * weight, d + items[row, np.uint64(first + n)] * weight
-        store(units, i, where_positive(a, a))
-        store(units, j, where_positive(b, b))
-        store(units, k, where_positive(c, c))
-        store(units, n, where_positive(d, d))
+            a, b = a + items[row, np.uint64(first + at)] * weight, b + items[row, np.uint64(first + other)] * weight
+        store(units, at, where_positive(a, a))
+        store(units, other, where_positive(b, b))
     for at in range(count):
         scores[at] += dot(load(units, at), output)
 

@@ -54,7 +54,7 @@ class Stages:
         self.away = (last_active <= now - AWAY_AFTER).view(np.uint8)  # which blend applies
         self.network = None if self._plain else model.networks.get(list_kind(slot.allow_repeats))
         self.eligibility = self.scorable = Eligibility.of(histories, rules, context, self._keys)
-        if slot.allow_repeats is True and not self._plain and context.only is None:
+        if slot.allow_repeats is True and params.timed and not self._plain and context.only is None:
             self.scorable = self.eligibility.without(histories, _just_had(histories, self.away, rules))
 
         if self._plain and params.recency.floor != 1:

@@ -26,6 +26,8 @@ _INPUTS = (
     Input("lately_lift", 1),
     Input("ever_lift", 1),
 )
+_INPUT_COUNT = len(_INPUTS)
+_LAST, _LATEST, _EVER, _LIKES = range(4)  # the columns of `_taste`
 
 
 class Values(NamedTuple):
@@ -126,22 +128,25 @@ def _tables(batch: Batch) -> tuple[Values, Leaders] | None:
 
 
 @kernel
-def _values_of(table: Values, item: int) -> NDArray:
-    if item >= len(table.starts) - 1:
-        return table.values[:0]
-    return table.values[table.starts[item] : min(table.starts[item + 1], table.starts[item] + _MOST_VALUES)]
+def _span(starts: NDArray, item: int) -> tuple[int, int]:
+    """Where an item's values begin and end."""
+    begin = starts[min(item, len(starts) - 1)]
+    return begin, min(starts[min(item + 1, len(starts) - 1)], begin + _MOST_VALUES)
 
 
 @kernel
 def _lead(order: NDArray, likes: NDArray, table: Values) -> tuple[NDArray, NDArray, NDArray, NDArray, NDArray]:
-    mass, sizes = np.zeros(len(table.attribute), np.float32), np.zeros(len(table.attribute), np.int64)
+    value_starts, values, attribute = table
+    mass, sizes = np.zeros(len(attribute), np.float32), np.zeros(len(attribute), np.int64)
     for item in order:
-        for value in _values_of(table, item):
+        for place in range(*_span(value_starts, item)):
+            value = values[place]
             mass[value], sizes[value] = mass[value] + likes[item], min(sizes[value] + 1, _PER_VALUE)
     starts = np.cumsum(sizes) - sizes
     stops, items, shares = starts.copy(), np.empty(sizes.sum(), np.int32), np.empty(sizes.sum(), np.float32)
     for item in order:
-        for value in _values_of(table, item):
+        for place in range(*_span(value_starts, item)):
+            value = values[place]
             if stops[value] - starts[value] < _PER_VALUE:
                 items[stops[value]], shares[stops[value]] = item, likes[item] / mass[value]
                 stops[value] += 1
@@ -154,6 +159,7 @@ def _taste(own: NDArray, closeness: NDArray, table: Values, sums: NDArray, met: 
 
     A value's row has its share of the last basket, of the latest likes and of all likes, and its number of likes.
     """
+    value_starts, values, _ = table
     last = lately = ever = 1e-9
     for at, entry in enumerate(own):
         if entry["opinion"] == LIKE:
@@ -162,13 +168,14 @@ def _taste(own: NDArray, closeness: NDArray, table: Values, sums: NDArray, met: 
     for at, entry in enumerate(own):
         if entry["opinion"] == LIKE:
             in_last, in_latest = np.float32((closeness[at] == 1) / last), np.float32(closeness[at] / lately)
-            for value in _values_of(table, entry["item"]):
+            for place in range(*_span(value_starts, entry["item"])):
+                value = values[place]
                 met[count] = value
-                count += sums[value, 3] == 0
-                sums[value, 0] += in_last
-                sums[value, 1] += in_latest
-                sums[value, 2] += np.float32(1 / ever)
-                sums[value, 3] += 1
+                count += sums[value, _LIKES] == 0
+                sums[value, _LAST] += in_last
+                sums[value, _LATEST] += in_latest
+                sums[value, _EVER] += np.float32(1 / ever)
+                sums[value, _LIKES] += 1
     return count
 
 
@@ -178,25 +185,23 @@ def _propose(
 ) -> tuple[NDArray, NDArray, NDArray]:
     """A value proposes items in proportion to its share of the user's taste. A vote is that share times the item's."""
     sums, met = np.zeros((len(table.attribute), 4), np.float32), np.empty(len(table.attribute) + 1, np.int32)
-    ends, items, votes, filled = (
-        np.zeros(len(starts), np.int64),
-        np.empty(4096, np.int32),
-        np.empty(4096, np.float32),
-        0,
-    )
+    ends, filled = np.zeros(len(starts), np.int64), 0
+    items, votes = np.empty(4096, np.int32), np.empty(4096, np.float32)
     for user in range(len(starts) - 1):
         own = slice(starts[user], starts[user + 1])
         for value in met[: _taste(entries[own], closeness[own], table, sums, met)]:
-            share = _LATELY * sums[value, 1] + (1 - _LATELY) * sums[value, 2]
+            share = _LATELY * sums[value, _LATEST] + (1 - _LATELY) * sums[value, _EVER]
             wanted = round(share * _PROPOSED)
             if wanted > 0:
                 if filled + _PER_VALUE > len(items):
                     items, votes = np.concatenate((items, items)), np.concatenate((votes, votes))
                 first = leaders.starts[value]  # those that the user has had may lead
-                for at in range(first, min(leaders.stops[value], first + wanted + min(int(sums[value, 3]), wanted))):
+                for at in range(
+                    first, min(leaders.stops[value], first + wanted + min(int(sums[value, _LIKES]), wanted))
+                ):
                     items[filled], votes[filled] = leaders.items[at], share * leaders.shares[at]
                     filled += 1
-            sums[value] = 0
+            sums[value, _LAST] = sums[value, _LATEST] = sums[value, _EVER] = sums[value, _LIKES] = 0
         ends[user + 1] = filled
     return ends, items[:filled], votes[:filled]
 
@@ -213,16 +218,18 @@ def _of_items(
     out: NDArray,
 ) -> None:
     sums, met = np.zeros((len(table.attribute), 4), np.float32), np.empty(len(table.attribute) + 1, np.int32)
+    value_starts, values, attribute = table
     for user in range(len(starts) - 1):
         own = slice(history_starts[user], history_starts[user + 1])
         count = _taste(entries[own], closeness[own], table, sums, met)
         for at in range(starts[user], starts[user + 1]):
-            for value in _values_of(table, items[at]):
-                if sums[value, 3]:
-                    row = 5 * table.attribute[value]
+            for place in range(*_span(value_starts, items[at])):
+                value = values[place]
+                if sums[value, _LIKES]:
+                    row = _INPUT_COUNT * attribute[value]
                     for column in range(3):
                         out[row + column, at] += sums[value, column]
-                    out[row + 3, at] += sums[value, 1] / leaders.mass[value]
-                    out[row + 4, at] += sums[value, 2] / leaders.mass[value]
+                    out[row + 3, at] += sums[value, _LATEST] / leaders.mass[value]
+                    out[row + 4, at] += sums[value, _EVER] / leaders.mass[value]
         for value in met[:count]:
-            sums[value] = 0
+            sums[value, _LAST] = sums[value, _LATEST] = sums[value, _EVER] = sums[value, _LIKES] = 0

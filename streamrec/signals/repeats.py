@@ -98,32 +98,42 @@ def _of_items(
 ) -> None:
     for user in range(len(now)):
         own = entries[history_starts[user] : history_starts[user + 1]]
-        keys, times, tenure = (
-            own["item"].copy(),
-            own["last_seen"].copy(),
-            (now[user] - activity[user]["first"]) / SECOND,
-        )
+        keys, times = own["item"].copy(), own["last_seen"].copy()
         for at in range(starts[user], starts[user + 1]):
-            place, key = np.searchsorted(keys, items[at]), min(items[at], by_item.shape[1] - 1)
-            if place == len(keys) or keys[place] != items[at]:
-                continue
-            entry, later = own[place], 0
-            for other in range(np.uint64(len(times))):
-                later += times[other] > entry["last_seen"]
-            count, since = entry["count"], (now[user] - entry["last_seen"]) / SECOND
-            known = max(now[user] / SECOND - entry["first_seen"], since)
-            out[0, at], out[1, at], out[2, at] = (
-                count,
-                count / activity[user]["most"],
-                entry["strength"] / STRENGTH_UNIT / max(count, 1),
-            )
-            out[3, at], out[4, at] = 1 / (since + 60), 1 / (later + 1)
-            out[5, at], out[6, at] = (
-                (tenure + 1) / (since + 1 + tenure / 100),
-                (tenure + 1) / (known + 1 + tenure / 100),
-            )
-            out[7, at], out[10, at] = count * (tenure + 1) / (known + 1 + tenure / 10), since / (by_item[2, key] + 60)
-            if count > 1:
-                out[8, at] = (known - since) / (count - 1)
-                out[9, at] = since / (out[8, at] + 60)
-            out[11, at], out[12, at] = by_item[0, key], by_item[1, key]
+            place = np.searchsorted(keys, items[at])
+            if place < len(keys) and keys[place] == items[at]:
+                later, key = 0, min(items[at], by_item.shape[1] - 1)
+                for other in range(np.uint64(len(times))):
+                    later += times[other] > times[place]
+                of_item = by_item[0, key], by_item[1, key], by_item[2, key]
+                for row, value in enumerate(_inputs(own[place], activity[user], now[user], later, *of_item)):
+                    out[row, at] = value
+
+
+@kernel
+def _inputs(
+    entry: np.void, activity: np.void, now: int, later: int, returners: float, returns: float, usual_interval: float
+) -> tuple[float, ...]:
+    """In the order of `Repeats.item_inputs`. Spans are in seconds."""
+    count, since, tenure = (
+        float(entry["count"]),
+        (now - entry["last_seen"]) / SECOND,
+        (now - activity["first"]) / SECOND,
+    )
+    known = max(now / SECOND - entry["first_seen"], since)
+    interval = (known - since) / (count - 1) if count > 1 else 0.0
+    return (
+        count,
+        count / activity["most"],
+        entry["strength"] / STRENGTH_UNIT / max(count, 1),
+        1 / (since + 60),
+        1 / (later + 1),
+        (tenure + 1) / (since + 1 + tenure / 100),
+        (tenure + 1) / (known + 1 + tenure / 100),
+        count * (tenure + 1) / (known + 1 + tenure / 10),
+        interval,
+        since / (interval + 60) if count > 1 else 0.0,
+        since / (usual_interval + 60),
+        np.float64(returners),
+        np.float64(returns),
+    )

@@ -11,7 +11,8 @@ from streamrec.signals.transitions.counts import NO_TRANSITIONS, Shape, Transiti
 from streamrec.signals.transitions.signal import FOLLOWERS
 
 _SHARE = 0.002
-_PRIOR_USERS = 10
+_PRIOR_USERS = 10  # at which a row's shares are half trusted
+_ONWARD = 3  # of the latest like's next items, whose own next ones count
 
 
 class Sequence(Signal):
@@ -55,11 +56,12 @@ class Sequence(Signal):
         return terms
 
     def _described(self, latest: NDArray[np.int32], batch: Batch, shortlist: Candidates) -> NDArray[np.float32]:
-        followers, following = self._tables(batch)
-        out = np.zeros((len(self.item_inputs), len(shortlist.items)), np.float32)
-        places = np.zeros(max(len(followers.support), len(following.support)), np.int32)
-        expected = batch.trend.strength_of(shortlist.items, 2)[1] / batch.trend.slow_total + np.float32(1e-5)
-        _of_items(latest, shortlist.starts, shortlist.items, followers, following, expected, places, out)
+        (followers, following), (starts, items, _) = self._tables(batch), shortlist
+        out = np.empty((len(self.item_inputs), len(items)), np.float32)
+        expected = batch.trend.slow_shares.take(items, mode="clip")
+        _after(latest, starts, items, *followers, expected, out[:5], out[10:])
+        _straight_after(latest, starts, items, *following, out[5:8])
+        _before(latest, starts, items, *followers, out[8:10])
         return out
 
     def _tables(self, batch: Batch) -> tuple[Transitions, Transitions]:
@@ -67,95 +69,176 @@ class Sequence(Signal):
         return Transitions(**followers), Transitions(**following)
 
 
-@kernel
-def _row(table: Transitions, item: int) -> tuple[np.uint64, np.uint64, np.float32]:
-    """Where an item's followers begin and end, and their support."""
-    if 0 <= item < len(table.support):
-        return np.uint64(table.starts[item]), np.uint64(table.starts[item + 1]), table.support[item]
-    return np.uint64(0), np.uint64(0), np.float32(0)
+# The kernels take a table as its four arrays, which costs far less than a tuple of them.
 
 
 @kernel
-def _share(table: Transitions, item: int, one: int, other: int) -> np.float32:
-    """That of either of two among an item's followers, times their support."""
-    (begin, end, support), total = _row(table, item), np.float32(0)
-    for pair in range(begin, end):
-        total += table.shares[pair] * np.float32(
-            (table.items[pair] == np.int32(one)) | (table.items[pair] == np.int32(other))
-        )
-    return total * support
+def _span(rows: NDArray, item: int) -> tuple[np.uint64, np.uint64]:
+    """Where an item's followers begin and end."""
+    row = np.uint64(item if 0 <= item < len(rows) - 1 else 0)
+    return np.uint64(rows[row]), np.uint64(rows[row + np.uint64(0 <= item < len(rows) - 1)])
 
 
 @kernel
-def _share_of_others(table: Transitions, item: int, follower: int) -> float:
-    """Less one user's, since the user's own step may have been counted."""
-    return max(_share(table, item, follower, follower) - (1 - _row(table, item)[2]), 0)
+def _mark(slots: NDArray, items: NDArray, first: int, stop: int, listed: bool) -> None:
+    """Give each of these items its place among them, from 1, or take it back."""
+    for at in range(first, stop):
+        if items[at] < len(slots):
+            slots[np.uint32(items[at])] = (at - first + 1) * listed
 
 
 @kernel
-def _of_items(
+def _after(
     latest: NDArray,
     starts: NDArray,
     items: NDArray,
-    followers: Transitions,
-    following: Transitions,
+    rows: NDArray,
+    followers: NDArray,
+    shares: NDArray,
+    support: NDArray,
     expected: NDArray,
-    places: NDArray,
+    out: NDArray,
+    lifts: NDArray,
+) -> None:
+    """Fill in the first five inputs, and the two lifts."""
+    # Followers that are not on the shortlist add to column 0, which saves a branch that cannot be predicted.
+    slots, sums = (
+        np.zeros(len(support), np.uint32),
+        np.empty((7, np.diff(starts).max() + 1 if len(latest) else 0), np.float32),
+    )
+    for user in range(len(latest)):
+        first, stop, trust_of_last, trust_of_earlier = starts[user], starts[user + 1], np.float64(0), np.float64(0)
+        _mark(slots, items, first, stop, True)
+        sums[:, : stop - first + 1] = 0
+        for step in range(LOOKBACK):
+            (begin, end), listed = _span(rows, latest[user, step]), np.float32(0)
+            if not 0 <= latest[user, step] < len(support):
+                continue
+            users = _count(support[latest[user, step]])
+            weight, trust = (
+                support[latest[user, step]] / np.float32(max(step - 1, 1)),
+                np.float32(users / (users + _PRIOR_USERS)),
+            )
+            own_row, lift_row = np.uint64(min(step, 2)), np.uint64(5 + min(step, 1))
+            trust_of_last, trust_of_earlier = trust_of_last + trust * (step == 0), trust_of_earlier + trust * (step > 0)
+            for pair in range(begin, end):
+                slot = slots[np.uint32(followers[pair])]
+                sums[own_row, slot] += weight * shares[pair]
+                sums[lift_row, slot] += trust * shares[pair]
+                sums[3, slot] += np.float32(1)
+                if step == 0:
+                    listed += np.float32(slot > 0)
+                    sums[4, slot] = listed
+        _mark(slots, items, first, stop, False)
+        count, offset = np.uint64(stop - first), np.uint64(first)
+        rest, mean = np.float32(1 - trust_of_last), np.float32(1 / (trust_of_earlier + 0.5))
+        for row in range(4):
+            for at in range(count):
+                out[row, offset + at] = sums[row, at + np.uint64(1)]
+        for at in range(count):
+            place, per_expected = sums[4, at + np.uint64(1)], np.float32(1) / expected[offset + at]
+            out[4, offset + at] = np.float32(place > 0) / max(place, np.float32(1))
+            lifts[0, offset + at] = sums[5, at + np.uint64(1)] * per_expected + rest
+            lifts[1, offset + at] = (sums[6, at + np.uint64(1)] * per_expected + np.float32(0.5)) * mean
+
+
+@kernel
+def _straight_after(
+    latest: NDArray,
+    starts: NDArray,
+    items: NDArray,
+    rows: NDArray,
+    followers: NDArray,
+    shares: NDArray,
+    support: NDArray,
     out: NDArray,
 ) -> None:
-    # places[item] is 1 + its place in `items`, so it needs no clearing between users.
-    trusted = np.empty(2)
+    """Fill in `next`, `next_of_second` and `next_of_next`."""
+    slots, sums = (
+        np.zeros(len(support), np.uint32),
+        np.empty((3, np.diff(starts).max() + 1 if len(latest) else 0), np.float32),
+    )
     for user in range(len(latest)):
-        first, last, second, third = starts[user], latest[user, 0], latest[user, 1], latest[user, 2]
-        for at in range(first, starts[user + 1]):
-            if items[at] < len(places):
-                places[items[at]] = at + 1
-            out[8, at] = _share(followers, items[at], last, last)
-            out[9, at] = _share(followers, items[at], second, third)
-
-        trusted[:] = 0
-        for step in range(LOOKBACK):
-            (begin, end, support), listed = _row(followers, latest[user, step]), 0
-            trust, lift = _count(support) / (_count(support) + _PRIOR_USERS), 10 + min(step, 1)
-            trusted[min(step, 1)] += trust
-            for pair in range(begin, end):
-                place = places[np.uint32(followers.items[pair])]
-                if place > first:
-                    listed += 1
-                    out[min(step, 2), place - 1] += support * followers.shares[pair] / max(step - 1, 1)
-                    out[3, place - 1] += 1
-                    out[4, place - 1] += (step == 0) / listed
-                    out[lift, place - 1] += trust * followers.shares[pair]
-        for at in range(first, starts[user + 1]):
-            out[10, at] = out[10, at] / expected[at] + 1 - trusted[0]
-            out[11, at] = (out[11, at] / expected[at] + 0.5) / (trusted[1] + 0.5)
-
+        first, stop = starts[user], starts[user + 1]
+        _mark(slots, items, first, stop, True)
+        sums[:, : stop - first + 1] = 0
         for step in range(2):
-            begin, end, support = _row(following, latest[user, step])
+            begin, end = _span(rows, latest[user, step])
             for pair in range(begin, end):
-                place = places[np.uint32(following.items[pair])]
-                if place > first:
-                    out[5 + step, place - 1] = support * following.shares[pair]
+                weight = support[latest[user, step]] * shares[pair]
+                sums[step, slots[np.uint32(followers[pair])]] = weight
+                if step == 0 and pair < begin + np.uint64(_ONWARD):
+                    further, further_end = _span(rows, followers[pair])
+                    weight *= support[followers[pair]]
+                    for onward in range(further, further_end):
+                        sums[2, slots[np.uint32(followers[onward])]] += weight * shares[onward]
+        _mark(slots, items, first, stop, False)
+        for row in range(3):
+            for at in range(np.uint64(stop - first)):
+                out[row, np.uint64(first) + at] = sums[row, at + np.uint64(1)]
 
-        begin, end, support = _row(following, last)
-        for between in range(begin, min(end, begin + np.uint64(3))):
-            further, further_end, further_support = _row(following, following.items[between])
-            weight = support * following.shares[between] * further_support
-            for pair in range(further, further_end):
-                place = places[np.uint32(following.items[pair])]
-                if place > first:
-                    out[7, place - 1] += weight * following.shares[pair]
+
+@kernel
+def _before(
+    latest: NDArray,
+    starts: NDArray,
+    items: NDArray,
+    rows: NDArray,
+    followers: NDArray,
+    shares: NDArray,
+    support: NDArray,
+    out: NDArray,
+) -> None:
+    """Fill in `before_last` and `before_earlier`."""
+    for user in range(len(latest)):
+        last, second, third = latest[user, 0], latest[user, 1], latest[user, 2]
+        for at in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+            begin, end = _span(rows, items[at])
+            weight = support[np.uint32(items[at])] if begin < end else np.float32(0)
+            of_last, of_earlier = _shares_of(followers, shares, begin, end, last, second, third)
+            out[0, at], out[1, at] = weight * of_last, weight * of_earlier
+
+
+@kernel
+def _shares_of(
+    followers: NDArray, shares: NDArray, begin: int, end: int, one: int, other: int, third: int
+) -> tuple[np.float32, np.float32]:
+    """In one row, the share of `one`, and that of the other two together."""
+    # Reading on to a whole number of vectors is faster than a loop's scalar end.
+    first, length = int(np.int64(begin)), int(np.int64(end - begin))
+    width = min((length + 31) // 32 * 32, len(followers))
+    start = min(first, len(followers) - width)
+    low, high = np.int32(first - start), np.int32(first + length - start)
+    of_one = of_others = np.float32(0)
+    for at in range(np.uint64(width)):
+        item, share = followers[np.uint64(start) + at], shares[np.uint64(start) + at]
+        share = share if (np.int32(at) >= low) & (np.int32(at) < high) else np.float32(0)
+        of_one += share if item == one else np.float32(0)
+        of_others += share if (item == other) | (item == third) else np.float32(0)
+    return of_one, of_others
 
 
 @kernel
 def _of_users(latest: NDArray, followers: Transitions, following: Transitions) -> NDArray:
-    out = np.zeros((4, len(latest)), np.float32)
+    out, (rows, items, shares, support), (next_rows, _, next_shares, next_support) = (
+        np.zeros((4, len(latest)), np.float32),
+        followers,
+        following,
+    )
     for user in range(len(latest)):
-        support, (begin, end, next_support) = _row(followers, latest[user, 0])[2], _row(following, latest[user, 0])
-        out[0, user], out[1, user] = _count(support), _count(next_support)
-        out[2, user] = following.shares[begin] * next_support if begin < end else 0
+        last = latest[user, 0]
+        if 0 <= last < len(support):
+            out[0, user] = _count(support[last])
+        begin, end = _span(next_rows, last)
+        if begin < end:
+            out[1, user], out[2, user] = _count(next_support[last]), next_shares[begin] * next_support[last]
         for step in range(1, 3):
-            out[3, user] += _share_of_others(followers, latest[user, step], latest[user, 0]) / step
+            begin, end = _span(rows, latest[user, step])
+            if begin < end:  # less one user's share, since the user's own step may have been counted
+                weight = support[latest[user, step]]
+                out[3, user] += (
+                    max(weight * _shares_of(items, shares, begin, end, last, last, last)[0] - (1 - weight), 0) / step
+                )
     return out
 
 

@@ -59,9 +59,9 @@ class Trend:
         return np.exp2(self.log_counts[-1].max(initial=0))
 
     @cached_property
-    def slow_total(self) -> np.float32:
-        """The sum of the slow strengths, and at least 1."""
-        return self.strength[1].sum(initial=1)
+    def slow_shares(self) -> NDArray[np.float32]:
+        """(item keys + 1,): each item's share of the slow trend, and never 0. The last stands for later keys."""
+        return np.append(self.strength[1], np.float32(0)) / self.strength[1].sum(initial=1) + np.float32(1e-5)
 
     def strength_of(self, keys: NDArray[np.int32], rows: int = 3) -> NDArray[np.float32]:
         """(rows, *keys.shape): the first rows of `strength`, which is 0 for a key that is newer than the snapshot."""

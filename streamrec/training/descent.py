@@ -1,7 +1,6 @@
 """Fitting the network by Adam, on the likelihood of the liked items under a softmax over each shortlist."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,19 +14,12 @@ _RATE, _DECAY = 0.015, 0.2
 _LEAST_VARIED = 20  # values; an input that is constant but for fewer is left out
 
 
-class Examples(NamedTuple):
-    """Shortlists, and which of their candidates the user went on to like."""
-
-    described: Described
-    liked: NDArray[np.bool_]
-
-
 class Descent:
     """A network being fitted. It works on standardised inputs, and `network` converts its weights back."""
 
-    def __init__(self, examples: Examples, inputs: Inputs, seed: int) -> None:
-        """Every list holds a liked item. The examples' inputs are overwritten, since they are large."""
-        (self._starts, items, users), self._liked = examples
+    def __init__(self, described: Described, liked: NDArray[np.bool_], inputs: Inputs, seed: int) -> None:
+        """`liked` marks at least one candidate of every list. `described` is overwritten, since it is large."""
+        (self._starts, items, users), self._liked = described, liked
         self._random, self._steps = np.random.default_rng(seed), 0
         self._items, item_names = _varied(items, inputs.item_names)
         self._users, user_names = _varied(users, inputs.user_names)
@@ -54,7 +46,7 @@ class Descent:
         self._steps = _descend(order, *data, *flat, *rows, self._steps, _RATE * rate, _DECAY, 1 / mean_likes)
 
     def scores(self, first: int) -> NDArray[np.float32]:
-        """The network's, for the candidates of the examples from list `first` on."""
+        """The network's, for the candidates from list `first` on."""
         network = self._standardised()
         return network.scores(Described(self._starts[first:], self._items, self._users[:, first:]))[
             self._starts[first] :
@@ -181,18 +173,14 @@ def _to_surplus(scores: NDArray, blend: NDArray, spread: float, liked: NDArray, 
 def _add_item_slopes(
     items: NDArray, first: int, surplus: NDArray, units: NDArray, rows: NDArray, linear: NDArray
 ) -> None:
-    last = len(items) - 1
-    for row in range(0, len(items), 4):  # as in `forward`
-        i, j, k, n = row, min(row + 1, last), min(row + 2, last), min(row + 3, last)
-        a, b, c, d = load(rows, i), load(rows, j), load(rows, k), load(rows, n)
+    for row in range(0, len(items), 2):  # as in `forward`
+        other = min(row + 1, len(items) - 1)
+        a, b = load(rows, row), load(rows, other)
         for at in range(np.uint64(len(surplus))):
             slope, column = load(units, at), np.uint64(first) + at
-            a, b = a + items[np.uint64(i), column] * slope, b + items[np.uint64(j), column] * slope
-            c, d = c + items[np.uint64(k), column] * slope, d + items[np.uint64(n), column] * slope
-        store(rows, i, a)
-        store(rows, j, b)
-        store(rows, k, c)
-        store(rows, n, d)
+            a, b = a + items[np.uint64(row), column] * slope, b + items[np.uint64(other), column] * slope
+        store(rows, row, a)
+        store(rows, other, b)
     for row in range(len(items)):
         total = np.float32(0)
         for at in range(np.uint64(len(surplus))):

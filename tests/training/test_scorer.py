@@ -7,7 +7,7 @@ import pytest
 from streamrec.api import Recommender
 from streamrec.ranking.network import Described, Inputs
 from streamrec.settings import Settings
-from streamrec.training.descent import Descent, Examples
+from streamrec.training.descent import Descent
 from streamrec.training.order_only import ending_together
 from streamrec.training.release import build_candidate
 from tests import planted
@@ -25,8 +25,8 @@ def test_descent_finds_a_rule_that_depends_on_the_user():
     items[2], users[0] = 4, items[0].reshape(lists, width).max(axis=1)
     wanted = (items[1].reshape(lists, width) * np.where(users[1] > 1.5, 1, -1)[:, None]).argmax(axis=1)
     described = Described(np.arange(lists + 1) * width, items, users)
-    examples = Examples(Described(*map(np.copy, described)), (np.arange(width) == wanted[:, None]).ravel())
-    descent = Descent(examples, Inputs(("age.youth", "age.faster"), ("context.gap",)), seed=0)
+    inputs, liked = Inputs(("age.youth", "age.faster"), ("context.gap",)), np.arange(width) == wanted[:, None]
+    descent = Descent(Described(*map(np.copy, described)), liked.ravel(), inputs, seed=0)
     descent.run(np.arange(3000), passes=8)
 
     network = descent.network()

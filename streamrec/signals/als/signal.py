@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays.jit import kernel
+from streamrec.arrays.simd import as_rows, dot, load, padded
 from streamrec.signals.protocol import Batch, Candidates, Column, Input, Proposals, Signal
 
 FOLD_IN = "fold_in"
@@ -35,9 +36,9 @@ class FoldIn(Signal):
 
 def model_scores(batch: Batch, candidates: Candidates) -> NDArray[np.float32]:
     """For each candidate, its factor times its user's. An item that has no factor scores 0."""
-    scores = np.zeros(len(candidates.items), np.float32)
+    scores, users = np.zeros(len(candidates.items), np.float32), as_rows(padded(batch.user_factors))
     for factors in filter(None, (batch.factors, batch.cold)):
-        _multiply(batch.user_factors, factors.row_of_key, factors.padded_items, *candidates[:2], scores)
+        _multiply(users, factors.row_of_key, as_rows(factors.padded_items), *candidates[:2], scores)
     return scores
 
 
@@ -46,13 +47,11 @@ def _multiply(
     user_factors: NDArray, row_of_key: NDArray, matrix: NDArray, starts: NDArray, items: NDArray, scores: NDArray
 ) -> None:
     for user in range(len(user_factors)):
+        own = load(user_factors, user)
         for at in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
             row = row_of_key[np.uint32(items[at])] if items[at] < len(row_of_key) else -1
             if row >= 0:
-                score = np.float32(0)
-                for column in range(np.uint64(user_factors.shape[1])):
-                    score += user_factors[np.uint64(user), column] * matrix[np.uint32(row), column]
-                scores[at] = score
+                scores[at] = dot(own, load(matrix, row))
 
 
 @kernel

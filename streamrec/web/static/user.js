@@ -5,7 +5,7 @@ import { act, byId, confirmed, foreign, html, report, setHidden, show, table, ta
 import { brief, count, moment, percent, plural } from "./format.js";
 import { itemColumn, itemName, ranking } from "./lists.js";
 
-const SIGNALS = { fold_in: "fold-in", fast: "fast trend", slow: "slow trend", new: "new item" };
+const SIGNALS = { fold_in: "fold-in", fast: "fast trend", slow: "slow trend", new: "new item", age: "item age" };
 const HISTORY_ITEMS = 100;
 
 let shown; // Erase acts on this user, whatever has been typed since.
