@@ -19,20 +19,12 @@ from streamrec.settings import Settings
 from streamrec.settings.ranking import RankingSettings
 from streamrec.training.log import load_log
 
-# The last release's NDCG@20. A case whose figure is None fails, since it cannot be checked.
-RELEASE_LISTENS = 0.3179
-RELEASE_NEWS = 0.3840
-RELEASE_TRACKS = 0.1140
-RELEASE_SHOP = 0.0420
-RELEASE_GROCERIES = 0.01136
-RELEASE_SHOP_REPEATS = 0.0611
-
 
 class Case(NamedTuple):
     """A backtest, and the multiples of others' NDCG that it must reach. 0 asks for nothing."""
 
     log: str
-    release: float | None = None
+    release: float = 0  # the last release's NDCG@20
     times_release: float = 0
     times_best_baseline: float = 0
     catalogue: bool = False
@@ -40,12 +32,12 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "listens": Case("listens", RELEASE_LISTENS, 1.04),
-    "news": Case("news", RELEASE_NEWS, 1.04),
-    "tracks": Case("tracks", RELEASE_TRACKS, 1.10, catalogue=True),
-    "shop": Case("shop", RELEASE_SHOP, 1, 1, catalogue=True),
-    "groceries": Case("groceries", RELEASE_GROCERIES, 1, 1, catalogue=True),
-    "shop-repeats": Case("shop", RELEASE_SHOP_REPEATS, 1.15, catalogue=True, repeats=True),
+    "listens": Case("listens", 0.3179, 1.04),
+    "news": Case("news", 0.3840, 1.04),
+    "tracks": Case("tracks", 0.1140, 1.10, catalogue=True),
+    "shop": Case("shop", 0.0420, 1, 1, catalogue=True),
+    "groceries": Case("groceries", 0.01136, 1, 1, catalogue=True),
+    "shop-repeats": Case("shop", 0.0611, 1.15, catalogue=True, repeats=True),
     "groceries-repeats": Case("groceries", times_best_baseline=1.03, catalogue=True, repeats=True),
 }
 COLUMNS = "case", "NDCG@20", "× release", "best baseline", "its NDCG", "× it", "coverage", "new", "rare", "seconds"
@@ -62,8 +54,8 @@ def judged(case: Case) -> dict[str, Any]:
 
 def shortfalls(case: Case, card: dict[str, Any]) -> list[str]:
     missed, ndcg = [], card["methods"][OURS]["ndcg"]["value"]
-    if case.times_release and (case.release is None or ndcg < case.times_release * case.release):
-        missed.append(f"{case.times_release}× the release" + ("" if case.release else ", whose figure is not set"))
+    if ndcg < case.times_release * case.release:
+        missed.append(f"{case.times_release}× the release")
     if card["over_best_baseline"]["value"] < case.times_best_baseline:
         missed.append(f"{case.times_best_baseline}× the best baseline")
     return missed

@@ -1,11 +1,13 @@
 """End to end: one worker on default settings, then a script around `implicit`, drain the same backlog.
 
 The clock runs from the moment that up to 200,000 events become readable until the broker has every touched user's
-final list. The peer gets the batch size at which it publishes no more lists than streamrec did.
+final list. The peer gets the batch size at which it publishes no more lists than streamrec did. The scheduler
+runs throughout, but starts no retrain.
 """
 
 import argparse
 import json
+import math
 from pathlib import Path
 
 import polars as pl
@@ -17,12 +19,11 @@ PEER = (Path(__file__).with_name("race_peer.py"),)
 WARM_UP, MUST_REACH = 5_000, 3
 
 
-def drain(system: System, log: pl.DataFrame, start: int, ready=lambda: None) -> tuple[float, int]:
+def drain(system: System, log: pl.DataFrame, start: int) -> tuple[float, int]:
     """Seconds taken over `log[start:]`, and lists published."""
     system.send(json.loads(value) for _, value in live.records(log[start - WARM_UP : start]))
     system.eventually(lambda: live.output_size(system), 600)
     live.await_quiet(system, 4)
-    ready()
     live.checkpoint(system)
     live.await_quiet(system)
     system.lists()
@@ -53,10 +54,10 @@ def race(name: str) -> float:
     log = live.numbered(data_file(name))
     start = len(log) - min(200_000, len(log) // 2)
     with live.running_servers() as (environment, folder):
-        with live.default_system(environment, folder) as system:
-            scheduler = live.load(system, log[: start - WARM_UP])
+        with live.default_system(environment, folder, scheduler={"retrain_on_growth": 0}) as system:
+            live.load(system, log[: start - WARM_UP])
             system.spawn("worker")
-            ours, lists = drain(system, log, start, lambda: (scheduler.terminate(), scheduler.wait()))
+            ours, lists = drain(system, log, start)
         batch_size = matching_batch_size(log[start:], lists)
         with live.default_system(environment, folder) as system:
             system.create_topic(system.topics.recommendations, 1)
@@ -71,7 +72,11 @@ def race(name: str) -> float:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("logs", nargs="*", default=["listens", "news", "shop"])
+    parser.add_argument("logs", nargs="*", default=["listens", "news", "groceries"])
     ratios = {name: race(name) for name in parser.parse_args().logs}
     missed = [f"{MUST_REACH}× on {name}" for name, ratio in ratios.items() if ratio < MUST_REACH]
-    finish("race", ", ".join(f"{name} {ratio:.2f}×" for name, ratio in ratios.items()) + " the peer", missed)
+    finish(
+        "race",
+        ", ".join(f"{name} {math.floor(ratio * 100) / 100:.2f}×" for name, ratio in ratios.items()) + " the peer",
+        missed,
+    )

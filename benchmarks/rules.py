@@ -18,11 +18,12 @@ MOST_COST = {"where and max_per": 0.1, "a second slot": 0.35}
 def rate(environment, folder, log, settings) -> float:
     """Events a second."""
     start = len(log) - min(200_000, len(log) // 2)
-    with live.default_system(environment, folder, **settings) as system:
-        scheduler = live.load(system, log[: start - WARM_UP])
+    with live.default_system(environment, folder, scheduler={"retrain_on_growth": 0}, **settings) as system:
+        system.cli("migrate")
         system.cli("import", data_file("groceries-items"))
+        live.load(system, log[: start - WARM_UP])
         system.spawn("worker")
-        seconds, _ = drain(system, log, start, lambda: (scheduler.terminate(), scheduler.wait()))
+        seconds, _ = drain(system, log, start)
     system.sql(f"DROP SCHEMA {system.settings.namespace} CASCADE")  # or its vacuum would slow the next run
     return (len(log) - start) / seconds
 

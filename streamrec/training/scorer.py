@@ -38,8 +38,10 @@ class Learnt(NamedTuple):
 
 
 class _Judged(NamedTuple):
-    ndcg: float  # summed over the liked items
-    likelihoods: NDArray[np.float64]  # for each list, the log-probability of its liked items
+    """For each list, sums over its liked items."""
+
+    ndcg: NDArray[np.float64]
+    likelihoods: NDArray[np.float64]  # log-probabilities
 
 
 def learn_network(holdout: Holdout, model: Model, allow_repeats: bool, seed: int) -> Learnt:
@@ -59,13 +61,18 @@ def learn_network(holdout: Holdout, model: Model, allow_repeats: bool, seed: int
     descent = Descent(examples.described, examples.liked, inputs, seed)
     descent.run(lists[:older], float(np.clip(_STEPS / older, *_PASSES)))
     ours = judged(descent.scores(older))
-    scores = {"network": round(ours.ndcg / likes, 5), "blend": round(blend.ndcg / likes, 5)}
-    # NDCG says whether it pays. The likelihood, which varies far less, says whether that is more than luck.
-    lead = bootstrap(ours.likelihoods - blend.likelihoods, examples.user[older:])
-    if ours.ndcg < blend.ndcg * _WORTH_ITS_COST or not lead.low > 0:
+    scores = {name: round(float(each.ndcg.sum()) / likes, 5) for name, each in (("network", ours), ("blend", blend))}
+    if not _pays(ours, blend, examples.user[older:]):
         return Learnt(None, scores)
     descent.run(lists, _LAST_PASSES, _LAST_RATE)
     return Learnt(descent.network(), scores)
+
+
+def _pays(ours: _Judged, blend: _Judged, user: NDArray[np.int32]) -> bool:
+    """NDCG must rise, and not by luck. Where that is too noisy to tell, the likelihood may, since it varies less."""
+    lead, likelier = (bootstrap(own - theirs, user) for own, theirs in zip(ours, blend, strict=True))
+    is_clear = lead.value > (lead.high - lead.low) / 4 or likelier.low > 0  # the first is about one standard error
+    return bool(is_clear and ours.ndcg.sum() >= blend.ndcg.sum() * _WORTH_ITS_COST)
 
 
 def _applies(signal: Signal, params: RankingParams, allow_repeats: bool) -> bool:
@@ -79,4 +86,4 @@ def _judged(starts: NDArray[np.int64], liked: NDArray[np.bool_], k: int, scores:
     lists = np.searchsorted(starts, hits, side="right") - 1
     places, scores = hits - starts[lists], scores - np.repeat(scores[starts[:-1]], np.diff(starts))
     totals = np.log(np.add.reduceat(np.exp(scores), starts[:-1]))
-    return _Judged(float(gains(places[places < k]).sum()), np.bincount(lists, scores[hits] - totals[lists]))
+    return _Judged(np.bincount(lists, gains(places) * (places < k)), np.bincount(lists, scores[hits] - totals[lists]))
