@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,14 @@ from streamrec.training.timeline import Timeline
 class TrendKind(NamedTuple):
     half_lives: HalfLives
     for_baselines: bool = False  # which read only the items' counts and their followers
+
+
+class _UnguardedTrend(Trend):
+    """Lets an item that one user likes follow others. Production does not, but a baseline need not resist abuse."""
+
+    @cached_property
+    def shared(self) -> NDArray[np.bool_]:
+        return np.ones(self.log_counts.shape[1], np.bool_)
 
 
 class Trends:
@@ -49,7 +58,7 @@ class Trends:
         items.add(news)
         followers, news = self._behind(kind.half_lives.slow, lambda: Followers().counter(kind.half_lives))
         followers.add(news, self._now)
-        return Trend(items.as_of, items.log_counts(), {FOLLOWERS: followers.snapshot(items.horizon)})
+        return _UnguardedTrend(items.as_of, items.log_counts(), {FOLLOWERS: followers.snapshot(items.horizon)})
 
     def _behind[Counts](self, key: TrendKind | float, new: Callable[[], Counts]) -> tuple[Counts, NDArray[np.void]]:
         """The counts, and the observations that the caller must add to them."""
