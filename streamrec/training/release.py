@@ -166,17 +166,25 @@ def choose_settings(
     if winner := next((name for name in contested if _clearly_worse(gains(chosen), rivals[name], user)), None):
         rival = "trending" if winner == "trending" else "the previous settings"
         refusal = f"clearly worse than {rival}: NDCG {scores['candidate']:.4f} against {scores[winner]:.4f}"
-    learnt = _learn_networks(holdout, holdout.model(*chosen), slots, settings.seed)
+    learnt = _learn_networks(
+        holdout, holdout.model(*chosen), slots, settings.seed, previous.networks if previous else ()
+    )
     return Verdict(*chosen, search, reason, scores, len(user), refusal, learnt)
 
 
-def _learn_networks(holdout: Holdout, model: Model, slots: Collection[Slot], seed: int) -> dict[str, Learnt]:
+def _learn_networks(
+    holdout: Holdout, model: Model, slots: Collection[Slot], seed: int, live: Collection[str]
+) -> dict[str, Learnt]:
     """One for each kind of list that is asked for. Whoever sets a part of the blend has asked for the blend."""
     settings = holdout.settings
     if settings.plain_fold_in or settings.weights or settings.softness:
         return {}
-    kinds = {bool(slot.allow_repeats) for slot in [settings.slot(), *slots] if slot.ranker == "learned"}
-    return {list_kind(repeats): learn_network(holdout, model, repeats, seed) for repeats in sorted(kinds)}
+    kinds = {
+        list_kind(slot.allow_repeats): bool(slot.allow_repeats)
+        for slot in [settings.slot(), *slots]
+        if slot.ranker == "learned"
+    }
+    return {kind: learn_network(holdout, model, repeats, seed, kind in live) for kind, repeats in kinds.items()}
 
 
 def starting_als_params(previous: Model | None, settings: ModelSettings) -> AlsParams:

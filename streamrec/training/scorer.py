@@ -44,8 +44,11 @@ class _Judged(NamedTuple):
     likelihoods: NDArray[np.float64]  # log-probabilities
 
 
-def learn_network(holdout: Holdout, model: Model, allow_repeats: bool, seed: int) -> Learnt:
-    """Fit on the older lists of the holdout, and check on the newer. One that passes is then fitted on all of them."""
+def learn_network(holdout: Holdout, model: Model, allow_repeats: bool, seed: int, paid_before: bool) -> Learnt:
+    """Fit on the older lists of the holdout, and check on the newer. One that passes is then fitted on all of them.
+
+    `paid_before` says that the live model has one of this kind, so that a lead is unlikely to be luck.
+    """
     slot = Slot(list_length=holdout.settings.list_length, allow_repeats=allow_repeats)
     rules = Rules(slot, holdout.catalog)
     signals = [s for s in SIGNALS if _applies(s, model.params, allow_repeats)]
@@ -62,17 +65,17 @@ def learn_network(holdout: Holdout, model: Model, allow_repeats: bool, seed: int
     descent.run(lists[:older], float(np.clip(_STEPS / older, *_PASSES)))
     ours = judged(descent.scores(older))
     scores = {name: round(float(each.ndcg.sum()) / likes, 5) for name, each in (("network", ours), ("blend", blend))}
-    if not _pays(ours, blend, examples.user[older:]):
+    leads = ours.ndcg.sum() >= blend.ndcg.sum() * _WORTH_ITS_COST
+    if not (leads and (paid_before or _is_more_than_luck(ours, blend, examples.user[older:]))):
         return Learnt(None, scores)
     descent.run(lists, _LAST_PASSES, _LAST_RATE)
     return Learnt(descent.network(), scores)
 
 
-def _pays(ours: _Judged, blend: _Judged, user: NDArray[np.int32]) -> bool:
-    """NDCG must rise, and not by luck. Where that is too noisy to tell, the likelihood may, since it varies less."""
+def _is_more_than_luck(ours: _Judged, blend: _Judged, user: NDArray[np.int32]) -> bool:
+    """By about one standard error of NDCG. Where that is too noisy to tell, the likelihood may, as it varies less."""
     lead, likelier = (bootstrap(own - theirs, user) for own, theirs in zip(ours, blend, strict=True))
-    is_clear = lead.value > (lead.high - lead.low) / 4 or likelier.low > 0  # the first is about one standard error
-    return bool(is_clear and ours.ndcg.sum() >= blend.ndcg.sum() * _WORTH_ITS_COST)
+    return lead.value > (lead.high - lead.low) / 4 or likelier.low > 0
 
 
 def _applies(signal: Signal, params: RankingParams, allow_repeats: bool) -> bool:

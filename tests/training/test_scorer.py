@@ -100,3 +100,12 @@ def test_times_that_are_only_an_order_hold_out_the_end_of_every_user(times):
 @pytest.mark.parametrize("log", [planted.headlines(), planted.noise(), sequences(lambda row, _: row**1.5)])
 def test_real_times_are_left_alone(log):
     assert ending_together(log[0].take(np.argsort(log[0].time)), log[1]) is None
+
+
+def test_between_searches_a_live_network_spares_the_tuning_unless_the_settings_change():
+    log, settings = planted.two_ways(), Settings.model_validate(SMALL)
+    first = build_candidate(*log, None, settings)
+    second = build_candidate(*log, first.model, settings)
+    assert second.report["reason"] == "the previous settings stay until the next search" and second.model.networks
+    changed = Settings.model_validate(SMALL | {"ranking": {"recency_floor": 0.5}})
+    assert build_candidate(*log, first.model, changed).report["reason"].startswith("tuning")
