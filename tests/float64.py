@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from streamrec.history.entry import NEVER
-from tests import planted
+from streamrec.signals.transitions.counts import Transitions
 
 
 def opinions(entries):
@@ -52,32 +52,43 @@ def plain_scores(model, entries):
     return scores
 
 
+def votes(trend, name, latest):
+    """By item key, the signal of one table of transitions, for these likes, the latest first."""
+    table, signal = Transitions(**trend.counted[name]), np.zeros(trend.log_counts.shape[1])
+    for step, (item, most) in enumerate(zip(latest, [50, 30, 20, 15, 10, 10, 5, 5, 5, 5], strict=False), 1):
+        pairs = np.arange(*table.starts[item : item + 2])[:most]
+        pairs = pairs[2 ** trend.log_counts[2, table.items[pairs]] > 1.5]
+        signal[table.items[pairs]] += 0.5 * step**-1.5 * table.shares[pairs] * table.support[item]
+    return signal
+
+
+def network_scores(network, items, user):
+    """For one user's inputs, and `items` of (inputs, candidates)."""
+    alone = network.bias + user.astype(np.float64).clip(*network.user_range) @ network.user_weights
+    hidden = np.maximum(alone + items.T.astype(np.float64) @ network.item_weights, 0) - np.maximum(alone, 0)
+    return network.linear @ items.astype(np.float64) + hidden @ network.output
+
+
 def blended_scores(model, trend, entries, suggested):
     """By item key, as docs/ranking.md defines them; -inf for an item that is no candidate.
 
     `suggested` holds fold-in's own candidates.
     """
     size = trend.log_counts.shape[1]
-    fold_in, followers, new = np.zeros(size), np.zeros(size), np.ones(size)
+    fold_in, new = np.zeros(size), np.ones(size)
     fold_in[model.factors.keys] = plain_scores(model, entries)[model.factors.keys].clip(0)
     new[model.factors.keys] = 0
     counts = strengths(trend)
     by_trend = np.argsort(-counts[0], kind="stable")
     candidates = [*by_trend[~np.isin(by_trend, entries["item"])][:40], *suggested]
 
-    table, liked = planted.followers(trend), np.sort(entries[opinions(entries) > 0], order=["last_liked", "item"])
-    for step, (item, most) in enumerate(
-        zip(liked["item"][::-1], [50, 30, 20, 15, 10, 10, 5, 5, 5, 5], strict=False), 1
-    ):
-        pairs = np.arange(*table.starts[item : item + 2])[:most]
-        pairs = pairs[2 ** trend.log_counts[2, table.items[pairs]] > 1.5]
-        followers[table.items[pairs]] += 0.5 * step**-1.5 * table.shares[pairs] * table.support[item]
-        candidates += list(table.items[pairs])
+    liked = np.sort(entries[opinions(entries) > 0], order=["last_liked", "item"])["item"][::-1]
+    followers = votes(trend, "followers", liked)
+    predecessors = votes(trend, "predecessors", liked[:3]) * model.params.uses("predecessors")
 
-    candidates = np.setdiff1d(candidates, entries["item"])
-    signals = np.vstack([fold_in / (fold_in[candidates].max() or 1), followers, counts, new, np.zeros(size)])[
-        :, candidates
-    ]
+    candidates = np.setdiff1d([*candidates, *np.flatnonzero(followers + predecessors)], entries["item"])
+    fold_in, unused = fold_in / (fold_in[candidates].max() or 1), np.zeros((2, size))  # no repeats, and no catalogue
+    signals = np.vstack([fold_in, followers, counts, new, unused, predecessors])[:, candidates]
     away = entries["last_seen"].max() <= trend.as_of - 30 * 60e6
     weights, softness = np.array(model.params.away if away else model.params.present)
     scores = np.full(size, -np.inf)

@@ -15,7 +15,7 @@ from streamrec.ranking.rules import Rules
 from streamrec.ranking.stages import Stages
 from streamrec.settings.slots import Slot
 from streamrec.signals.snapshot import NO_TREND
-from tests import planted
+from tests import float64, planted
 from tests.planted import ALL, DAY, DISLIKE, LIKE, SKIP, START
 
 CATALOG = planted.catalog_of({key: {"genre": f"g{key % 7}", "tags": [f"t{key % 3}", "all"]} for key in range(190)})
@@ -37,14 +37,10 @@ def test_scores_follow_the_formula(learnt):
     _, described = Stages(histories, model, trend, Rules(Slot(allow_repeats=True), CATALOG), ALL).described(
         network.inputs
     )
-    starts, items, users = (array.astype(np.float64) for array in described)
-    alone = np.repeat(
-        network.bias + users.clip(*network.user_range[:, :, None]).T @ network.user_weights,
-        np.diff(starts).astype(int),
-        axis=0,
-    )
-    hidden = np.maximum(alone + items.T @ network.item_weights, 0) - np.maximum(alone, 0)
-    np.testing.assert_allclose(network.scores(described), network.linear @ items + hidden @ network.output, atol=2e-3)
+    starts, items, users = described
+    for user, scores in enumerate(np.split(network.scores(described), starts[1:-1])):
+        own = items[:, starts[user] : starts[user + 1]]
+        np.testing.assert_allclose(scores, float64.network_scores(network, own, users[:, user]), atol=2e-3)
     assert np.isfinite(items).all() and (items[1:] >= 0).all()
     unused = {name for name, row in zip(network.inputs.item_names, items[1:], strict=True) if not row.any()}
     assert unused == {"age.since_last_visit"}  # no item of this log is that new

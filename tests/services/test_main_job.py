@@ -11,7 +11,8 @@ from streamrec.demo.simulator import Simulation
 from streamrec.history.entry import NEVER
 from streamrec.services.runtime.snapshot import SnapshotLoader
 from streamrec.settings.events import DEFAULT_WEIGHTS
-from tests import float64
+from streamrec.ranking.stages import Stages
+from tests import float64, planted
 from tests.logs import item_ids
 
 
@@ -48,7 +49,19 @@ def expected_scores(serving, entries, plain):
     return float64.blended_scores(model, serving.trend, entries, np.argsort(-scores)[:own])
 
 
-@pytest.mark.parametrize("plain", [False, True], ids=["blend", "plain fold-in"])
+def rescored(serving, history, blended):
+    """The network's scores of the product's shortlist, which must be the best of `blended`, with those scores."""
+    network = serving.model.networks["new"]
+    stages = Stages(history, serving.model, serving.trend, planted.rules(), planted.ALL)
+    (_, shortlist, own), (_, items, users) = stages.described(network.inputs)
+    tolerance, scores = 2e-3 * np.abs(own).max(), np.full(len(blended), -np.inf)
+    assert own == pytest.approx(blended[shortlist], abs=tolerance)
+    assert own.min() >= np.sort(blended)[-60] - tolerance
+    scores[shortlist] = float64.network_scores(network, items, users[:, 0])
+    return scores
+
+
+@pytest.mark.parametrize("plain", [False, True], ids=["learned", "plain fold-in"])
 def test_every_last_list_agrees_with_float64(make_system, log, plain):
     history, live = log[: len(log) * 9 // 10], log[len(log) * 9 // 10 :]
     system = make_system(base={}, ranking={"plain_fold_in": plain}, model={"retrieval": "exact"})
@@ -71,11 +84,15 @@ def test_every_last_list_agrees_with_float64(make_system, log, plain):
     assert serving.version > 1
 
     keys, compared = dict(system.sql("SELECT id, key FROM items")), 0
+    ids, stored = system.stored_histories()
+    row_of = {user: row for row, user in enumerate(ids)}
     for user, entries in histories(log, keys).items():
         listed = [keys[item] for item in item_ids(lists[user])]
         assert len(set(listed) - set(entries["item"])) == 20
         if lists[user]["source"] == "personal":
             expected = expected_scores(serving, entries, plain)
+            if serving.model.networks:
+                expected = rescored(serving, stored.take([row_of[user]]), expected)
             tolerance = 2e-3 * np.abs(expected[listed]).max()
             assert [item["score"] for item in lists[user]["items"]] == pytest.approx(expected[listed], abs=tolerance)
             assert expected[listed].min() >= np.sort(expected)[-20] - tolerance

@@ -119,9 +119,9 @@ def test_a_worker_that_waits_is_not_taken_for_dead(system, monkeypatch):
 def test_a_scheduler_that_keeps_failing_is_a_problem(system, monkeypatch):
     monkeypatch.setattr(outages, "LASTING_SECONDS", 0.5)
     system.scheduler()
-    system.sql("ALTER TABLE observations RENAME data TO lost")
+    system.sql("ALTER TABLE trend RENAME checkpoint TO lost")
     system.eventually(lambda: "the scheduler cannot go on" in problems(system).get("Outage", ""))
-    system.sql("ALTER TABLE observations RENAME lost TO data")
+    system.sql("ALTER TABLE trend RENAME lost TO checkpoint")
     system.eventually(lambda: not problems(system))
 
 
