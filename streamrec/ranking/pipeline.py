@@ -17,7 +17,7 @@ from streamrec.ranking.rules import NO_KEYS, Rules
 from streamrec.ranking.stages import Stages, key_count
 from streamrec.signals.snapshot import NO_TREND, Trend
 
-_USERS_PER_TASK = 1_000
+_USERS_PER_TASK = 500
 
 
 class Lists(NamedTuple):

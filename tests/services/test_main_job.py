@@ -9,9 +9,9 @@ import pytest
 
 from streamrec.demo.simulator import Simulation
 from streamrec.history.entry import NEVER
+from streamrec.ranking.stages import Stages
 from streamrec.services.runtime.snapshot import SnapshotLoader
 from streamrec.settings.events import DEFAULT_WEIGHTS
-from streamrec.ranking.stages import Stages
 from tests import float64, planted
 from tests.logs import item_ids
 

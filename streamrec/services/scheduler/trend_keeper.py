@@ -12,6 +12,7 @@ from streamrec.store.database import Transaction, retrying
 from streamrec.store.state import State
 
 _EARLY_GROWTH = 1.2  # a young log changes its trend faster than the interval allows for
+_BACKLOG = 2_000  # events from one step to the next
 # A checkpoint is written once any of these has passed. They bound what a restart must count again.
 _CHECKPOINT_OBSERVATIONS, _CHECKPOINT_ROWS, _CHECKPOINT_SECONDS = 2_000_000, 20_000, 3600
 
@@ -29,7 +30,7 @@ class TrendKeeper:
         self._own_mark: int | None = None  # `trend_changed` after the last publication. Any other is a rival's
         self._unpublished = False
         self._to_forget = self._forgotten = 0  # requests made, and those dealt with
-        self._logged = 0
+        self._logged = self._last_seen = 0  # events in the log at the last snapshot, and at the last step
         self._updated_at = self._saved_at = time.monotonic()
 
     def step(self) -> None:
@@ -41,9 +42,10 @@ class TrendKeeper:
             metrics.TREND_AGE.set(age)
             if not (self._counts and self._counts.match(now, checkpoint)):
                 self._resume()
+            has_grown = self._has_grown(logged)
             if not self._counts or wanted not in self._counts.by_half_lives:
                 self.recount(wanted)
-            elif wanted != self._half_lives or age >= self._interval or logged > self._logged * _EARLY_GROWTH:
+            elif wanted != self._half_lives or age >= self._interval or has_grown:
                 self._count_queue(self._counts, wanted)
                 self._logged, self._updated_at = logged, time.monotonic()
             if self._unpublished or now.trend_changed != self._own_mark:
@@ -81,6 +83,12 @@ class TrendKeeper:
     def published(self) -> None:
         """Note that the transaction of `publish` has committed."""
         self._unpublished = False
+
+    def _has_grown(self, logged: int) -> bool:
+        """Enough for an early snapshot. One waits for the end of a large backlog, which counting would slow."""
+        arrived, self._last_seen = logged - self._last_seen, logged
+        is_draining = min(arrived, self._logged) > _BACKLOG
+        return logged > self._logged * _EARLY_GROWTH and not is_draining
 
     def _resume(self) -> None:
         self._counts = None  # before others are loaded

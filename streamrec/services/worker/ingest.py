@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 import msgspec
@@ -21,7 +22,7 @@ from streamrec.services.runtime.background import in_background
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
 from streamrec.services.worker.causes import cause_of
-from streamrec.services.writing.event_writer import EventWriter, PreparedEvents
+from streamrec.services.writing.event_writer import EventWriter, Locked, Merged, PreparedEvents
 from streamrec.services.writing.histories import TooManyEntries
 from streamrec.services.writing.list_publisher import ListPublisher
 from streamrec.services.writing.login_writer import LoginWriter
@@ -31,6 +32,7 @@ from streamrec.settings import Settings
 from streamrec.store import activity, intake, offsets, users
 from streamrec.store.database import Transaction
 from streamrec.store.intake import Outcomes
+from streamrec.store.log import LogRows
 from streamrec.store.users import Users, UsersChangedError
 
 
@@ -162,23 +164,31 @@ class Ingest:
             offsets.advance(tx, batch.advances)
             # 2. Lock the users. Appending first would deadlock on resent events, and let one slip past an erasure.
             locked = writer.lock(tx, prepared)
-            # 3. Append to the log. Meanwhile merge and rank, in memory, and again if the log had some events already.
+            # 3. Append to the log, and merge in memory meanwhile.
             with in_background(writer.append, tx, locked) as appended:
                 merged = writer.merge(locked, locked.new)
-                lists.rank(merged.touched, snapshot)
-            if len(appended.result().at) < merged.logged:
+                # 4. Rank, while the trend and the report get the events. All again if the log had some already.
+                with in_background(self._queue, tx, locked, merged, appended) as queued:
+                    lists.rank(merged.touched, snapshot)
+            if (outcomes := queued.result()) is None:
                 merged = writer.merge(locked, appended.result())
+                outcomes = self._queue(tx, locked, merged, appended)
                 lists.rank(merged.touched, snapshot)
-            # 4. Queue the observations for the trend.
-            batch.outcomes += writer.finish(tx, locked, merged)
+            batch.outcomes += outcomes or Counter()
             # 5. Save the rows and produce their lists. Kafka acknowledges before the commit, so none is ever lost.
             lists.publish(tx, merged.touched, users.HISTORY + users.RANKING)
-            # 6. Queue the events and impressions for the report. Produce the dead letters, acknowledged likewise.
-            self._outcomes.record_events(tx, locked, merged)
+            # 6. Queue the impressions for the report. Produce the dead letters, acknowledged likewise.
             batch.outcomes += self._outcomes.record_impressions(tx, batch.impressions)
             self._account_for(tx, batch)
             # 7. On leaving the block: confirm that the input topics are still the same ones, and commit.
         return len(merged.touched)
+
+    def _queue(self, tx: Transaction, locked: Locked, merged: Merged, appended: Future[LogRows]) -> Counter[str] | None:
+        """Queue the events for the trend and the report, once the log has them. None if `merged` holds a resend."""
+        if len(appended.result().at) < merged.logged:
+            return None
+        self._outcomes.record_events(tx, locked, merged)
+        return self._writer.finish(tx, locked, merged)
 
     def apply_items(self, batch: Batch) -> None:
         """Steps 1, 6 and 7 of `apply_events`, around an update of the catalogue."""
