@@ -54,7 +54,7 @@ def rescored(serving, history, blended):
     network = serving.model.networks["new"]
     stages = Stages(history, serving.model, serving.trend, planted.rules(), planted.ALL)
     (_, shortlist, own), (_, items, users) = stages.described(network.inputs)
-    tolerance, scores = 2e-3 * np.abs(own).max(), np.full(len(blended), -np.inf)
+    tolerance, scores = 2e-3 * float(np.abs(own).max()), np.full(len(blended), -np.inf)
     assert own == pytest.approx(blended[shortlist], abs=tolerance)
     assert own.min() >= np.sort(blended)[-60] - tolerance
     scores[shortlist] = float64.network_scores(network, items, users[:, 0])
