@@ -80,13 +80,13 @@ def blended_scores(model, trend, entries, suggested):
     new[model.factors.keys] = 0
     counts = strengths(trend)
     by_trend = np.argsort(-counts[0], kind="stable")
-    candidates = [*by_trend[~np.isin(by_trend, entries["item"])][:40], *suggested]
 
     liked = np.sort(entries[opinions(entries) > 0], order=["last_liked", "item"])["item"][::-1]
     followers = votes(trend, "followers", liked)
     predecessors = votes(trend, "predecessors", liked[:3]) * model.params.uses("predecessors")
 
-    candidates = np.setdiff1d([*candidates, *np.flatnonzero(followers + predecessors)], entries["item"])
+    trending = by_trend[~np.isin(by_trend, entries["item"]) & (predecessors[by_trend] == 0)][:40]
+    candidates = np.setdiff1d([*trending, *suggested, *np.flatnonzero(followers + predecessors)], entries["item"])
     fold_in, unused = fold_in / (fold_in[candidates].max() or 1), np.zeros((2, size))  # no repeats, and no catalogue
     signals = np.vstack([fold_in, followers, counts, new, unused, predecessors])[:, candidates]
     away = entries["last_seen"].max() <= trend.as_of - 30 * 60e6

@@ -126,7 +126,7 @@ class Stages:
 
     def _candidates(self, batch: Batch, eligibility: Eligibility) -> tuple[Candidates, NDArray[np.float32]]:
         """What any signal proposes, if eligible, and the personal signals' features of it."""
-        # Of equal scores the first proposed wins, and in this order that is the trend's choice.
+        # Each signal adds to those before it. Of equal scores the first proposed wins: the trend's before fold-in's.
         proposals = {s.name: found for s in reversed(self._signals) if (found := s.candidates(batch))}
         candidates = eligibility.gather(
             [*proposals.values(), *self._orders.proposals(len(batch.histories))], self._keys

@@ -140,3 +140,14 @@ def test_a_rule_that_can_do_nothing_is_named_by_check_and_status(shop):
         "the slot typos pins gone, which is not a known item",
     ]
     assert findings() == ("; ".join(expected), expected)
+
+
+def test_a_new_title_outdates_lists_and_a_new_price_does_not(system):
+    def grew_with(**record):
+        [before] = system.sql("SELECT catalog_grew FROM state")
+        system.load([{"item_id": "i1", **record}])
+        return system.sql("SELECT catalog_grew FROM state") != [before]
+
+    system.load([{"item_id": "i1", "title": "Red mug", "attributes": {"price": 3}}])
+    assert not grew_with(title="Red mug", attributes={"price": 4})
+    assert grew_with(title="Blue mug")

@@ -150,3 +150,19 @@ def test_an_erased_user_leaves_the_trend_and_its_checkpoint_at_a_restart(system)
         system.deployment.database, stored_counts.code_digest()
     ).by_half_lives.values()
     assert stored(system).log_counts[-1, rare] == counts.snapshot().log_counts[-1, rare] == -np.inf
+
+
+def test_an_early_snapshot_waits_for_the_end_of_a_large_backlog(make_system):
+    system = make_system(ranking={"trend_interval_seconds": 3600})
+    keeper, events = TrendKeeper(system.deployment), clicks(6000)
+
+    def publishes():
+        before = system.sql("SELECT trend_changed FROM state")
+        keeper.step()
+        return system.sql("SELECT trend_changed FROM state") != before
+
+    system.load(events[:3000])
+    keeper.step()
+    keeper.step()
+    system.load(events[3000:])
+    assert [publishes(), publishes(), publishes()] == [False, True, False]
