@@ -102,10 +102,9 @@ def catalog_of(attributes):
 def with_random_networks(model, catalog=NO_CATALOG, attributes=()):
     """The model with every signal in use, and networks that read all their inputs."""
     blend, rng = Blend.default()._replace(weights=(0.5,) * len(column_names())), np.random.default_rng(0)
+    away = blend._replace(weights=(0.4,) * len(column_names()))
     fitted = {"repeats": {"by_item": rng.random((3, 50), np.float32)}}
-    model = replace(
-        model, params=replace(model.params, present=blend, away=blend, attributes=attributes), fitted=fitted
-    )
+    model = replace(model, params=replace(model.params, present=blend, away=away, attributes=attributes), fitted=fitted)
     batch, networks = Stages(Histories.empty(0), model, NO_TREND, Rules(Slot(), catalog), ALL).batch, {}
     for kind in "new", "repeats":
         inputs = Inputs.offered([signal for signal in SIGNALS if kind == "repeats" or not signal.needs_repeats], batch)
