@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
-LOWEST_TESTS := 'tests/services/test_main_job.py::test_every_last_list_agrees_with_float64[simulated-blend]' \
+LOWEST_TESTS := 'tests/services/test_main_job.py::test_every_last_list_agrees_with_float64[simulated-learned]' \
 	tests/broker/test_registry_contexts.py tests/cli/test_usage.py tests/evaluation/test_html.py \
 	tests/events/topics/test_avro.py tests/events/topics/test_decoder.py tests/events/topics/test_protobuf.py \
 	tests/faults/test_failover.py::test_an_idle_connection_that_went_silent_is_replaced_unnoticed \
