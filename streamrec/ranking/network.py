@@ -33,6 +33,7 @@ class Inputs:
 
     item_names: tuple[str, ...]
     user_names: tuple[str, ...]
+    ceilings: NDArray[np.float32] | None = None  # for each item input, the most that the network was fitted on
 
     @classmethod
     def offered(cls, signals: Sequence[Signal], batch: Batch) -> Self:
@@ -51,6 +52,8 @@ class Inputs:
             _compress(np.ascontiguousarray(signal.describe_items(batch, shortlist), np.float32), *rows, items)
         for signal, *rows in self._sources[1]:
             _compress(np.ascontiguousarray(signal.describe_users(batch), np.float32), *rows, users)
+        if self.ceilings is not None:
+            np.minimum(items[1:], self.ceilings[:, None], out=items[1:])
         return Described(shortlist.starts, items, users)
 
     @cached_property
@@ -104,12 +107,16 @@ class Network:
     def arrays(self) -> dict[str, Any]:
         """The stored form."""
         names = {kind: np.array(getattr(self.inputs, kind), str) for kind in ("item_names", "user_names")}
+        if self.inputs.ceilings is not None:
+            names["ceilings"] = self.inputs.ceilings
         return names | {field.name: getattr(self, field.name) for field in fields(self)[1:]}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray]) -> Self:
         """The inverse of `arrays`. Raises StreamrecError if they do not fit each other, or name an unknown input."""
-        inputs = Inputs(tuple(arrays["item_names"].tolist()), tuple(arrays["user_names"].tolist()))
+        inputs = Inputs(
+            tuple(arrays["item_names"].tolist()), tuple(arrays["user_names"].tolist()), arrays.get("ceilings")
+        )
         items, users, _ = 1 + len(inputs.item_names), 1 + len(inputs.user_names), inputs._sources
         shapes = (items,), (items, HIDDEN), (users, HIDDEN), (HIDDEN,), (HIDDEN,), (2, users)
         values = [np.array(arrays[field.name], np.float32, order="C") for field in fields(cls)[1:]]

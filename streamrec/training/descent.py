@@ -23,7 +23,7 @@ class Descent:
         self._random, self._steps = np.random.default_rng(seed), 0
         self._items, item_names = _varied(items, inputs.item_names)
         self._users, user_names = _varied(users, inputs.user_names)
-        self._inputs = Inputs(item_names, user_names)
+        self._inputs = Inputs(item_names, user_names, self._items[1:].max(axis=1))
         self._user_range = np.stack([self._users.min(axis=1), self._users.max(axis=1)])
         self._user_range[:, 0] = -np.inf, np.inf
         # Within a list, only the distance from the best score says anything.

@@ -98,3 +98,14 @@ def test_it_survives_bytes_and_is_refused_when_damaged_or_from_other_code(learnt
         arrays["networks"]["new"][name] = change(arrays["networks"]["new"][name])
         with pytest.raises(StreamrecError, match=message):
             Model.from_bytes(pack(arrays))
+
+
+def test_an_input_counts_for_no_more_than_the_network_was_fitted_on(learnt):
+    histories, model, trend = learnt
+    network = model.networks["new"]
+    inputs = replace(network.inputs, ceilings=np.full(len(network.inputs.item_names), 0.5, np.float32))
+    copy = Model.from_bytes(replace(model, networks={"new": replace(network, inputs=inputs)}).to_bytes())
+    stages = Stages(histories, copy, trend, Rules(Slot(), CATALOG), ALL)
+    free, capped = (stages.described(each)[1].items for each in (network.inputs, stages.network.inputs))
+    np.testing.assert_equal(capped, np.vstack([free[:1], np.minimum(free[1:], 0.5)]))
+    assert free[1:].max() > 1
