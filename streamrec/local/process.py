@@ -5,8 +5,10 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -28,6 +30,30 @@ class Guarded(subprocess.Popen[str]):
     def kill(self) -> None:
         self.send_signal(signal.SIGUSR1)
 
+    def end(self, kill: bool = False) -> None:
+        """Stop or kill the command, and wait until it has gone."""
+        with uninterrupted():
+            (self.kill if kill else self.terminate)()
+            self.wait()
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off the handlers of Ctrl-C, SIGTERM and SIGHUP until the block ends.
+
+    Launch a process and arrange for its end in one such block. A signal mask would not do: children inherit it, and
+    another thread would take the signal.
+    """
+    received: list[int] = []
+    with ExitStack() as stack:
+        stack.callback(lambda: [signal.raise_signal(number) for number in received])
+        if threading.current_thread() is threading.main_thread():  # handlers run nowhere else
+            for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+                if callable(signal.getsignal(number)):
+                    handler = signal.signal(number, lambda number, _: received.append(number))
+                    stack.callback(signal.signal, number, handler)
+        yield
+
 
 def script(name: str) -> list[str]:
     """The command that runs a script in this folder, with the folder kept off its import path."""
@@ -39,15 +65,14 @@ def run_to_end(
 ) -> None:
     """Run `command`, passing each line of output to `on_line`. A failure raises "could not PURPOSE: cause"."""
     output: deque[str] = deque(maxlen=200)
-    with Guarded(command, lock, stdout=subprocess.PIPE, **options) as process:
-        try:
-            for line in process.stdout or ():
-                output.append(line)
-                on_line(line)
-            process.wait()
-        finally:
-            process.kill()
-            process.wait()
+    with ExitStack() as stack:
+        with uninterrupted():
+            process = stack.enter_context(Guarded(command, lock, stdout=subprocess.PIPE, **options))
+            stack.callback(process.end, kill=True)
+        for line in process.stdout or ():
+            output.append(line)
+            on_line(line)
+        process.wait()
     if process.returncode:
         raise StreamrecError(f"could not {purpose}: {failure_line(output)}")
 

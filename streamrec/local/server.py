@@ -11,7 +11,7 @@ from typing import IO, Self
 
 from streamrec.errors import StreamrecError
 from streamrec.local.cache import try_lock
-from streamrec.local.process import Guarded, failure_line
+from streamrec.local.process import Guarded, failure_line, uninterrupted
 from streamrec.progress import Progress
 
 HOST = "127.0.0.1"
@@ -63,7 +63,7 @@ class LocalServer(ABC):
         if self.running:
             return
         self._progress(f"Starting {self.name}", 0)
-        with self.log.open("a") as log:
+        with self.log.open("a") as log, uninterrupted():
             earlier_runs = log.tell()
             self._process = self._launch(log)
         deadline = time.monotonic() + _START_SECONDS
@@ -77,14 +77,12 @@ class LocalServer(ABC):
     def stop(self) -> None:
         """Shut down cleanly."""
         if self._process:
-            self._process.terminate()
-            self._process.wait()
+            self._process.end()
 
     def kill(self) -> None:
         """SIGKILL every process of the server, so that the next start has to recover."""
         if self._process:
-            self._process.kill()
-            self._process.wait()
+            self._process.end(kill=True)
 
     def _port(self, purpose: str) -> int:
         """The port that this folder had last time, if it is free."""

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from streamrec.errors import StreamrecError
+from streamrec.local.postgres import LocalPostgres
 from streamrec.local.process import Guarded, failure_line, run_to_end
 from tests.local.waiting import alive, eventually
 
@@ -67,6 +68,32 @@ def test_an_interrupted_command_leaves_no_descendant(lock):
     with pytest.raises(KeyboardInterrupt):
         run_to_end("wait", ["sh", "-c", "sleep 300 & echo $!; wait"], lock, interrupt)
     assert descendants and not alive(descendants)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda s: s.name)
+@pytest.mark.parametrize("launched", ["command", "server"])
+def test_a_signal_just_after_the_fork_leaves_no_guard(lock, tmp_path, monkeypatch, request, launched, number):
+    guards, launch = [], Guarded.__init__
+
+    def launch_and_signal(guard, *arguments, **options):
+        launch(guard, *arguments, **options)
+        guards.append(guard)
+        signal.raise_signal(number)
+
+    class Sleeper(LocalPostgres):
+        def _set_up(self):
+            pass
+
+        def _launch(self, log):
+            return Guarded(["sleep", "300"], self._lock)
+
+    monkeypatch.setattr(Guarded, "__init__", launch_and_signal)
+    before = signal.signal(number, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(number, before))
+    with pytest.raises(KeyboardInterrupt):
+        Sleeper(tmp_path / "data").__enter__() if launched == "server" else run_to_end("wait", ["sleep", "300"], lock)
+    assert [guard.returncode is None for guard in guards] == [False]
+    assert signal.getsignal(number) is signal.default_int_handler
 
 
 def test_a_failed_command_is_explained_by_its_first_error(lock):
