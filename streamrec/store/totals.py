@@ -64,10 +64,9 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Day:
-    """One group's totals on one day."""
+class Counts:
+    """One group's totals."""
 
-    day: date  # UTC
     users: int
     events: int
     positive: int
@@ -76,6 +75,11 @@ class Day:
     clicks: int
     revenue: float
     by_type: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Day(Counts):
+    day: date  # UTC
 
 
 class Totals(NamedTuple):
@@ -95,9 +99,9 @@ def add(tx: Transaction, changes: NDArray[np.void]) -> None:
 
 
 def read(tx: Transaction, days: int | None = None) -> Totals:
-    """The period is the last `days` days, today included. Without `days`, or above DAYS_KEPT, it is all time."""
+    """The period is the last `days` days, today included. There are at most DAYS_KEPT; None is all time."""
     today, types = state.clock(tx) // DAY, state.read(tx).event_types
-    since = today - days + 1 if days and days <= DAYS_KEPT else None
+    since = today - days + 1 if days else None
     first_shown = since or today - DAYS_KEPT + 1
     found: dict[int, dict[int, _Figures]] = defaultdict(lambda: defaultdict(dict))
     for key, day, figure, *sums in cursor(tx).execute(_READ, [first_shown - 1]):
@@ -124,7 +128,7 @@ def day_of(day: int, sums: dict[int, float], types: list[str]) -> Day:
     counts = {name: round(sums.get(figure, 0)) for figure, name in NAMES.items() if figure != REVENUE}
     by_type = {types[figure - FIRST_TYPE]: round(n) for figure, n in sums.items() if figure >= FIRST_TYPE and n}
     revenue = round(sums.get(REVENUE, 0), _DECIMALS) + 0.0
-    return Day(date_of(day), round(sums.get(ACTIVE, 0)), **counts, revenue=revenue, by_type=by_type)
+    return Day(round(sums.get(ACTIVE, 0)), **counts, revenue=revenue, by_type=by_type, day=date_of(day))
 
 
 def _summary(days: list[_Figures], types: list[str]) -> Summary:

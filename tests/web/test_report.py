@@ -55,6 +55,8 @@ def test_the_route_the_command_the_page_and_the_metrics_agree(tried, tmp_path, p
     with served(tried) as api:
         report = api.get("/report").json()
         assert api.get("/report", params={"days": 0}).status_code == 422
+        refused = api.get("/report", params={"days": 93})
+        assert refused.status_code == 422 and "for 92 days, not 93" in refused.json()["error"]
         Monitor(tried.deployment).export_report()
         families = text_string_to_metric_families(api.get("/metrics").text)
     control, holdout, foreign = report["rows"]
@@ -70,7 +72,6 @@ def test_the_route_the_command_the_page_and_the_metrics_agree(tried, tmp_path, p
     recent = json.loads(command(tried, "--json", "--days", 2))
     assert (recent["rows"][1]["revenue"], recent["verdicts"]) == (0, [verdict])
 
-    assert "all time, not 93 days" in command(tried, "--days", 93)
     assert "all time" not in command(tried, "--days", 92)
 
     text = command(tried, "--html", tmp_path / "report.html")

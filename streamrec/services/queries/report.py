@@ -3,37 +3,30 @@
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
+from streamrec.errors import BadRequestError
 from streamrec.history.entry import SECOND
 from streamrec.inference.estimates import Estimate, Sample, mean_of, rate_of
 from streamrec.inference.verdict import CLICKS, POSITIVE, Verdict, judge
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.settings.experiments import REVENUE, Experiment
 from streamrec.settings.slots import DEFAULT_SLOT
-from streamrec.store import state, totals
+from streamrec.store import state, totals, user_counts
 from streamrec.store.state import State
-from streamrec.store.totals import DAYS_KEPT, Group, Moments, Summary, Totals
+from streamrec.store.totals import DAYS_KEPT, Counts, Group, Moments, Summary, Totals
 from streamrec.store.totals import Day as Day
 
-FIGURES = "events", "positive", "hits", "impressions", "clicks", "revenue"
+FIGURES = tuple(user_counts.NAMES.values())
 _LATE_SECONDS = 60
 _NOTHING = Moments(0, 0)
 _NOBODY = Summary(0, **dict.fromkeys(FIGURES, _NOTHING), by_type={}, hits_by_positive=0, clicks_by_impressions=0)
 
 
 @dataclass(frozen=True)
-class Row:
+class Row(Counts):
     slot: str
     experiment: str | None
     variant: str | None
     started: datetime | None  # the experiment
-    users: int
-    events: int
-    positive: int
-    hits: int
-    impressions: int
-    clicks: int
-    revenue: float
-    by_type: dict[str, int]
     hit_rate: Estimate | None  # among positive events; None in a slot that is not pushed
     click_rate: Estimate | None  # among impressions
     per_user: dict[str, Estimate | None]  # each of FIGURES
@@ -53,6 +46,8 @@ class Report:
 
 def read_report(deployment: Deployment, days: int | None = None) -> Report:
     """For the last `days` days in UTC, today included, or else for all time."""
+    if days and days > DAYS_KEPT:
+        raise BadRequestError(f"counts are kept by day for {DAYS_KEPT} days, not {days:,}; omit days for all time")
     with deployment.database.long_transaction(snapshot=True) as tx:
         now, clock, counted = state.read(tx), state.clock(tx), totals.read(tx, days)
     running = {
@@ -69,7 +64,7 @@ def read_report(deployment: Deployment, days: int | None = None) -> Report:
         rows=[_row(group, counted, now) for group in shown],
         verdicts=[_verdict(now.experiments[slot], groups, counted, clock) for slot, groups in running.items()],
         ended=[_row(group, counted, now) for group in others if group.experiment],
-        notes=_notes(deployment, counted, now, days),
+        notes=_notes(deployment, counted, now),
     )
 
 
@@ -78,11 +73,11 @@ def _row(group: Group, counted: Totals, now: State) -> Row:
     samples = {name: Sample(of.users, *getattr(of, name)) for name in FIGURES}
     has_hits = group.slot in now.slots or of.hits.sum
     return Row(
-        group.slot,
-        group.experiment,
-        group.variant,
-        _moment(group.started) if group.experiment else None,
-        of.users,
+        slot=group.slot,
+        experiment=group.experiment,
+        variant=group.variant,
+        started=_moment(group.started) if group.experiment else None,
+        users=of.users,
         **{name: round(sample.sum) for name, sample in samples.items() if name != REVENUE},
         revenue=float(of.revenue.sum),
         by_type={kind: round(each.sum) for kind, each in of.by_type.items()},
@@ -109,10 +104,8 @@ def _verdict(experiment: Experiment, groups: list[Group], counted: Totals, clock
     return judge(experiment, goal, dict(zip(experiment.variants, samples, strict=True)), age)
 
 
-def _notes(deployment: Deployment, counted: Totals, now: State, days: int | None) -> list[str]:
+def _notes(deployment: Deployment, counted: Totals, now: State) -> list[str]:
     notes = []
-    if days and not counted.since:
-        notes.append(f"These figures are for all time, not {days:,} days: single days are kept for {DAYS_KEPT}.")
     if counted.waiting_seconds > _LATE_SECONDS:
         notes.append(f"The counts are {counted.waiting_seconds / 60:,.0f} min behind; check that a scheduler runs.")
     settings, in_force = deployment.settings, {each.fingerprint for each in now.experiments.values()}
