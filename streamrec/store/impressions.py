@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamrec.arrays.ragged import Ragged
 from streamrec.store.columns import Array, fetch_columns
 from streamrec.store.database import Transaction, cursor
-from streamrec.store.log import LogRows
+from streamrec.store.log import KINDS, LogRows
 
 # `item` is a key of `shown_items`.
 IMPRESSION = np.dtype([("identity", "<i8"), ("time", "<i8"), ("item", "<i4"), ("group", "<i4"), ("clicked", "?")])
@@ -38,7 +38,6 @@ LATERAL (
     AND at >= 'epoch'::timestamptz + since * interval '1 microsecond' OFFSET 0
 ) own
 """
-_KINDS = {"user_key": "i8", "identity": "i8", "at": "i8", "value": "f8", "item_key": "i4", "type": "i2", "skipped": "?"}
 
 
 class Held(NamedTuple):
@@ -115,4 +114,4 @@ def responses(tx: Transaction, ids: list[str], since: NDArray[np.int64], items: 
     """Each user's logged events on their row of item keys, from their time in µs. `user_key` is a place in `ids`."""
     bounds = items.starts.astype(np.int32)
     given = [Array(ids), Array(since), Array(bounds[:-1] + 1), Array(bounds[1:]), Array(items.entries)]
-    return LogRows(**fetch_columns(tx, _RESPONSES, given, _KINDS))
+    return LogRows(**fetch_columns(tx, _RESPONSES, given, KINDS))

@@ -20,7 +20,7 @@ _EVENTS_PER_READ = 500_000
 _PAGES_AT_ONCE = 4_000
 ON_PAGES = "ctid >= %s::tid AND ctid < %s::tid"
 TIME = "'epoch'::timestamptz + %s * interval '1 microsecond'"
-_KINDS = {"user_key": "i8", "identity": "i8", "at": "i8", "value": "f8", "item_key": "i4", "type": "i2", "skipped": "?"}
+KINDS = {"user_key": "i8", "identity": "i8", "at": "i8", "value": "f8", "item_key": "i4", "type": "i2", "skipped": "?"}
 _ALREADY_LOGGED = """
 SELECT place - 1 AS place
 FROM unnest(%b::int8[], %b::int8[], %b::int4[]) WITH ORDINALITY given (user_key, identity, item_key, place)
@@ -29,12 +29,22 @@ JOIN events USING (user_key, identity, item_key)
 _MOVE = """
 WITH taken AS (
     DELETE FROM events USING unnest(%b::int8[], %b::int8[]) moves (source, target) WHERE user_key = source
-    RETURNING target, identity, at, value, item_key, type, skipped
+    RETURNING source, target, identity, at, value, item_key, type, skipped
 ), given AS (
     INSERT INTO events (user_key, identity, at, value, item_key, type, skipped)
-    SELECT * FROM taken ORDER BY target, identity, item_key, at ON CONFLICT DO NOTHING RETURNING 1
+    SELECT target, identity, at, value, item_key, type, skipped FROM taken
+    ORDER BY target, identity, item_key, at, source ON CONFLICT DO NOTHING RETURNING 1
+), numbered AS (
+    SELECT *, row_number() OVER same AS copy,
+           first_value(at) OVER same AS first_at, first_value(type) OVER same AS first_type
+    FROM taken WHERE (SELECT count(*) FROM taken) > (SELECT count(*) FROM given)
+    WINDOW same AS (PARTITION BY target, identity, item_key ORDER BY at, source)
 )
-SELECT (SELECT count(*) FROM taken) - (SELECT count(*) FROM given)
+SELECT source, sent.identity, (extract(epoch FROM sent.at) * 1000000)::int8, sent.value, sent.item_key, sent.type,
+       sent.skipped, (extract(epoch FROM coalesce(own.at, first_at)) * 1000000)::int8, coalesce(own.type, first_type)
+FROM numbered sent LEFT JOIN events own
+ON (own.user_key, own.identity, own.item_key) = (target, sent.identity, sent.item_key)
+WHERE copy > 1 OR own.user_key IS NOT NULL
 """
 
 
@@ -107,9 +117,15 @@ def read(tx: Transaction, keys: NDArray[np.int64], state: State) -> Iterator[Eve
         after = [int(rows.user_key[-1]), int(rows.identity[-1]), int(rows.item_key[-1])]
 
 
-def move(tx: Transaction, sources: NDArray[np.int64], targets: NDArray[np.int64]) -> int:
-    """Give each user's events to their counterpart in `targets`. Returns how many went, as that one had them too."""
-    return cursor(tx).execute(_MOVE, [Array(sources), Array(targets)]).fetchall()[0][0]
+def move(tx: Transaction, sources: NDArray[np.int64], targets: NDArray[np.int64]) -> tuple[LogRows, LogRows]:
+    """Give each user's events to their counterpart in `targets`.
+
+    Returns those that went, since that one had or gained a copy; and the same with that copy's time and type.
+    """
+    found = cursor(tx).execute(_MOVE, [Array(sources), Array(targets)]).fetchall()
+    rows = np.array(found, [*KINDS.items(), ("kept_at", "i8"), ("kept_type", "i2")])
+    gone = LogRows(*(np.ascontiguousarray(rows[name]) for name in KINDS))
+    return gone, gone._replace(at=rows["kept_at"].copy(), type=rows["kept_type"].copy())
 
 
 def dated_after(tx: Transaction, keys: NDArray[np.int64], time: int) -> LogRows:
@@ -118,7 +134,7 @@ def dated_after(tx: Transaction, keys: NDArray[np.int64], time: int) -> LogRows:
 
 
 def _select(tx: Transaction, condition: str, *parameters: object) -> LogRows:
-    rows = LogRows(**fetch_columns(tx, f"SELECT {', '.join(_KINDS)} FROM events WHERE {condition}", parameters, _KINDS))
+    rows = LogRows(**fetch_columns(tx, f"SELECT {', '.join(KINDS)} FROM events WHERE {condition}", parameters, KINDS))
     return rows._replace(at=rows.at + _POSTGRES_EPOCH)
 
 

@@ -7,6 +7,7 @@ A row holds one frame in Arrow's IPC format, whose `group` column holds position
 | EVENTS | `item`, `time`, `type`, `value`, `positive`; `group` and `hit`, arrays with an element for each slot |
 | IMPRESSIONS | `item_id`, `time`, `timed`, `identity`, `group` |
 | LOGINS | none: the ids are devices that have just joined an account |
+| DOUBLES | a device's copies of events, as in EVENTS up to `positive`; the other's `kept_time` and `kept_type` |
 """
 
 import io
@@ -14,13 +15,16 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from streamrec.formats import with_format, without_format
 from streamrec.store.database import Transaction, cursor
+from streamrec.store.log import LogRows
 from streamrec.store.outcome_state import Group
 
-EVENTS, IMPRESSIONS, LOGINS = "events", "impressions", "logins"
+EVENTS, IMPRESSIONS, LOGINS, DOUBLES = "events", "impressions", "logins", "doubles"
 NOT_COUNTED = -1  # as the group of an event that can only click an impression
 
 _MOST_SIZE = 100_000  # of one row
@@ -51,6 +55,20 @@ def append(tx: Transaction, kind: str, rows: pl.DataFrame, groups: Sequence[Grou
 def note_logins(tx: Transaction, device_ids: list[str]) -> None:
     """Have these devices' impressions and counts moved to the accounts that they have just joined."""
     append(tx, LOGINS, pl.DataFrame({"user_id": device_ids}, {"user_id": pl.String}))
+
+
+def note_doubles(
+    tx: Transaction, device_ids: list[str], copies: LogRows, positive: NDArray[np.bool_], kept: LogRows
+) -> None:
+    """Have these events taken out of their devices' counts, as the log now keeps another copy of each."""
+    columns = {"item": copies.item_key, "time": copies.at, "type": copies.type, "value": copies.value}
+    rows = {"user_id": device_ids, **columns, "positive": positive, "kept_time": kept.at, "kept_type": kept.type}
+    append(tx, DOUBLES, pl.DataFrame(rows))
+
+
+def devices_with_doubles(tx: Transaction) -> set[str]:
+    found = cursor(tx).execute("SELECT data FROM outcome_queue WHERE kind = %s", [DOUBLES])
+    return {device for (data,) in found for device in _unpacked(data)["user_id"].unique()}
 
 
 def oldest(tx: Transaction, size: int, after: int = 0) -> list[Queued]:

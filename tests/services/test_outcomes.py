@@ -75,7 +75,7 @@ def test_counts_equal_a_plain_computation(make_system, monkeypatch, now):
     reference, sent, late = Reference(system.settings, prices), [], []
 
     def deliver(records, send=system.send):
-        system.eventually(lambda: not system.sql("SELECT FROM users WHERE stale"))
+        system.eventually(lambda: not system.sql("SELECT id FROM users WHERE stale"))
         lists = {"default": dict(system.lists()), "again": dict(system.lists("again"))}
         for record in records:
             reference.add(record, lists)
@@ -244,8 +244,8 @@ def test_erasure_leaves_nothing_and_replays_bring_nothing_back(system, now):
     erase_user(system, secret)
     with system.deployment.database.transaction() as tx:
         assert [user for each in outcome_queue.oldest(tx, 100) for user in each.rows["user_id"]] == ["bob"]
-    assert not system.sql("SELECT FROM outcome_queue WHERE position(%s IN data) > 0", secret.encode())
-    assert not system.sql("SELECT FROM impressions UNION ALL SELECT FROM user_counts")
+    assert not system.sql("SELECT id FROM outcome_queue WHERE position(%s IN data) > 0", secret.encode())
+    assert not system.sql("SELECT user_id FROM impressions UNION ALL SELECT user_id FROM user_counts")
 
     system.send(stored + waiting[:2])
     system.load(untimed)

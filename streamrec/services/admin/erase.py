@@ -15,7 +15,7 @@ from streamrec.services.queries.lists import check_id
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.writing import histories, outcome_erasure, tombstones
 from streamrec.services.writing.list_publisher import next_revisions
-from streamrec.services.writing.records import tombstone
+from streamrec.services.writing.records import MOST_AHEAD, tombstone
 from streamrec.store import activity, aliases, erasures, intake, log, state, users
 from streamrec.store.aliases import Link
 from streamrec.store.database import Transaction, retrying
@@ -23,8 +23,11 @@ from streamrec.store.erasures import Erasure
 from streamrec.store.log import LogRows
 from streamrec.store.users import Users, UsersChangedError
 
-_MOST_AHEAD = 50_000  # fingerprints of events dated ahead that one account's tombstones can carry
 _USERS_AT_ONCE = 500
+
+
+class _RecordedError(Exception):
+    """Rolls back the repeat of an erasure that someone else has committed meanwhile."""
 
 
 class Erased(NamedTuple):
@@ -37,14 +40,20 @@ class ErasedMany(NamedTuple):
     unknown: list[str]  # the ids that had no events, impressions or links
 
 
-def erase(deployment: Deployment, publisher: Publisher, user_id: str, repeat: Erasure | None = None) -> Erased:
-    """Drop all events so far of the user and their devices. A device stands for its account, and any id is erased.
-
-    With an erasure to `repeat`, drop just the events and links of this very id that it covers.
-    """
+def erase(deployment: Deployment, publisher: Publisher, user_id: str) -> Erased:
+    """Drop all events so far of the user and their devices. A device stands for its account, and any id is erased."""
     check_id("a user", user_id)
-    events, known = _erase(deployment, publisher, [user_id], repeat)
+    events, known = _erase(deployment, publisher, [user_id], None)
     return Erased(events, user_id in known)
+
+
+def erase_again(deployment: Deployment, publisher: Publisher, user_id: str, erasure: Erasure) -> bool:
+    """Drop just the events and links of this very id that the erasure covers. False if it is recorded already."""
+    try:
+        _erase(deployment, publisher, [user_id], erasure)
+    except _RecordedError:
+        return False
+    return True
 
 
 def erase_all(deployment: Deployment, publisher: Publisher, ids: Sequence[str], progress: Progress) -> ErasedMany:
@@ -69,6 +78,8 @@ def _erase(
         locked, links = _lock_with_links(tx, ids)
         now, until = state.read(tx), repeat.until if repeat else state.clock(tx)
         if repeat:
+            if (recorded := erasures.find(tx, ids).get(ids[0])) and recorded.includes(repeat):
+                raise _RecordedError
             links = [link for link in links if ids[0] in (link.previous_id, link.user_id) and link.at <= until]
         owners = set(ids if repeat else locked.id) - {link.previous_id for link in links if not repeat}
         locked.revision = next_revisions(tx, locked)
@@ -130,7 +141,7 @@ def _erasures(owners: Users, links: list[Link], later: LogRows, shown: pl.DataFr
         if len(shown):
             theirs = shown.filter(pl.col("user_id").is_in(list(ends)))
             times, identities = np.append(times, theirs["time"]), np.append(identities, theirs["identity"])
-        if len(times) * len(ends) > _MOST_AHEAD:
+        if len(times) * len(ends) > MOST_AHEAD:
             erased |= {each: Erasure(max(end, int(times.max()))) for each, end in ends.items()}
         else:  # remembered one by one, so that the user's new events count at once
             erased |= {

@@ -20,6 +20,7 @@ from streamrec.events.files.tally import ALIASES, IMPORTED_EARLIER, IMPRESSIONS,
 from streamrec.events.retention import EXPIRED, unexpired
 from streamrec.progress import Progress
 from streamrec.services.admin.item_import import ItemImport
+from streamrec.services.admin.lost_erasures import LostErasures
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.spill import Spill
 from streamrec.services.writing import rollup
@@ -96,6 +97,7 @@ class _Backfill:
         self._writer, self._fingerprint = EventWriter(cache, deployment.settings.events), fingerprint
         self._spill, self._aliases, self._turn = Spill(), Spill(), threading.Lock()
         self._recorder, self._impressions = OutcomeRecorder(deployment.settings, importing=True), Spill()
+        self._erasures = LostErasures(deployment, cache)
         self._item_ids: set[str] = set()
         self._dropped, self._dropped_types = Counter[str](), Counter[str]()
         with self._database.transaction() as tx:
@@ -130,7 +132,7 @@ class _Backfill:
             return
         settings, total, done = self._deployment.settings, tally.outcomes[ALIASES], 0
         self._deployment.cluster.require(settings.topics.recommendations)
-        logins = LoginWriter(self._deployment, self._cache, Publisher(settings))
+        logins = LoginWriter(self._deployment, self._cache, Publisher(settings), self._erasures.repeat_all)
         for rows in self._aliases.read(0, _ALIAS_ROWS):
             dropped, done = logins.apply(rows, save_unranked), done + len(rows)
             self._dropped += dropped
@@ -186,6 +188,8 @@ class _Backfill:
 
     def _record(self, prepared: PreparedEvents, completes: tuple[int, int] | None) -> Counter[str]:
         writer = self._writer
+        if writer.has_met_devices:
+            self._erasures.repeat_all()
         try:
             with self._database.transaction() as tx:
                 locked = writer.lock(tx, prepared)

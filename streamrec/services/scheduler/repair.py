@@ -11,7 +11,7 @@ from streamrec.broker.publisher import Publisher
 from streamrec.broker.reader import TopicReader
 from streamrec.errors import OutageError
 from streamrec.positions import Partition, Position
-from streamrec.services.admin.erase import erase
+from streamrec.services.admin import lost_erasures
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.logs import logger
@@ -20,8 +20,7 @@ from streamrec.services.writing.list_publisher import ListPublisher
 from streamrec.services.writing.records import Mark, mark_of
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.settings.slots import DEFAULT_SLOT
-from streamrec.store import erasures, offsets, state, users
-from streamrec.store.erasures import Erasure
+from streamrec.store import offsets, state, users
 
 _RECORDS_PER_STEP = 100_000
 _USERS_PER_REPAIR = 1_000
@@ -98,33 +97,15 @@ class OutputRepair:
         """False when there was too much for one step."""
         count, own = 0, self._cache.assumed().deployment_id.encode()
         for records in self._reader.read_until(self._cluster.end_offsets(self._topic.partitions)):
-            erased = []
+            marks = []
             for record in records:
                 if mark := mark_of(record, own):
                     self._unconfirmed[mark.user_id] = Seen(mark, record.partition() or 0, record.offset() or 0)
-                    if mark.erasure:
-                        erased.append((mark.user_id, mark.erasure))
-            for user_id, erasure in self._unrecorded(erased):
-                self._complete_erasure(user_id, erasure)
+                    marks.append(mark)
+            lost_erasures.repeat(self._deployment, self._publisher, marks)
             if (count := count + len(records)) >= _RECORDS_PER_STEP:
                 return False
         return True
-
-    def _unrecorded(self, erased: list[tuple[str, Erasure]]) -> list[tuple[str, Erasure]]:
-        if not erased:
-            return []
-        with self._database.transaction() as tx:
-            recorded = erasures.find(tx, [user for user, _ in erased])
-        return [(user, each) for user, each in erased if not (user in recorded and recorded[user].includes(each))]
-
-    def _complete_erasure(self, user_id: str, erasure: Erasure) -> None:
-        """Its transaction may have aborted, or the database been restored from before it."""
-        with self._database.transaction() as tx:
-            row = users.lock(tx, [user_id], ["event_count"])  # waits for an erasure that is still under way
-            users.delete(tx, row.key[row.event_count == 0])
-        if self._unrecorded([(user_id, erasure)]):
-            erase(self._deployment, self._publisher, user_id, erasure)
-            logger.warning("erasure_repeated")
 
     def _repair(self, stored: dict[str, int]) -> None:
         """Look again under the lock. A row that has changed since has a newer record, which the next step will see."""

@@ -18,6 +18,7 @@ from streamrec.events.retention import EXPIRED, unexpired
 from streamrec.events.topics.decoder import EventDecoder, ItemDecoder, Record
 from streamrec.events.topics.messages import DeadLetter
 from streamrec.positions import Advance
+from streamrec.services.admin import lost_erasures
 from streamrec.services.runtime.background import in_background
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
@@ -117,7 +118,8 @@ class Ingest:
         self._deployment, self._database = deployment, deployment.database
         self._writer, self._lists, self._publisher = EventWriter(cache, deployment.settings.events), lists, publisher
         self._outcomes = OutcomeRecorder(deployment.settings)
-        self._logins = LoginWriter(deployment, cache, publisher)
+        self._erasures = lost_erasures.LostErasures(deployment, cache, lost_erasures.WORKERS_PATIENCE)
+        self._logins = LoginWriter(deployment, cache, publisher, self._erasures.repeat_all)
 
     def prepare_events(self, batch: Batch) -> None:
         """May run while the batch before is being applied. If that one fails, drop this too."""
@@ -143,6 +145,8 @@ class Ingest:
 
     def _apply_events(self, batch: Batch, snapshot: RankingSnapshot) -> int:
         assert batch.prepared
+        if self._writer.has_met_devices:
+            self._erasures.repeat_all()
         try:
             return self._commit(batch, batch.prepared, snapshot)
         except UsersChangedError:

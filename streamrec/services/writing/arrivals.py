@@ -21,7 +21,8 @@ RESPONSE = np.dtype([("item", "i4"), ("time", "i8")])  # a positive event, with 
 OF_ERASED, UNKNOWN_GROUP = "impression of an erased user", "impression past the limit of slots and variants"
 MOST_UNKNOWN_GROUPS = 200
 _USERS = pl.Schema({"user_id": pl.String(), "user": pl.Int64()})
-_PURCHASE, _MOST_REVENUE = "purchase", 1e12  # of one event, so that squares stay finite
+PURCHASE = "purchase"
+_MOST_REVENUE = 1e12  # of one event, so that squares stay finite
 
 
 class Arrivals(NamedTuple):
@@ -50,8 +51,11 @@ class ArrivalReader:
         self.dropped = Counter[str]()
 
     def read(self, queued: list[Queued]) -> Arrivals:
+        """A device whose doubles are still in the queue stands for itself, so that they can be found in its counts."""
         sent_as = pl.concat([each.rows["user_id"] for each in queued]).unique().to_list()
-        accounts = aliases.accounts_of(self._tx, sent_as)
+        if accounts := aliases.accounts_of(self._tx, sent_as):
+            apart = outcome_queue.devices_with_doubles(self._tx)  # read second, as they commit with their links
+            accounts = {device: account for device, account in accounts.items() if device not in apart}
         ids = sorted({accounts.get(user_id, user_id) for user_id in sent_as})
         places, devices = {user_id: place for place, user_id in enumerate(ids)}, [list[str]() for _ in ids]
         for device, account in accounts.items():
@@ -63,7 +67,7 @@ class ArrivalReader:
         cells, responses, shown = found
         for kind, groups, rows in _alike(queued):
             rows = rows.join(users, "user_id", maintain_order="left")
-            if kind == outcome_queue.LOGINS:
+            if kind in (outcome_queue.LOGINS, outcome_queue.DOUBLES):
                 logged_in[rows["user"].to_numpy()] = True
             elif kind == outcome_queue.EVENTS:
                 cells += self._cells(rows, groups)
@@ -75,10 +79,7 @@ class ArrivalReader:
     def _cells(self, rows: pl.DataFrame, groups: tuple[Group, ...]) -> Iterator[Held]:
         rows = rows.filter(pl.col("group").arr.first() != NOT_COUNTED)
         user, time, types = (rows[name].to_numpy() for name in ("user", "time", "type"))
-        positive, revenue = rows["positive"].to_numpy(), np.zeros(len(rows))
-        if (bought := np.array([kind == _PURCHASE for kind in self._now.event_types])[types]).any():
-            price = prices.of(self._tx, rows["item"].to_numpy()[bought]).clip(-_MOST_REVENUE, _MOST_REVENUE)
-            revenue[bought] = (rows["value"].to_numpy()[bought] * price).clip(-_MOST_REVENUE, _MOST_REVENUE)
+        positive, revenue = rows["positive"].to_numpy(), revenue_of(self._tx, rows, self._now)
         keys = np.array(list(map(self._key, groups)))
         for group, hit in zip(keys[rows["group"].to_numpy()].T, rows["hit"].to_numpy().T, strict=True):
             yield cells_of(user, group, time, user_counts.EVENTS, 1)
@@ -127,6 +128,15 @@ class ArrivalReader:
         if group not in self._keys:
             self._keys[group] = outcome_state.add_group(self._tx, group)
         return self._keys[group]
+
+
+def revenue_of(tx: Transaction, events: pl.DataFrame, now: State) -> NDArray[np.float64]:
+    """Of each queued event, at the present prices."""
+    revenue = np.zeros(len(events))
+    if (bought := np.array([kind == PURCHASE for kind in now.event_types])[events["type"].to_numpy()]).any():
+        price = prices.of(tx, events["item"].to_numpy()[bought]).clip(-_MOST_REVENUE, _MOST_REVENUE)
+        revenue[bought] = (events["value"].to_numpy()[bought] * price).clip(-_MOST_REVENUE, _MOST_REVENUE)
+    return revenue
 
 
 def _alike(queued: list[Queued]) -> Iterator[tuple[str, tuple[Group, ...], pl.DataFrame]]:

@@ -21,6 +21,7 @@ from streamrec.services.writing.store_cache import StoreCache
 from streamrec.store import activity, aliases, erasures, log, outcome_queue, state, trend, users
 from streamrec.store.aliases import Link
 from streamrec.store.database import Transaction, retrying
+from streamrec.store.erasures import Erasure
 from streamrec.store.state import State
 from streamrec.store.users import Users
 
@@ -30,8 +31,13 @@ Save = Callable[[Transaction, Users], None]  # stores accounts' new histories, a
 
 
 class LoginWriter:
-    def __init__(self, deployment: Deployment, cache: StoreCache, publisher: Publisher) -> None:
+    """`repeat_erasures` runs before each transaction, and returns the state of the database that it has seen to."""
+
+    def __init__(
+        self, deployment: Deployment, cache: StoreCache, publisher: Publisher, repeat_erasures: Callable[[], State]
+    ) -> None:
         self._deployment, self._cache, self._publisher = deployment, cache, publisher
+        self._repeat_erasures = repeat_erasures
 
     def apply(self, rows: pl.DataFrame, save: Save) -> Counter[str]:
         """Apply rows of ALIAS_COLUMNS in order, in transactions of their own. Returns those dropped, by cause.
@@ -49,10 +55,11 @@ class LoginWriter:
     @retrying
     def _commit(self, rows: pl.DataFrame, save: Save) -> Counter[str] | None:
         """None, with nothing changed, if the histories to merge do not fit in memory together."""
-        ids = list({*rows["user_id"], *rows["previous_id"]})
+        ids, assumed = list({*rows["user_id"], *rows["previous_id"]}), self._repeat_erasures()
         with self._deployment.database.transaction() as tx:
-            locked, now = users.lock(tx, ids, (*users.SUMMARY, "revision")), self._cache.confirm(tx)
-            new, renewed, dropped = self._judge(tx, rows, ids)
+            locked, now = users.lock(tx, ids, (*users.SUMMARY, "revision")), self._cache.confirm(tx, assumed)
+            erased = erasures.find(tx, ids)
+            new, renewed, dropped = self._judge(tx, rows, ids, erased)
             place = {user: row for row, user in enumerate(locked.id)}
             devices = np.array([place[link.previous_id] for link in new], np.intp)
             accounts = np.array([place[link.user_id] for link in new], np.intp)
@@ -65,7 +72,8 @@ class LoginWriter:
             gone = locked.take(devices)
             outcome_queue.note_logins(tx, gone.id)
             revisions = zip(gone.id, next_revisions(tx, gone).tolist(), strict=True)
-            records = [tombstone(user, at, now.deployment_id, "merged") for user, at in revisions]
+            # Compaction drops the tombstone of a device's erasure in favour of this one, so it carries that too.
+            records = [tombstone(user, at, now.deployment_id, "merged", erased.get(user)) for user, at in revisions]
             if len(givers):
                 _merge(tx, locked, givers, takers, now, save)
             tombstones.deliver(self._deployment, self._publisher, now, records)
@@ -74,10 +82,10 @@ class LoginWriter:
         return dropped
 
     def _judge(
-        self, tx: Transaction, rows: pl.DataFrame, ids: list[str]
+        self, tx: Transaction, rows: pl.DataFrame, ids: list[str], erased: dict[str, Erasure]
     ) -> tuple[list[Link], list[Link], Counter[str]]:
         """The new links; those and the known ones that were named again, at their latest times; and the drops."""
-        erased, accounts = erasures.find_with_accounts(tx, ids)
+        accounts = aliases.accounts_of(tx, ids)
         links = Links(self._deployment.settings.events.max_devices_per_user, accounts, aliases.device_counts(tx, ids))
         new, latest, dropped, clock = [], dict[str, Link](), Counter[str](), state.clock(tx)
         for user_id, previous_id, time in rows.iter_rows():
@@ -103,7 +111,11 @@ def _merge(
     before, after = locked.take(np.concatenate([distinct, devices])), locked.take(distinct)
     before.history = users.histories(tx, before)
     histories.recompute_outdated(tx, before, now)
-    doubled = log.move(tx, locked.key[devices], locked.key[accounts])
+    copies, kept = log.move(tx, locked.key[devices], locked.key[accounts])
+    if doubled := len(copies.at):
+        events = copies.as_events(locked.key, now)
+        senders = [locked.id[device] for device in events.user.tolist()]
+        outcome_queue.note_doubles(tx, senders, copies, events.strength > 0, kept)
     after.history = Histories.empty(len(after))
     histories.recompute(tx, after, np.ones(len(after), bool), now)
     seen = observe_merge(before.history, np.concatenate([np.arange(len(after)), account_of]), after.history)

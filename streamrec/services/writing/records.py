@@ -19,6 +19,7 @@ from streamrec.store.users import SCORED_ITEM, SLOT_ITEM, Users
 
 REVISION, DEPLOYMENT, ERASED_UNTIL, ERASED_AHEAD = "revision", "deployment", "erased-until", "erased-ahead"
 REASON = "reason"
+MOST_AHEAD = 50_000  # fingerprints of events dated ahead that one account's tombstones can carry
 
 type Reason = Literal["erased", "merged", "expired"]
 
@@ -72,7 +73,8 @@ def tombstone(
     """The record that deletes a user's list."""
     headers = [*_headers(revision, deployment_id), (REASON, reason.encode())]
     if erasure:
-        headers += [(ERASED_UNTIL, b"%d" % erasure.until), (ERASED_AHEAD, erasure.ahead.hex().encode())]
+        ahead = erasure.ahead[-8 * MOST_AHEAD :]  # only several erasures of one id together have more
+        headers += [(ERASED_UNTIL, b"%d" % erasure.until), (ERASED_AHEAD, ahead.hex().encode())]
     return user_id.encode(), None, headers
 
 

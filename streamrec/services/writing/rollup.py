@@ -3,15 +3,16 @@
 A step takes rows off the queue in the transaction that counts them, so each counts once whoever runs it.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import compress
 
 import numpy as np
+import polars as pl
 
 from streamrec.arrays.ragged import Ragged
 from streamrec.services.runtime.deployment import Deployment
-from streamrec.services.writing import impression_caps, impression_merge, user_sums
+from streamrec.services.writing import double_counts, impression_caps, impression_merge, user_sums
 from streamrec.services.writing.arrivals import ArrivalReader, Arrivals
 from streamrec.services.writing.impression_merge import MergedImpressions
 from streamrec.store import activity, impressions, outcome_queue, outcome_state, state, totals, user_counts
@@ -41,13 +42,22 @@ def _step(deployment: Deployment) -> float:
             return np.inf
         now, today = state.read(tx), state.clock(tx) // DAY  # after the queue, so that it has every type in it
         reader = ArrivalReader(tx, deployment.settings, now)
-        arrivals, dropped, at_cap = reader.read(queued), Counter[str](), dict[str, set[int]]()
-        for users in impressions.parts_of(impressions.counts(tx, arrivals.ids)):
-            part = arrivals.between(users)
-            merged = _count(tx, part, now, today)
-            dropped += merged.dropped
-            at_cap |= impression_caps.reached(tx, part.ids, merged.held, merged.added, now)
+        dropped, at_cap = Counter[str](), defaultdict[str, set[int]](set)
+
+        def count(arrivals: Arrivals) -> None:
+            for users in impressions.parts_of(impressions.counts(tx, arrivals.ids)):
+                part = arrivals.between(users)
+                merged = _count(tx, part, now, today)
+                dropped.update(merged.dropped)
+                for user, items in impression_caps.reached(tx, part.ids, merged.held, merged.added, now).items():
+                    at_cap[user] |= items
+
+        count(reader.read(queued))
+        if doubles := [each for each in queued if each.kind == outcome_queue.DOUBLES]:
+            double_counts.take_back(tx, pl.concat(each.rows for each in doubles), now, today)
         outcome_queue.delete(tx, [each.id for each in queued])
+        if doubles:
+            count(reader.read(doubles))  # their devices can now join their accounts
         activity.count(tx, "rollup", dropped + reader.dropped)
         impression_caps.outdate_lists(tx, at_cap)  # last, since it locks users
     return queued[-1].id
