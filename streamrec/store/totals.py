@@ -15,10 +15,8 @@ from numpy.typing import NDArray
 
 from streamrec.store import outcome_queue, outcome_state, state
 from streamrec.store.database import Transaction, cursor
-from streamrec.store.outcome_state import DAY
-from streamrec.store.outcome_state import Group as Group
-from streamrec.store.user_counts import ACTIVE, CLICKS, FIRST_TYPE, HITS, LAST_ACTIVE, NAMES, REVENUE
-from streamrec.store.user_counts import DAYS_KEPT as DAYS_KEPT
+from streamrec.store.outcome_state import DAY, Group
+from streamrec.store.user_counts import ACTIVE, CLICKS, DAYS_KEPT, FIRST_TYPE, HITS, LAST_ACTIVE, NAMES, REVENUE
 
 # `products` are those of hits with positive events, and of clicks with impressions.
 TOTAL = np.dtype(

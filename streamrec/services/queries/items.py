@@ -1,18 +1,17 @@
 """One item of the catalogue, as it is stored now."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 from streamrec.catalog.item import AttributeValue
 from streamrec.errors import NotFoundError
 from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL
 from streamrec.services.queries.lists import check_id
+from streamrec.services.queries.times import moment
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.store import items
 from streamrec.store.database import Transaction
 from streamrec.store.items import Stored
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True)
@@ -42,4 +41,4 @@ def stored_item(tx: Transaction, item_id: str) -> Stored:
 
 def window_end(time: int) -> datetime | None:
     """From µs. None where the window is open."""
-    return None if time in (ALWAYS_FROM, ALWAYS_UNTIL) else _EPOCH + timedelta(microseconds=time)
+    return None if time in (ALWAYS_FROM, ALWAYS_UNTIL) else moment(time)

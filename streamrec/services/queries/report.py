@@ -1,19 +1,22 @@
 """The report: what users did in each slot and variant, with intervals, and each experiment's verdict."""
 
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 
 from streamrec.errors import BadRequestError
 from streamrec.history.entry import SECOND
 from streamrec.inference.estimates import Estimate, Sample, mean_of, rate_of
 from streamrec.inference.verdict import CLICKS, POSITIVE, Verdict, judge
+from streamrec.services.queries.times import moment
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.settings.experiments import REVENUE, Experiment
 from streamrec.settings.slots import DEFAULT_SLOT
 from streamrec.store import state, totals, user_counts
+from streamrec.store.outcome_state import Group
 from streamrec.store.state import State
-from streamrec.store.totals import DAYS_KEPT, Counts, Group, Moments, Summary, Totals
+from streamrec.store.totals import Counts, Moments, Summary, Totals
 from streamrec.store.totals import Day as Day
+from streamrec.store.user_counts import DAYS_KEPT
 
 FIGURES = tuple(user_counts.NAMES.values())
 _LATE_SECONDS = 60
@@ -60,7 +63,7 @@ def read_report(deployment: Deployment, days: int | None = None) -> Report:
     shown.sort(key=lambda group: (group.slot != DEFAULT_SLOT, group.slot))
     return Report(
         counted.since,
-        _moment(clock).date(),
+        moment(clock).date(),
         rows=[_row(group, counted, now) for group in shown],
         verdicts=[_verdict(now.experiments[slot], groups, counted, clock) for slot, groups in running.items()],
         ended=[_row(group, counted, now) for group in others if group.experiment],
@@ -76,7 +79,7 @@ def _row(group: Group, counted: Totals, now: State) -> Row:
         slot=group.slot,
         experiment=group.experiment,
         variant=group.variant,
-        started=_moment(group.started) if group.experiment else None,
+        started=moment(group.started) if group.experiment else None,
         users=of.users,
         **{name: round(sample.sum) for name, sample in samples.items() if name != REVENUE},
         revenue=float(of.revenue.sum),
@@ -115,7 +118,3 @@ def _notes(deployment: Deployment, counted: Totals, now: State) -> list[str]:
                 f"The experiment {own.name}, as these settings have it, starts once a worker starts with them."
             )
     return notes
-
-
-def _moment(microseconds: int) -> datetime:
-    return datetime.fromtimestamp(microseconds / SECOND, UTC)

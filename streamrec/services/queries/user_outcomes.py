@@ -2,18 +2,16 @@
 
 from collections import defaultdict
 from dataclasses import asdict
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
 
+from streamrec.services.queries.times import moment
 from streamrec.services.writing import user_sums
 from streamrec.store import impressions, outcome_state, shown_items, state, totals, user_counts
 from streamrec.store.database import Transaction
 from streamrec.store.impressions import Held
 from streamrec.store.outcome_state import DAY, Group
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def held_on(tx: Transaction, user_ids: list[str]) -> dict[str, list[dict[str, Any]]]:
@@ -50,4 +48,4 @@ def _names(group: Group) -> dict[str, str | None]:
 
 
 def _written(time: int) -> str:
-    return (_EPOCH + timedelta(microseconds=time)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return moment(time).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
@@ -12,6 +11,7 @@ import polars as pl
 from streamrec.events.files.writer import ISO_TIME
 from streamrec.services.admin.export.events import as_exported
 from streamrec.services.queries.lists import check_id, past_items, short_score
+from streamrec.services.queries.times import moment
 from streamrec.services.queries.user_outcomes import held_on
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.writing import rollup
@@ -64,9 +64,9 @@ def _held(tx: Transaction, account: str, row: Users, now: State, items: ItemCach
         "event_count": int(row.event_count.sum()),
         "bot": bool(row.bot.any()),
         "aliases": [
-            {"previous_id": link.previous_id, "user_id": account, "timestamp": _time(link.at)} for link in links
+            {"previous_id": link.previous_id, "user_id": account, "timestamp": moment(link.at)} for link in links
         ],
-        "erasures": [{"user_id": user, "until": _time(found.until)} for user, found in erasures.find(tx, ids).items()],
+        "erasures": [{"user_id": user, "until": moment(found.until)} for user, found in erasures.find(tx, ids).items()],
         "lists": [msgspec.Raw(value) for in_one_slot in records for _, value, _ in in_one_slot if value],
         "history": past_items(tx, row.history.entries, now.event_types),
         "factor": list(map(short_score, row.factor.entries)),
@@ -80,7 +80,3 @@ def _events(tx: Transaction, row: Users, now: State) -> Iterator[bytes]:
         for logged in export.events_of(tx, key):
             events = as_exported(logged, now.event_types).with_columns(pl.col("timestamp").dt.to_string(ISO_TIME))
             yield events.select(pl.lit(row.id[0]).alias("user_id"), pl.all()).write_json().encode()[1:-1]
-
-
-def _time(microseconds: int) -> datetime:
-    return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)
