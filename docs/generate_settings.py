@@ -89,7 +89,8 @@ def _row(path: tuple[str, ...], field: FieldInfo) -> str:
 
 def _limits(field: FieldInfo) -> Iterator[str]:
     kinds = [] if get_origin(field.annotation) is dict else [field.annotation, *get_args(field.annotation)]
-    if choices := [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]:
+    choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+    if choices and bool not in kinds:
         yield f"One of {', '.join(map(_literal, choices))}."
     bounds = [
         f"{sign} {getattr(rule, name):g}"
