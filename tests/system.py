@@ -79,6 +79,9 @@ class System:
             self.deployment.__exit__()
         self.deployment = Deployment(self.settings)
 
+    def given(self, table):
+        return self._given[table]
+
     def __enter__(self):
         return self
 
@@ -210,8 +213,8 @@ class System:
         """On a connection that is kept, since logging in costs more than most queries."""
         for last_try in (False, True):
             try:
-                self._connection = self._connection or self.connect(autocommit=True, prepare_threshold=None)
-                found = self._connection.execute(query, parameters or None)
+                self._connection = kept = self._connection or self.connect(autocommit=True, prepare_threshold=None)
+                found = kept.execute(query, parameters or None)
                 return found.fetchall() if found.description else None
             except psycopg.OperationalError:
                 self._connection = None
@@ -251,9 +254,9 @@ class System:
         assert producer.flush(60) == 0
         assert not failures
 
-    def consumer(self, topic):
+    def consumer(self, topic, **properties):
         quiet = {"enable.auto.commit": False, "fetch.wait.max.ms": 50, "fetch.queue.backoff.ms": 10, "log_level": 0}
-        consumer = Consumer({"bootstrap.servers": self.brokers, "group.id": "tests"} | quiet)
+        consumer = Consumer({"bootstrap.servers": self.brokers, "group.id": "tests"} | quiet | properties)
         partitions = consumer.list_topics(topic, timeout=30).topics[topic].partitions
         consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in partitions])
         return consumer

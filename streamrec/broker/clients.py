@@ -16,6 +16,7 @@ from streamrec.settings import Settings
 Properties = dict[str, Any]
 
 REQUEST_SECONDS = 10
+_SILENCE_MS = 4000  # before a connection is replaced. The client's own default is a minute
 
 _SECRET_PROPERTY = re.compile(r"password|passphrase|secret|key\.pem|oauthbearer\.(config|extensions)")
 _secrets: set[str] = set()  # of every client made so far, since errors do not say which client they come from
@@ -51,6 +52,8 @@ def create[Client](
         "client.id": "streamrec",
         "logger": _client_log,
         "reconnect.backoff.max.ms": 1000,
+        "socket.timeout.ms": _SILENCE_MS,
+        "socket.connection.setup.timeout.ms": _SILENCE_MS,
         "allow.auto.create.topics": False,
     }
     if tokens := settings.kafka.oauth_callback and TokenSource(settings.kafka.oauth_callback):

@@ -52,7 +52,13 @@ class GroupConsumer:
 
     def __init__(self, settings: Settings, topics: Sequence[str]) -> None:
         session_ms = int(settings.worker.session_timeout_seconds * 1000)
-        timeouts = {"session.timeout.ms": session_ms, "heartbeat.interval.ms": min(1000, session_ms // 4)}
+        frozen_ms = int(2 * settings.worker.delivery_timeout_seconds * 1000)
+        timeouts = {
+            "session.timeout.ms": session_ms,
+            "heartbeat.interval.ms": min(1000, session_ms // 4),
+            # Also how long a request to join waits on a silent connection. The default is five minutes.
+            "max.poll.interval.ms": max(30_000, session_ms, frozen_ms),
+        }
         # The range assignor keeps equal partition numbers of all topics, and so one user, on one worker.
         fixed = clients.consumer_properties(settings) | {"partition.assignment.strategy": "range"}
         self._consumer = clients.create(Consumer, settings, clients.FETCHING | timeouts, fixed)

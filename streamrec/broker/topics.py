@@ -1,8 +1,9 @@
 """Creating topics, and asking the cluster about them."""
 
 import time
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
@@ -26,6 +27,9 @@ _REFUSED_BY_POLICY = KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG
 # A partition that is new, or whose leader has just changed, is no outage.
 _ELECTION_SECONDS = 3
 _NO_LEADER_YET = {KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE}
+# The client would wait out a whole request on a broker that has died or gone silent, while others could answer.
+_ATTEMPT_SECONDS = 2, 3, 5
+_NO_ANSWER = {KafkaError._TIMED_OUT, KafkaError._TIMED_OUT_QUEUE, KafkaError._TRANSPORT}
 _HINTS = {
     KafkaError._AUTHENTICATION: "check the sasl.* settings in kafka.properties",
     KafkaError._SSL: "check the ssl.* settings in kafka.properties",
@@ -50,14 +54,32 @@ def in_sync_replicas(replicas: int) -> int:
     return 2 if replicas >= 3 else 1
 
 
+def _error_codes(futures: Iterable[Future[Any]]) -> set[int]:
+    return {failure.args[0].code() for future in futures if (failure := future.exception())}
+
+
 class Cluster:
     """Kafka's admin API. Methods raise `OutageError` when the brokers do not answer."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        faults: list[KafkaError] = []
-        self._faults = faults
-        self._admin = clients.create(AdminClient, settings, {}, {"error_cb": lambda error: faults.append(error)})
+        self._faults: list[KafkaError] = []
+        self._admin = self._connect()
+
+    def _connect(self) -> AdminClient:
+        faults = self._faults
+        return clients.create(AdminClient, self._settings, {}, {"error_cb": lambda error: faults.append(error)})
+
+    def _ask[Key](self, request: Callable[[AdminClient, int], dict[Key, Future[Any]]]) -> dict[Key, Future[Any]]:
+        """The finished futures of `request(client, seconds)`. With no answer, it is repeated on new connections."""
+        for seconds in _ATTEMPT_SECONDS:
+            admin = self._admin  # kept alive until its futures finish, though another thread may replace it
+            futures = request(admin, seconds)
+            if not _error_codes(futures.values()) & _NO_ANSWER:
+                break
+            if self._admin is admin:
+                self._admin = self._connect()
+        return futures
 
     def require_reachable(self) -> None:
         """Raise an error that names the cause, unless a broker answers.
@@ -141,8 +163,11 @@ class Cluster:
         self._admin.poll(0)
         self._faults.clear()
         found = {}
-        futures = self._admin.describe_topics(
-            TopicCollection(list(names)), include_authorized_operations=rights, request_timeout=REQUEST_SECONDS
+        topics = TopicCollection(list(names))
+        futures = self._ask(
+            lambda admin, seconds: admin.describe_topics(
+                topics, include_authorized_operations=rights, request_timeout=seconds
+            )
         )
         for name, future in futures.items():
             if failure := future.exception():
@@ -175,11 +200,12 @@ class Cluster:
         deadline = time.monotonic() + _ELECTION_SECONDS
         with translated():
             while True:
-                futures = self._admin.list_offsets(
-                    asked, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=REQUEST_SECONDS
+                futures = self._ask(
+                    lambda admin, seconds: admin.list_offsets(
+                        asked, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=seconds
+                    )
                 )
-                codes = {failure.args[0].code() for future in futures.values() if (failure := future.exception())}
-                if not codes & _NO_LEADER_YET or time.monotonic() > deadline:
+                if not _error_codes(futures.values()) & _NO_LEADER_YET or time.monotonic() > deadline:
                     break
                 time.sleep(0.05)
             return {Partition(p.topic, p.partition): future.result().offset for p, future in futures.items()}
@@ -187,7 +213,8 @@ class Cluster:
     def config(self, name: str) -> dict[str, str]:
         """The topic's settings, those inherited from the broker included."""
         with translated():
-            futures = self._admin.describe_configs([ConfigResource("topic", name)], request_timeout=REQUEST_SECONDS)
+            topic = ConfigResource("topic", name)
+            futures = self._ask(lambda admin, seconds: admin.describe_configs([topic], request_timeout=seconds))
             return {key: entry.value for key, entry in next(iter(futures.values())).result().items()}
 
     def group_rights(self) -> frozenset[str] | None:

@@ -11,7 +11,7 @@ import msgspec
 
 from streamrec.demo.display_state import SECOND_SLOT
 from streamrec.errors import StreamrecError
-from streamrec.local.process import Guarded
+from streamrec.local.process import Guarded, uninterrupted
 from streamrec.local.servers import local_servers
 from streamrec.progress import Progress
 from streamrec.services.runtime.deployment import Deployment
@@ -38,9 +38,10 @@ class Installation:
         tables = {PREFIX + name.upper(): msgspec.json.encode(table).decode() for name, table in self._tables.items()}
         log = self._stack.enter_context(self._log(service).open("w"))
         command = [sys.executable, "-P", "-m", "streamrec", service]
-        process = Guarded(command, log, stdout=log, env=outside | tables | self._servers.environment)
-        self._services[service] = self._stack.enter_context(process)
-        self._stack.callback(process.kill)  # nothing that it could finish is kept
+        with uninterrupted():
+            process = Guarded(command, log, stdout=log, env=outside | tables | self._servers.environment)
+            self._services[service] = process
+            self._stack.callback(process.end, kill=True)  # nothing that it could finish is kept
 
     def require_running(self) -> None:
         for server in self._servers:

@@ -63,24 +63,29 @@ class LocalKafka(LocalServer):
         folder: Path | str,
         *,
         secure: SecureListener | None = None,
+        cluster_id: str | None = None,
         progress: Progress = no_progress,
         **broker_properties: object,
     ) -> None:
         super().__init__(folder, progress)
         self._secure = secure
+        self._cluster_id = cluster_id or new_cluster_id()
         self._overrides = {key if "." in key else key.replace("_", "."): v for key, v in broker_properties.items()}
 
     def _set_up(self) -> None:
-        self._java = java_command(f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", *_LOGGING, progress=self._progress)
         self.brokers = f"{HOST}:{self._port('broker')}"
         controller = f"{HOST}:{self._port('controller')}"
         listeners = f"PLAINTEXT://{self.brokers},CONTROLLER://{controller}"
-        properties = SINGLE_NODE | {"controller.quorum.voters": f"1@{controller}", "log.dirs": "data"}
+        properties = SINGLE_NODE | {"controller.quorum.voters": f"1@{controller}"}
         if self._secure:
             self.secure_brokers = f"{HOST}:{self._port('secure')}"
             listeners += f",SASL_SSL://{self.secure_brokers}"
             properties |= _security(self._secure)
-        properties |= {"listeners": listeners} | self._overrides
+        self._configure(properties | {"listeners": listeners})
+
+    def _configure(self, properties: dict[str, object]) -> None:
+        self._java = java_command(f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", *_LOGGING, progress=self._progress)
+        properties = properties | {"log.dirs": "data"} | self._overrides
         if not (self.folder / "data").exists():
             self._create_data(properties)
         write_properties(self.folder / "server.properties", properties)
@@ -89,8 +94,7 @@ class LocalKafka(LocalServer):
         partial = self.folder / "data.partial"
         shutil.rmtree(partial, ignore_errors=True)
         write_properties(self.folder / "server.properties", properties | {"log.dirs": partial.name})
-        cluster_id = secrets.token_urlsafe(16)
-        command = [*self._java, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}"]
+        command = [*self._java, "kafka.tools.StorageTool", "format", f"--cluster-id={self._cluster_id}"]
         command += ["--config=server.properties"]
         for user, password in self._secure.passwords.items() if self._secure else ():
             command += ["--add-scram", f"{SCRAM}=[name={user},password={password}]"]
@@ -104,11 +108,20 @@ class LocalKafka(LocalServer):
         return broker_answers(self.brokers)
 
 
+def new_cluster_id() -> str:
+    return secrets.token_urlsafe(16)
+
+
 def broker_answers(brokers: str) -> bool:
+    return brokers_known_to(brokers) > 0
+
+
+def brokers_known_to(brokers: str) -> int:
+    """How many live brokers one of `brokers` lists. 0 if none answers."""
     try:
-        return bool(AdminClient({"bootstrap.servers": brokers, "log_level": 0}).list_topics(timeout=1).brokers)
+        return len(AdminClient({"bootstrap.servers": brokers, "log_level": 0}).list_topics(timeout=1).brokers)
     except KafkaException:
-        return False
+        return 0
 
 
 def write_properties(file: Path, properties: Mapping[str, object]) -> None:

@@ -40,7 +40,7 @@ class LocalPostgres(LocalServer):
 
     def _set_up(self) -> None:
         self.bin = conda_environment("postgres", "postgresql 18.*", progress=self._progress) / "bin"
-        self.port = self._port("postgres")
+        self.port = self._listening_port()
         password = self.folder / "password"
         if not (self.folder / "data").exists():
             password.touch(mode=0o600)
@@ -48,16 +48,25 @@ class LocalPostgres(LocalServer):
             self._create_data(password.read_bytes())
         self.password = password.read_text()
 
-    def _create_data(self, password: bytes) -> None:
+    def _listening_port(self) -> int:
+        return self._port("postgres")
+
+    def _partial_data(self) -> Path:
+        """An empty folder of the server's account, to be renamed `data` once it is complete."""
         partial = self.folder / "data.partial"
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(mode=0o700)
+        if self._account:
+            shutil.chown(partial, self._account, pwd.getpwnam(self._account).pw_gid)
+        return partial
+
+    def _create_data(self, password: bytes) -> None:
+        partial = self._partial_data()
         with tempfile.TemporaryFile(buffering=0) as password_file:
             password_file.write(password)
             password_file.seek(0)
             if self._account:
                 account = pwd.getpwnam(self._account)
-                os.chown(partial, account.pw_uid, account.pw_gid)
                 os.fchown(password_file.fileno(), account.pw_uid, account.pw_gid)
             command = [
                 *[*self._program("initdb", partial), "--username=postgres", "--encoding=UTF8", "--locale=C"],
@@ -76,9 +85,11 @@ class LocalPostgres(LocalServer):
 
     def _program(self, name: str, data: Path) -> list[str]:
         """The command for `name`, to run in `data` without the caller's variables, which may hold secrets."""
+        return ["env", "-i", "LC_ALL=C", f"PGDATA={self._from_inside(data)}", str(self.bin / name)]
+
+    def _from_inside(self, data: Path) -> Path:
         # The account may be unable to enter the folders above, such as root's home. This path passes through none.
-        path = "/proc/self/cwd" if self._account and sys.platform == "linux" else data
-        return ["env", "-i", "LC_ALL=C", f"PGDATA={path}", str(self.bin / name)]
+        return Path("/proc/self/cwd") if self._account and sys.platform == "linux" else data
 
     def _answers(self) -> bool:
         ask = [str(self.bin / "pg_isready"), "--quiet", f"--host={HOST}", f"--port={self.port}", "--username=postgres"]

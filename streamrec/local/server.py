@@ -5,7 +5,8 @@ import random
 import socket
 import time
 from abc import ABC, abstractmethod
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Self
 
@@ -31,24 +32,21 @@ class LocalServer(ABC):
         self.log = self.folder / "server.log"
         self._progress = progress
         self._process: Guarded | None = None
+        self._earlier_runs = 0  # bytes of the log
 
     def __enter__(self) -> Self:
-        """Claim the folder, install the programs, create the data unless it exists, and start."""
         with ExitStack() as undo:
-            try:
-                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if self.folder.stat().st_uid != os.geteuid():
-                    raise StreamrecError(f"{self.folder} belongs to another account")
-                self._lock = (self.folder / "lock").open("w")
-                undo.push(self)
-                if not try_lock(self._lock):
-                    raise StreamrecError(f"another {self.name} is using {self.folder}")
-                self._set_up()
-            except OSError as error:
-                raise StreamrecError(f"cannot keep {self.name}'s data in {self.folder}: {error}") from None
+            self.prepare(undo)
             self.start()
             undo.pop_all()
         return self
+
+    def prepare(self, stack: ExitStack) -> None:
+        """Claim the folder until `stack` closes, install the programs, and create the data unless it exists."""
+        with keeping_data(self.name, self.folder):
+            self._lock = stack.enter_context(claimed(self.name, self.folder))
+            stack.push(self)
+            self._set_up()
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
@@ -60,17 +58,24 @@ class LocalServer(ABC):
 
     def start(self) -> None:
         """Return once the server answers."""
+        self.launch()
+        self.await_answer()
+
+    def launch(self) -> None:
+        """Start the process unless it runs, and do not wait for it."""
         if self.running:
             return
         self._progress(f"Starting {self.name}", 0)
         with self.log.open("a") as log, uninterrupted():
-            earlier_runs = log.tell()
+            self._earlier_runs = log.tell()
             self._process = self._launch(log)
+
+    def await_answer(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while not self._answers():
             if not self.running or time.monotonic() > deadline:
                 self.kill()
-                lines = self.log.read_bytes()[earlier_runs:].decode(errors="replace").splitlines()
+                lines = self.log.read_bytes()[self._earlier_runs :].decode(errors="replace").splitlines()
                 raise StreamrecError(f"{self.name} did not start: {failure_line(lines)}")
             time.sleep(0.05)
 
@@ -85,18 +90,7 @@ class LocalServer(ABC):
             self._process.end(kill=True)
 
     def _port(self, purpose: str) -> int:
-        """The port that this folder had last time, if it is free."""
-        record = self.folder / f"{purpose}.port"
-        remembered = [int(word) for word in record.read_text().split()] if record.exists() else []
-        others = {other.read_text() for other in self.folder.glob("*.port") if other != record}
-        for port in [*remembered, *random.SystemRandom().sample(_PORTS, 100)]:
-            if str(port) not in others:
-                with suppress(OSError), socket.create_server((HOST, port)):
-                    break
-        else:
-            raise StreamrecError(f"found no free port for {self.name} on {HOST}")
-        record.write_text(str(port))
-        return port
+        return remembered_port(self.folder, purpose)
 
     @abstractmethod
     def _set_up(self) -> None: ...
@@ -106,3 +100,38 @@ class LocalServer(ABC):
 
     @abstractmethod
     def _answers(self) -> bool: ...
+
+
+@contextmanager
+def keeping_data(name: str, folder: Path) -> Iterator[None]:
+    """Raise the file system's errors as `StreamrecError`."""
+    try:
+        yield
+    except OSError as error:
+        raise StreamrecError(f"cannot keep {name}'s data in {folder}: {error}") from None
+
+
+def claimed(name: str, folder: Path) -> IO[str]:
+    """Create a private folder unless it exists, and return a file that locks it until closed."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.stat().st_uid != os.geteuid():
+        raise StreamrecError(f"{folder} belongs to another account")
+    if not try_lock(lock := (folder / "lock").open("w")):
+        lock.close()
+        raise StreamrecError(f"another {name} is using {folder}")
+    return lock
+
+
+def remembered_port(folder: Path, purpose: str) -> int:
+    """The port that `folder` had last time for `purpose` if it is free, or else a new one."""
+    record = folder / f"{purpose}.port"
+    remembered = [int(word) for word in record.read_text().split()] if record.exists() else []
+    others = {other.read_text() for other in folder.glob("*.port") if other != record}
+    for port in [*remembered, *random.SystemRandom().sample(_PORTS, 100)]:
+        if str(port) not in others:
+            with suppress(OSError), socket.create_server((HOST, port)):
+                break
+    else:
+        raise StreamrecError(f"found no free port on {HOST}")
+    record.write_text(str(port))
+    return port

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Generator
 from contextlib import closing, suppress
+from itertools import cycle
 from typing import Any, Self
 
 import psycopg
@@ -14,18 +15,23 @@ from psycopg.pq import Format
 from streamrec.errors import StreamrecError
 from streamrec.settings import Settings
 
-SILENCE_SECONDS = 5  # before the server is asked whether it is still working on a statement
+SILENCE_SECONDS = 3  # before the server is asked whether it is still working on a statement
 LONGEST_SILENCE_SECONDS = 30  # while that question gets no answer either
 READ_ONLY_SECONDS = 2  # for which a connection to a read-only server is reused
 
-# Names a backend, even among those of several servers.
-BACKEND = "pg_backend_pid(), extract(epoch FROM pg_postmaster_start_time())::text"
+# Names a transaction, even among those of several servers.
+BACKEND = "pg_backend_pid(), extract(epoch FROM pg_postmaster_start_time())::text, extract(epoch FROM now())::text"
 # Replicas may share an address, so one of them cannot speak for a backend that it does not have.
 _IS_WORKING = """
 SELECT current_setting('transaction_read_only')::bool OR EXISTS (
     SELECT FROM pg_stat_activity WHERE pid = %s AND wait_event_type IS DISTINCT FROM 'Client'
     AND extract(epoch FROM pg_postmaster_start_time())::text = %s
 )
+"""
+# Only that transaction: behind a pooler, its backend may have gone on to another client's.
+_END_TRANSACTION = """
+SELECT count(pg_terminate_backend(pid)) > 0 FROM pg_stat_activity WHERE pid = %s
+AND extract(epoch FROM pg_postmaster_start_time())::text = %s AND extract(epoch FROM xact_start)::text = %s
 """
 _FULL = re.compile("too many|connection slots|no more connections")
 _DEFAULTS: dict[str, Any] = {
@@ -63,8 +69,18 @@ def connection_options(settings: Settings) -> dict[str, Any]:
     raise StreamrecError("the database URL is not a valid postgresql:// URL; percent-encode its symbols, as UTF-8")
 
 
+def _tried_first(options: dict[str, Any], host: str, port: int) -> dict[str, str]:
+    """Options that put this host first among several, so that a dead one does not delay every new connection."""
+    hosts, ports = (str(options.get(key, "")).split(",") for key in ("host", "port"))
+    if len(hosts) == 1 or "hostaddr" in options:
+        return {}
+    pairs = sorted(zip(hosts, cycle(ports)), key=lambda pair: (pair[0] != host, pair[1] != str(port)))
+    return {"host": ",".join(pair[0] for pair in pairs), "port": ",".join(pair[1] for pair in pairs)}
+
+
 class _Silent(Exception):
-    pass
+    def __init__(self, server_answers: bool) -> None:
+        self.server_answers = server_answers
 
 
 class Connection(psycopg.Connection[Any]):
@@ -73,7 +89,7 @@ class Connection(psycopg.Connection[Any]):
     TCP's own timeouts are not enough: a frozen server, or a proxy in front of a dead one, acknowledges every packet.
     """
 
-    backend: tuple[int, str] | None = None  # the value of BACKEND in the open transaction
+    backend: tuple[int, str, str] | None = None  # the value of BACKEND in the open transaction
     _options: dict[str, Any]
     _opened_at: float
     _used = False
@@ -81,10 +97,12 @@ class Connection(psycopg.Connection[Any]):
 
     @classmethod
     def open(cls, options: dict[str, Any]) -> Self:
+        """Moves the host that it reaches to the front of those in `options`."""
         try:
             connection = cls.connect(prepare_threshold=None, **options)
         except (psycopg.ProgrammingError, UnicodeError) as error:  # a bad option, or a host name that DNS cannot hold
             raise StreamrecError(f"bad database URL: {error}") from None
+        options |= _tried_first(options, connection.info.host, connection.info.port)
         connection._options, connection._opened_at = options, time.monotonic()
         return connection
 
@@ -104,14 +122,18 @@ class Connection(psycopg.Connection[Any]):
         """psycopg does all of a connection's input and output through this method."""
         try:
             return super().wait(self._watched(gen), *args, **kwargs)
-        except _Silent:
+        except _Silent as silence:
             self.close()
+            if silence.server_answers and self.backend:
+                # The server may never hear of the closing, and would keep this transaction's locks.
+                with suppress(psycopg.Error), closing(self.open(self._options)) as other:
+                    other._ask(_END_TRANSACTION, self.backend)
             raise psycopg.OperationalError("the server stopped answering") from None
 
     def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         """Pass on each of `steps`. psycopg resumes them when the socket is ready, or with 0 ten times a second."""
         heard_at = asked_at = time.monotonic()
-        lost = False
+        lost, working = False, None
         try:
             wanted = next(steps)
             while True:
@@ -120,7 +142,7 @@ class Connection(psycopg.Connection[Any]):
                 if ready:
                     heard_at, asked_at, lost = now, now, False
                 elif lost:  # a step after the verdict, since the reply may have come meanwhile
-                    raise _Silent
+                    raise _Silent(server_answers=working is False)
                 elif now > asked_at + SILENCE_SECONDS:
                     working = self._is_working()
                     asked_at = time.monotonic()
@@ -134,11 +156,11 @@ class Connection(psycopg.Connection[Any]):
         """Ask over a new connection whether this one's backend is busy. None if there is no telling."""
         if self._expects_quick_reply:
             return False
-        if self.backend is None:  # as when a pooler has yet to give it one
-            return None
+        # One that has no backend may be in a pooler's queue, but then the new connection waits behind it.
+        backend = self.backend[:2] if self.backend else (None, None)
         try:
             with closing(self.open(self._options)) as other:
-                return other._ask(_IS_WORKING, self.backend)
+                return other._ask(_IS_WORKING, backend)
         except psycopg.Error as error:
             return True if _FULL.search(str(error)) else None
 

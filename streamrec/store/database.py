@@ -105,11 +105,12 @@ class Database:
                 try:
                     begun = connection.execute(f"{preamble} SELECT {BACKEND}, {calls}")
                     begun.nextset()  # past the preamble's result, if there is one
-                    connection.backend = begun.fetchall()[0][:2]
+                    connection.backend = begun.fetchall()[0][:3]
                     yield tx
                 except psycopg.Error:
                     if connection.closed:  # a rollback would fail, and its error would hide this one
                         tx.invalidate()
+                        self._engine.dispose()  # the idle connections have probably gone the same way
                     raise
         except sa.exc.DBAPIError as error:
             raise _translate(cast(psycopg.Error, error.orig)) from error

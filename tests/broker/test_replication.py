@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import NewTopic
 
-from streamrec.local import kafka
 from streamrec.local.kafka import LocalKafka
 from streamrec.services.admin.check import check
 from tests.system import System
@@ -13,7 +12,8 @@ from tests.system import System
 class ExtraBroker(LocalKafka):
     def __init__(self, folder, node, controller):
         voters = f"1@127.0.0.1:{(controller.folder / 'controller.port').read_text()}"
-        super().__init__(folder, process_roles="broker", node_id=node, controller_quorum_voters=voters)
+        properties = {"process_roles": "broker", "node_id": node, "controller_quorum_voters": voters}
+        super().__init__(folder, cluster_id=controller._cluster_id, **properties)
 
     def _set_up(self):
         self._overrides["listeners"] = f"PLAINTEXT://127.0.0.1:{self._port('broker')}"
@@ -35,8 +35,7 @@ def replication(system):
     }
 
 
-def test_topics_get_up_to_three_replicas_and_check_names_weak_ones(servers, tmp_path, monkeypatch):
-    monkeypatch.setattr(kafka.secrets, "token_urlsafe", lambda _: "c3RyZWFtcmVjLXRlc3RzIQ")  # one cluster id for all
+def test_topics_get_up_to_three_replicas_and_check_names_weak_ones(servers, tmp_path):
     with ExitStack() as stack:
         first, systems = stack.enter_context(LocalKafka(tmp_path / "1")), []
         addresses = servers.environment | {"STREAMREC_KAFKA_BROKERS": first.brokers}

@@ -3,6 +3,11 @@
 from collections import Counter, defaultdict
 
 WEIGHTS = {"click": 1, "like": 3, "purchase": 5, "dislike": -5}
+ITEMS, GENRES = 2000, ["folk", "jazz", "pop", "rock", "soul"]
+
+
+def genre_of(item):
+    return GENRES[int(item[1:]) % len(GENRES)]
 
 
 class Reference:
@@ -14,7 +19,7 @@ class Reference:
         self.vectors = defaultdict(dict)  # user, item, [strength, last seen]
         self.counts = Counter()
         self.accounts = {}  # by device
-        self.erased = set()
+        self.erased, self.withdrawn = set(), set()
 
     def event(self, sender, item, kind, at, after_erasure=False):
         if at < self.kept_from:
@@ -44,6 +49,25 @@ class Reference:
             self.erased.add(each)
             for known in self.accounts, self.counts, self.vectors:
                 known.pop(each, None)
+
+    def keeps_rules(self, user, items, rules, repeats):
+        """`rules` is the table `[ranking]`. Dislikes shorten a list of `repeats`, so its length is left to `verify`."""
+        had, cap, genres = self.vectors[user], rules["max_per"]["genre"], Counter(map(genre_of, items))
+
+        def is_allowed(item):
+            barred = item in self.withdrawn or genre_of(item) in rules["where"]["genre"]["not"]
+            return not barred and (item in had) == repeats
+
+        def has_room_for_more():
+            others = (item for number in range(ITEMS) if (item := f"i{number}") not in items)
+            return any(is_allowed(item) and genres[genre_of(item)] < cap for item in others)
+
+        return (
+            all(map(is_allowed, items))
+            and len(set(items)) == len(items) <= rules["list_length"]
+            and max(genres.values(), default=0) <= cap
+            and (repeats or len(items) == rules["list_length"] or not has_room_for_more())
+        )
 
     def _add(self, user, item, strength, at):
         entry = self.vectors[user].setdefault(item, [0, 0])

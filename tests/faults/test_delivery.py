@@ -15,7 +15,7 @@ from streamrec.errors import OutageError
 from streamrec.services.admin.erase import erase
 from streamrec.services.writing.store_cache import StoreCache
 from streamrec.store import log, users
-from tests.faults.proxy import CommitLosingProxy
+from tests.faults.proxy import PostgresProxy
 from tests.logs import START, click, clicks, counts
 
 SABOTEUR = Path(__file__).with_name("saboteur.py")
@@ -59,12 +59,12 @@ def test_a_crash_loses_and_doubles_nothing(make_system, step):
 
 def test_a_lost_commit_reply_doubles_nothing(system):
     events = clicks(100)
-    with CommitLosingProxy(system.url) as proxy:
+    with PostgresProxy(system.url) as proxy:
         system.configure(database_url=proxy.url)
         proxy.lose_next_commit()
         system.send(events)
         system.worker()
-        system.eventually(lambda: proxy.lost)
+        system.eventually(lambda: proxy.commits_lost())
         system.send([click("late", "i")])
         system.await_lists(counts(events) | {"late": 1})
         assert system.differences() == []

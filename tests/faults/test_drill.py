@@ -1,8 +1,12 @@
-from tests.faults import drill
+import pytest
+
+from tests.faults import drill, plan
 
 
+@pytest.mark.timeout(1200)
 def test_each_kind_of_fault_once_loses_and_doubles_nothing(tmp_path):
-    injected, sent, wrong = drill.run(tmp_path, seed=0, faults=0, events=30_000)
-    assert injected.keys() == drill.FAULTS.keys()
-    assert sent >= 30_000
-    assert wrong == dict.fromkeys(wrong, 0)
+    result = drill.run(tmp_path, plan.rounds(0, seed=0), events=30_000)
+    assert result.wrong == dict.fromkeys(result.wrong, 0)
+    assert result.injected == dict.fromkeys(plan.FAULTS, 1)
+    assert result.pauses.keys() == plan.FAILOVERS.keys()
+    assert result.events >= 30_000

@@ -13,7 +13,7 @@ from streamrec.local.postgres import LocalPostgres
 from streamrec.settings import Settings
 from streamrec.store import connections
 from streamrec.store.database import Database, cursor
-from tests.faults.proxy import SwitchingProxy
+from tests.faults.proxy import PostgresProxy
 from tests.logs import click
 
 
@@ -41,7 +41,7 @@ def test_a_worker_follows_a_failover_that_leaves_the_old_primary_read_only(make_
     with (
         LocalPostgres(tmp_path / "old") as old,
         streaming_standby(old, tmp_path / "new") as new,
-        SwitchingProxy(old.url()) as proxy,
+        PostgresProxy(old.url()) as proxy,
     ):
         standby_first = old.url().replace("@", f"@127.0.0.1:{new.port},")
         system = make_system(database_url=proxy.url if reached_by == "one address" else standby_first)
@@ -71,7 +71,7 @@ def test_a_lone_read_only_server_can_still_be_read(servers):
 def proxy(servers, monkeypatch):
     monkeypatch.setattr(connections, "SILENCE_SECONDS", 0.5)
     monkeypatch.setattr(connections, "LONGEST_SILENCE_SECONDS", 1.5)
-    with SwitchingProxy(servers.postgres.url()) as proxy:
+    with PostgresProxy(servers.postgres.url()) as proxy:
         yield proxy
 
 
@@ -100,7 +100,7 @@ def test_silence_within_a_transaction_is_an_outage(database, proxy, step, for_ne
     with pytest.raises(OutageError, match="stopped answering"), database.long_transaction(snapshot=True) as tx:
         proxy.go_silent(for_new_connections)
         step(tx)
-    proxy.silence_new = False
+    proxy.take_new_connections()
     with database.transaction() as tx:
         assert tx.exec_driver_sql("SELECT 1").scalar() == 1
 
@@ -118,3 +118,31 @@ def test_a_worker_carries_on_after_its_connections_go_silent(make_system, proxy)
         system.send([click("u", f"i{count}")])
         system.await_lists({"u": count})
         proxy.go_silent()
+
+
+@pytest.mark.timeout(60)
+def test_a_transaction_given_up_for_silence_keeps_no_locks(database, proxy, servers):
+    with pytest.raises(OutageError, match="stopped answering"), database.long_transaction() as tx:
+        [(pid,)] = tx.exec_driver_sql("SELECT pg_backend_pid() FROM pg_advisory_xact_lock(pg_backend_pid())")
+        proxy.go_silent()
+    with psycopg.connect(servers.postgres.url()) as other:  # left alone, the lock would last ten minutes
+        assert other.execute("SELECT true FROM pg_advisory_xact_lock(%s)", [pid]).fetchall() == [(True,)]
+
+
+@pytest.mark.timeout(60)
+def test_silence_before_the_first_reply_of_a_transaction_is_noticed_without_the_longest_wait(proxy, monkeypatch):
+    monkeypatch.setattr(connections, "LONGEST_SILENCE_SECONDS", 3600)
+    with closing(connections.Connection.open(connections.connection_options(Settings(database_url=proxy.url)))) as new:
+        proxy.go_silent()
+        with pytest.raises(psycopg.OperationalError, match="stopped answering"):
+            new.execute("SELECT 1")
+
+
+def test_the_host_that_answered_last_is_tried_first(servers, proxy):
+    url = servers.postgres.url().replace("@", f"@127.0.0.1:{proxy.port()},")
+    options = connections.connection_options(Settings(database_url=f"{url}?connect_timeout=2"))
+    proxy.go_silent(for_new_connections=True)
+    connections.Connection.open(options).close()
+    proxy.take_new_connections()
+    with closing(connections.Connection.open(options)) as connection:
+        assert connection.info.port != proxy.port()
