@@ -55,7 +55,7 @@ def test_commits_outlive_promotions_and_restarts_also_when_the_standby_was_promo
 
         pair.primary.kill()  # and now the runbook's steps
         assert sql(pair.standby.url(), "SELECT pg_promote()") == [(True,)]
-        sql(url, "ALTER SYSTEM RESET synchronous_standby_names")
+        sql(url, "ALTER SYSTEM SET synchronous_standby_names = ''")
         sql(url, "SELECT pg_reload_conf()")
         sql(url, "INSERT INTO kept VALUES (4)")
     with ExitStack() as stack:
