@@ -54,6 +54,8 @@ def create[Client](
         "reconnect.backoff.max.ms": 1000,
         "socket.timeout.ms": _SILENCE_MS,
         "socket.connection.setup.timeout.ms": _SILENCE_MS,
+        # Or a client would learn of new leaders only when a request to a vanished broker times out.
+        "topic.metadata.refresh.interval.ms": 3000,
         "allow.auto.create.topics": False,
     }
     if tokens := settings.kafka.oauth_callback and TokenSource(settings.kafka.oauth_callback):

@@ -113,17 +113,18 @@ class Drill:
         with self.surviving(f"waiting for lists after {fault}"):
             self.await_lists()
         self.pauses[fault].append(seconds := time.monotonic() - began)
+        self.failovers.end_silence()
         return restore, f": lists after {seconds:.1f} s"
 
     def await_lists(self):
         answered = self.traffic.probe()
-        self.fleet.until(lambda: answered() or self.traffic.send_new(1))
+        self.fleet.until(lambda: answered() or (self.fleet.rng.random() < 0.1 and self.traffic.send_new(20)))
 
     def caught_up(self):
         self.traffic.producer.poll(0)
         cluster, topics = self.system.deployment.cluster, self.system.settings.input_topics
         ends = cluster.end_offsets(p for topic in cluster.describe(topics).values() for p in topic.partitions)
-        read = self.system.sql("SELECT sum(next_offset) FROM offsets")
+        read = self.system.sql("SELECT sum(next_offset) FROM offsets WHERE topic = ANY(%s)", list(topics))
         return not len(self.traffic.producer) and read == [(sum(ends.values()),)]
 
     def heal(self, events):

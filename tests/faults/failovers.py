@@ -61,8 +61,6 @@ class Failovers:
             topics = self.admin().list_topics(timeout=5).topics.values()
             return all(len(p.isrs) == len(self.kafka.nodes) for topic in topics for p in topic.partitions.values())
 
-        for proxy in self.kafka_proxies.values():
-            proxy.take_new_connections()
         self.kafka.start()
         self.fleet.until(in_sync)
 
@@ -70,7 +68,7 @@ class Failovers:
         self.postgres.primary.kill()
         time.sleep(self.rng.random() * 2)  # until whatever promotes has noticed
         self.postgres.promote()
-        return self.restore_postgres
+        return self.postgres.renew_standby
 
     def primary_vanishes(self):
         self.postgres_proxies[self.postgres.primary].go_silent(for_new_connections=True)
@@ -80,17 +78,18 @@ class Failovers:
         self.postgres.standby.kill()
         time.sleep(self.rng.random() * 2)  # commits wait meanwhile
         self.postgres.release_standby()
-        return self.restore_postgres
+        return self.postgres.renew_standby
 
     def restart_postgres(self):
         primary = self.postgres.primary
         self.rng.choice([primary.kill, primary.kill, primary.stop])()
         primary.start()
 
-    def restore_postgres(self):
-        for proxy in self.postgres_proxies.values():
+    def end_silence(self):
+        """So that the next fault is timed by itself."""
+        for proxy in *self.kafka_proxies.values(), *self.postgres_proxies.values():
             proxy.take_new_connections()
-        self.postgres.renew_standby()
+            proxy.cut(only_silent=True)
 
     def cut_postgres(self):
         for proxy in self.postgres_proxies.values():

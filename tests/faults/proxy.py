@@ -29,9 +29,9 @@ class Proxy(socketserver.ThreadingTCPServer):
     def port(self):
         return self.server_address[1]
 
-    def cut(self):
-        """Close every open connection."""
-        for client in self.open.copy():
+    def cut(self, only_silent=False):
+        """Close the open connections."""
+        for client in self.open & self.silent if only_silent else self.open.copy():
             with suppress(OSError):
                 client.shutdown(socket.SHUT_RDWR)
         self.silent.clear()
@@ -71,6 +71,7 @@ class _Relay(socketserver.BaseRequestHandler):
         proxy.open.add(client)
         with suppress(OSError):
             if proxy.silence_new:
+                proxy.silent.add(client)
                 self.swallow(client)
             else:
                 with socket.create_connection(proxy.upstream) as server:
