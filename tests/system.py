@@ -215,7 +215,7 @@ class System:
             try:
                 self._connection = kept = self._connection or self.connect(autocommit=True, prepare_threshold=None)
                 found = kept.execute(query, parameters or None)
-                return found.fetchall() if found.description else None
+                return found.fetchall() if found.description is not None else None
             except psycopg.OperationalError:
                 self._connection = None
                 if last_try:
