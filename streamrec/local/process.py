@@ -45,8 +45,13 @@ def uninterrupted() -> Iterator[None]:
     another thread would take the signal.
     """
     received: list[int] = []
+
+    def handle_received() -> None:
+        for number in received:
+            signal.raise_signal(number)
+
     with ExitStack() as stack:
-        stack.callback(lambda: [signal.raise_signal(number) for number in received])
+        stack.callback(handle_received)
         if threading.current_thread() is threading.main_thread():  # handlers run nowhere else
             for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
                 if callable(signal.getsignal(number)):
