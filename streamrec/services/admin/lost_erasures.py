@@ -36,7 +36,7 @@ class LostErasures:
     """Looks for them once after each start or restore of the database, from where the scheduler has checked.
 
     It comes before links are made or followed, since an event that has moved to an account cannot be told from the
-    account's own. Other events need not wait: a later repeat removes just what the erasure covers.
+    account's own. Other events need not wait: a later repeat deletes from the log just those that it covers.
     """
 
     def __init__(self, deployment: Deployment, cache: StoreCache, patience: float = math.inf) -> None:
