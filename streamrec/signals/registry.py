@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.arrays.jit import in_chunks
 from streamrec.history.histories import Histories
 from streamrec.history.observations import in_time_order
 from streamrec.signals.age import Age
@@ -21,6 +22,8 @@ from streamrec.signals.snapshot import Arrays, HalfLives, Trend
 from streamrec.signals.transitions.signal import Followers, Predecessors
 from streamrec.signals.trend.counts import ItemCounts, wall_clock
 from streamrec.signals.trend.signal import Trending
+
+_SIDE_BY_SIDE = 20_000  # observations, from which each counter gets a thread
 
 SIGNALS: list[Signal] = [
     FoldIn(),
@@ -67,9 +70,13 @@ class TrendCounts:
 
     def add(self, observations: NDArray[np.void]) -> None:
         self._items.add(observations)
-        ordered = in_time_order(observations)
-        for counter in self._counters.values():
-            counter.add(ordered, self._clock())
+        ordered, own = in_time_order(observations), list(self._counters.values())
+
+        def count(start: int, stop: int) -> None:
+            for counter in own[start:stop]:
+                counter.add(ordered, self._clock())
+
+        in_chunks(count, len(own), 1 if len(ordered) >= _SIDE_BY_SIDE else len(own))
 
     def snapshot(self) -> Trend:
         counted = {name: counter.snapshot(self._items.horizon) for name, counter in self._counters.items()}

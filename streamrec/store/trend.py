@@ -73,4 +73,6 @@ def publish(tx: Transaction, snapshot: bytes, counted_with: list[float], counted
 
 
 def load(tx: Transaction) -> bytes | None:
-    return cursor(tx).execute("SELECT (SELECT data FROM trend)").fetchall()[0][0]
+    """In pieces, since the driver holds the GIL while it copies a value. None before the first."""
+    query = "SELECT substring(data, start, %s) FROM trend, generate_series(1, length(data), %s) start ORDER BY start"
+    return b"".join(piece for (piece,) in cursor(tx).execute(query, [_ROW_BYTES] * 2)) or None

@@ -20,6 +20,20 @@ def in_background[Result](work: Callable[..., Result], *arguments: object) -> It
 
 
 @contextmanager
+def read_ahead[Item](items: Iterator[Item]) -> Iterator[Iterator[Item]]:
+    """The same items, none of them None, each made while the one before is in use. That ends with the block."""
+    with ThreadPoolExecutor(1, thread_name_prefix="ahead") as thread:
+
+        def ahead() -> Iterator[Item]:
+            coming = thread.submit(next, items, None)
+            while (item := coming.result()) is not None:
+                coming = thread.submit(next, items, None)
+                yield item
+
+        yield ahead()
+
+
+@contextmanager
 def repeatedly(work: Callable[[], None], seconds: float) -> Iterator[None]:
     """Call `work` beside the block, with pauses of `seconds`. At its end, a call that hangs is soon left behind."""
     stop = threading.Event()

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import batched
+from itertools import batched, chain
 from pathlib import Path
 from typing import Self
 
@@ -15,10 +15,12 @@ import polars as pl
 
 import streamrec
 from streamrec.arrays.attributes import attributes_of, restored
+from streamrec.arrays.jit import allowed_cores, in_chunks
 from streamrec.arrays.packing import pack, unpack
 from streamrec.errors import StreamrecError
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import OBSERVATION, observe
+from streamrec.services.runtime.background import read_ahead
 from streamrec.services.runtime.logs import logger
 from streamrec.services.runtime.spill import Spill
 from streamrec.signals.registry import SIGNALS, TrendCounts, counters
@@ -62,12 +64,13 @@ class StoredCounts:
                 basis = now.weights_version, activity.removed_events(tx), now.database_epoch
                 made = cls(counts, code, *basis, trend.checkpoint_name(tx))
                 made.counted |= dict.fromkeys(counts, dict.fromkeys(trend.queued(tx), 0))  # the log has their events
-                for events in log.scan(tx, now):
-                    spill.add(pl.DataFrame(events._asdict()), pl.col("user") % parts)
-            for part in spill.parts:
-                for observations in _observe_part(spill.read(part, 2 * log.EVENTS_PER_PART), parts):
-                    for each in counts.values():
-                        each.add(observations)
+                with read_ahead(log.scan(tx, now)) as scanned:
+                    for events in scanned:
+                        spill.add(pl.DataFrame(events._asdict()), pl.col("user") % parts)
+            by_part = (_observe_part(spill.read(part, 2 * log.EVENTS_PER_PART), parts) for part in spill.parts)
+            with read_ahead(chain.from_iterable(by_part)) as observed:
+                for observations in observed:
+                    _add_to_each(list(counts.values()), observations)
         made.save(database)
         return made
 
@@ -77,7 +80,7 @@ class StoredCounts:
         with database.long_transaction(snapshot=True) as tx:
             now, name, data = state.read(tx), trend.checkpoint_name(tx), trend.load_checkpoint(tx)
         try:
-            stored = unpack(data, "checkpoint of the trend") if data else None
+            stored = unpack(data, "checkpoint of the trend", allowed_cores()) if data else None
         except StreamrecError as error:
             logger.warning("checkpoint_unusable", cause=str(error))
             return None
@@ -120,6 +123,14 @@ class StoredCounts:
             name = trend.save_checkpoint(tx, data, self.checkpoint, rows)
         self.checkpoint = name
         self.counted.clear()
+
+
+def _add_to_each(counts: list[TrendCounts], observations: np.ndarray) -> None:
+    def add(start: int, stop: int) -> None:
+        for each in counts[start:stop]:
+            each.add(observations)
+
+    in_chunks(add, len(counts), 1)
 
 
 def _observe_part(chunks: Iterator[pl.DataFrame], parts: int) -> Iterator[np.ndarray]:
