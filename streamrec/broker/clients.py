@@ -104,7 +104,7 @@ def consumer_properties(settings: Settings) -> Properties:
     }
 
 
-FETCHING = {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10}
+FETCHING = {"fetch.wait.max.ms": 250, "fetch.queue.backoff.ms": 10}
 
 
 def cause_of(error: KafkaError) -> str:

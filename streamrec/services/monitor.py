@@ -22,6 +22,7 @@ from streamrec.store import activity
 
 _TRUSTED_SECONDS = 60
 _REPORT_SECONDS = 15
+_QUIET_SECONDS = 14  # between readings, while no record comes and nothing is wrong
 
 
 class Monitor:
@@ -30,12 +31,14 @@ class Monitor:
         self._gauges = ReportGauges()
         self._found: set[str] = set()
         self._read_at = time.monotonic()
+        self._totals: dict[str, int] | None = None
+        self._quiet = False
 
     @contextmanager
     def running(self) -> Iterator[None]:
         for name in REMEDIES:
             metrics.PROBLEMS.labels(name).set_function(partial(self.has, name))
-        with repeatedly(self.step, activity.SAMPLE_SECONDS), repeatedly(self.export_report, _REPORT_SECONDS):
+        with repeatedly(self._step_if_due, activity.SAMPLE_SECONDS), repeatedly(self.export_report, _REPORT_SECONDS):
             yield
 
     def export_report(self) -> None:
@@ -48,7 +51,12 @@ class Monitor:
         """Whether there is this problem. While the reading fails or hangs, only the outage is known."""
         return name in (self._found if time.monotonic() < self._read_at + _TRUSTED_SECONDS else {"Outage"})
 
+    def _step_if_due(self) -> None:
+        if not self._quiet or time.monotonic() > self._read_at + _QUIET_SECONDS:
+            self.step()
+
     def step(self) -> None:
+        self._quiet = False
         try:
             facts = read_facts(self._deployment)
             if backlog := facts.topics.backlog:
@@ -59,6 +67,7 @@ class Monitor:
         else:
             self._found = {problem.name for problem in problems_in(facts)}
             lag, workers = backlog.lag if backlog else math.nan, len(facts.workers)
+            self._quiet, self._totals = lag == 0 and not self._found and facts.totals == self._totals, facts.totals
         self._read_at = time.monotonic()
         metrics.INPUT_LAG.set(lag)
         metrics.LIVE_WORKERS.set(workers)

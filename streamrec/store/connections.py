@@ -118,6 +118,16 @@ class Connection(psycopg.Connection[Any]):
             return False
         return not read_only or time.monotonic() < self._opened_at + READ_ONLY_SECONDS
 
+    def ask_in_schema(self, schema: str, query: str) -> tuple[Any, ...] | None:
+        """The first row of a brief query, in one round trip. After an error, the connection is not to be used again."""
+        self.autocommit = self._expects_quick_reply = self._used = True
+        self.backend = None
+        # These are one transaction. A wait for a lock must end before it is taken for silence.
+        found = self.execute(f"""SET LOCAL search_path = "{schema}"; SET LOCAL lock_timeout = '1s'; {query}""")
+        row = found.set_result(-1).fetchone()
+        self.autocommit = self._expects_quick_reply = False
+        return row
+
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         """psycopg does all of a connection's input and output through this method."""
         try:

@@ -1,7 +1,8 @@
 """Connections and transactions. Nothing outlives a transaction, so PgBouncer's transaction mode works."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, cast
 
@@ -16,6 +17,8 @@ from streamrec.store.connections import BACKEND, Connection, connection_options
 Transaction = sa.Connection
 
 CLOCK = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+
+_ASKING = ContextVar("asking", default=False)  # a poll is its own test of the connection
 
 _END_OVERDUE = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -94,30 +97,35 @@ class Database:
         with self._begin(isolation, {"idle_in_transaction_session_timeout": "10min"}) as tx:
             yield tx
 
+    def ask(self, query: str) -> tuple[Any, ...] | None:
+        """The first row of a query that only reads, for polling. It is one round trip, where a transaction is five."""
+        with _translated(), _ASKING.set(True), closing(self._engine.raw_connection()) as held:
+            connection = cast(Connection, held.driver_connection)
+            try:
+                return connection.ask_in_schema(self.schema, query)
+            except psycopg.Error:
+                if connection.closed:
+                    self._engine.dispose()
+                held.invalidate()
+                raise
+
     @contextmanager
     def _begin(self, preamble: str, options: dict[str, str]) -> Iterator[Transaction]:
         # Settings confine the namespace to letters, digits and `._-`.
         options = options | {"search_path": f'"{self.schema}"', "jit": "off"}
         calls = ", ".join(f"set_config('{name}', '{value}', true)" for name, value in options.items())
-        try:
-            with self._engine.begin() as tx:
-                connection = cast(Connection, tx.connection.driver_connection)
-                try:
-                    begun = connection.execute(f"{preamble} SELECT {BACKEND}, {calls}")
-                    begun.nextset()  # past the preamble's result, if there is one
-                    connection.backend = begun.fetchall()[0][:3]
-                    yield tx
-                except psycopg.Error:
-                    if connection.closed:  # a rollback would fail, and its error would hide this one
-                        tx.invalidate()
-                        self._engine.dispose()  # the idle connections have probably gone the same way
-                    raise
-        except sa.exc.DBAPIError as error:
-            raise _translate(cast(psycopg.Error, error.orig)) from error
-        except sa.exc.TimeoutError as error:
-            raise OutageError("every connection to Postgres is busy") from error
-        except psycopg.Error as error:
-            raise _translate(error) from error
+        with _translated(), self._engine.begin() as tx:
+            connection = cast(Connection, tx.connection.driver_connection)
+            try:
+                begun = connection.execute(f"{preamble} SELECT {BACKEND}, {calls}")
+                begun.nextset()  # past the preamble's result, if there is one
+                connection.backend = begun.fetchall()[0][:3]
+                yield tx
+            except psycopg.Error:
+                if connection.closed:  # a rollback would fail, and its error would hide this one
+                    tx.invalidate()
+                    self._engine.dispose()  # the idle connections have probably gone the same way
+                raise
 
 
 def cursor(tx: Transaction, binary: bool = True) -> psycopg.Cursor[Any]:
@@ -131,8 +139,20 @@ def identity(tx: Transaction) -> str:
 
 
 def _require_reusable(connection: Connection, *_: object) -> None:
-    if not connection.is_reusable():
+    if not (_ASKING.get() or connection.is_reusable()):
         raise sa.exc.InvalidatePoolError  # the pool replaces all its connections, and hands out a new one
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except sa.exc.DBAPIError as error:
+        raise _translate(cast(psycopg.Error, error.orig)) from error
+    except sa.exc.TimeoutError as error:
+        raise OutageError("every connection to Postgres is busy") from error
+    except psycopg.Error as error:
+        raise _translate(error) from error
 
 
 def _translate(error: psycopg.Error) -> Exception:

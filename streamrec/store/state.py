@@ -11,7 +11,7 @@ from streamrec.settings.events import EventSettings
 from streamrec.settings.experiments import Experiment
 from streamrec.settings.slots import DEFAULT_SLOT, EXPERIMENTS, Slot, stored_experiments
 from streamrec.store import revisions, schema
-from streamrec.store.database import CLOCK, Transaction, cursor
+from streamrec.store.database import CLOCK, Database, Transaction, cursor
 
 Change = Literal["trend_changed", "catalog_changed", "vectors_changed", "output_lost", "lists_outdated"]
 
@@ -86,6 +86,11 @@ concat_ws(' ', tableoid, pg_postmaster_start_time(), pg_relation_filenode(tableo
           (SELECT oid FROM pg_database WHERE datname = current_database()))
 """
 _READ = f"SELECT {', '.join(schema.state.c.keys())}, {_EPOCH}, (SELECT version_num FROM alembic_version) FROM state"
+_STAMP = f"xmin, {_EPOCH}, (SELECT version_num FROM alembic_version)"
+_AWAITS_SCHEDULER = """
+EXISTS (SELECT FROM retrains WHERE finished_at IS NULL) OR (SELECT max(id) FROM outcome_queue) IS NOT NULL
+OR coalesce((SELECT max(id) FROM observations) > (SELECT counted_through FROM trend), false)
+"""
 
 
 def read(tx: Transaction, lock: bool = False) -> State:
@@ -97,6 +102,17 @@ def read(tx: Transaction, lock: bool = False) -> State:
     found = State(*row[:-1])
     found.experiment_starts.update(found.list_settings.pop(_STARTS, {}))
     return found
+
+
+def stamp(database: Database) -> object:
+    """A value that changes whenever `read` would give another result. It is far cheaper to ask for."""
+    return database.ask(f"SELECT {_STAMP} FROM state")
+
+
+def stirring(database: Database) -> tuple[object, bool]:
+    """A value that changes with the state row and with every record read; and whether anything awaits a scheduler."""
+    found = database.ask(f"SELECT {_STAMP}, (SELECT sum(count) FROM counts), {_AWAITS_SCHEDULER} FROM state")
+    return found, found is None or found[-1]
 
 
 def clock(tx: Transaction) -> int:

@@ -41,6 +41,13 @@ _CREATE = """
 INSERT INTO users (id) SELECT id FROM unnest(%b::text[]) wanted (id)
 WHERE NOT EXISTS (SELECT FROM users WHERE users.id = wanted.id) ORDER BY id COLLATE "C" ON CONFLICT DO NOTHING
 """
+_BLOCKS = """
+WITH RECURSIVE found (block) AS (
+    SELECT min(key) / %(size)s FROM users
+    UNION ALL
+    SELECT (SELECT min(key) / %(size)s FROM users WHERE key >= (block + 1) * %(size)s) FROM found WHERE block >= 0
+) SELECT array_agg(block ORDER BY block) FROM found WHERE block >= 0
+"""
 _LOCK_IN_ORDER = "ORDER BY id FOR NO KEY UPDATE"
 
 
@@ -145,6 +152,18 @@ def page(tx: Transaction, after: int, size: int, columns: Iterable[str], shard: 
     """The next users in key order, of one of `shards` disjoint sets."""
     clauses = "WHERE key > %s " + f"AND key %% {shards:d} = {shard:d} " * (shards > 1) + "ORDER BY key LIMIT %s"
     return _select(tx, columns, clauses, after, size)
+
+
+def by_key(tx: Transaction, keys: range | NDArray[np.int64], columns: Iterable[str]) -> Users:
+    """Those of these users that exist, in no order and without locks."""
+    if isinstance(keys, range):
+        return _select(tx, columns, "WHERE key >= %s AND key < %s", keys.start, keys.stop)
+    return _select(tx, columns, "WHERE key = ANY(%b::int8[])", Array(keys))
+
+
+def blocks(tx: Transaction, size: int) -> list[int]:
+    """The distinct values of `key // size`, rising. It reads one row for each."""
+    return cursor(tx).execute(_BLOCKS, {"size": size}).fetchall()[0][0] or []
 
 
 def histories(tx: Transaction, users: Users) -> Histories:

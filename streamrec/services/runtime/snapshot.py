@@ -153,6 +153,7 @@ class SnapshotLoader:
         self._thread = threading.Thread(target=self._follow, name="loader", daemon=True)
         self._retry_at = 0.0
         self._current = self._load(None)
+        self._confirmed = self._current, 0.0
         self._failure: Exception | None = None
 
     @property
@@ -160,6 +161,12 @@ class SnapshotLoader:
         if self._failure:
             raise self._failure
         return self._current
+
+    @property
+    def confirmed(self) -> tuple[RankingSnapshot, float]:
+        """`current`, and a `time.monotonic` up to which it has every change. That is 0 if none is known."""
+        (snapshot, at), current = self._confirmed, self.current
+        return current, at if snapshot is current else 0.0
 
     def reload(self) -> None:
         """Catch up with the state row now. Only before the thread has started."""
@@ -174,9 +181,13 @@ class SnapshotLoader:
         self._thread.join(5)
 
     def _follow(self) -> None:
+        loaded = None
         while not self._stop.wait(_POLL_SECONDS):
             try:
-                self._current = self._load(self._current)
+                asked_at, stamp = time.monotonic(), state.stamp(self._database)
+                if stamp != loaded or not self._current.is_active(self._current.state):
+                    self._current, loaded = self._load(self._current), stamp
+                self._confirmed = self._current, asked_at
             except OutageError:
                 continue  # whoever uses the bundle meets the same outage, and reports it
             except Exception as error:

@@ -1,14 +1,15 @@
 """The scheduler: retrains, the trend, retention, output repair and the report, on the replica that holds the lease."""
 
+import math
 import os
 import socket
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
-
-from apscheduler.schedulers.background import BackgroundScheduler
+from functools import partial
 
 from streamrec.errors import OutageError
 from streamrec.services.runtime import metrics
@@ -17,6 +18,7 @@ from streamrec.services.runtime.health import Health
 from streamrec.services.runtime.logs import logger
 from streamrec.services.runtime.outages import Outages
 from streamrec.services.runtime.schedule import cause_to_retrain, trigger_for
+from streamrec.services.scheduler.jobs import Jobs
 from streamrec.services.scheduler.outcome_counter import OutcomeCounter
 from streamrec.services.scheduler.repair import OutputRepair
 from streamrec.services.scheduler.retention import Retention
@@ -25,6 +27,8 @@ from streamrec.services.scheduler.trend_keeper import TrendKeeper
 from streamrec.store import activity, intake, models, retrains, state
 
 _RETRAINS_KEPT = 200
+_WATCH_SECONDS, _QUIET_SECONDS = 0.5, 10
+_BUSY_SECONDS = 3  # after the last sign of work
 
 
 class Scheduler:
@@ -40,34 +44,36 @@ class Scheduler:
         self._keeper = TrendKeeper(deployment)
         self._repairs: dict[str, OutputRepair] = {}  # by slot
         self._leading = False
+        self._seen: object = None
+        self._stirred_at = self._renewed_at = -math.inf
         self._outages = Outages()
         self._failure: Exception | None = None
 
     def run(self, stop: threading.Event) -> None:
         """Run until `stop` is set. Outages are retried, and any other error is raised."""
         retrainer = Retrainer(self._deployment, self._keeper, self._name, stop)
-        jobs = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
         counter = OutcomeCounter(self._deployment, stop)
-        every = {
-            self._plan: 0.5,
-            retrainer.run_next: 0.25,
-            self._keeper.step: 1,
-            self._repair_output: 1,
-            counter.count: 0.5,
-            counter.expire: 60,
-            self._prune: 60,
+        # The seconds between each job's turns while anything is happening, and while nothing is.
+        every: dict[Callable[[], None], tuple[float, float]] = {
+            self._plan: (0.5, min(_QUIET_SECONDS, self._settings.retrain_interval_seconds)),
+            retrainer.run_next: (0.25, 60),
+            self._keeper.step: (1, _QUIET_SECONDS),
+            self._repair_output: (1, 5),
+            counter.count: (0.5, 60),
+            counter.expire: (60, 60),
+            self._prune: (60, 60),
         }
         if self._deployment.settings.events.retention_days:
-            every[self._expiry_job(stop)] = 1
-        for job, seconds in every.items():
-            jobs.add_job(self._as_leader, "interval", [job, stop], seconds=seconds)
-        jobs.start()
+            every[self._expiry_job(stop)] = 1, 1
+        jobs = Jobs({partial(self._as_leader, job, stop): seconds for job, seconds in every.items()})
         logger.info("scheduler_started", scheduler=self._name)
         try:
             while not stop.is_set():
                 self._attempt(self._renew_lease, stop)
+                self._as_leader(self._watch, stop)
+                jobs.pace(busy=self._is_busy)
                 self.health.beat(self._outages.current)
-                stop.wait(min(1, self._settings.lease_seconds / 4))
+                stop.wait(min(_WATCH_SECONDS, self._settings.lease_seconds / 4))
         finally:
             stop.set()
             jobs.shutdown()
@@ -90,6 +96,7 @@ class Scheduler:
             job()
             self._outages.recovered(job.__name__)
         except OutageError as error:
+            self._stirred_at = time.monotonic()
             metrics.OUTAGES.labels("scheduler").inc()
             if self._outages.failed(job.__name__, str(error)):
                 logger.warning("retrying", job=job.__qualname__, cause=str(error))
@@ -97,14 +104,28 @@ class Scheduler:
             self._failure = error
             stop.set()
 
+    @property
+    def _is_busy(self) -> bool:
+        return self._leading and time.monotonic() < self._stirred_at + _BUSY_SECONDS
+
+    def _watch(self) -> None:
+        """Look for any sign of work, in one query."""
+        seen, waiting = state.stirring(self._database)
+        if waiting or seen != self._seen:
+            self._seen, self._stirred_at = seen, time.monotonic()
+
     def _renew_lease(self) -> None:
+        pause = self._settings.lease_seconds / 5
+        if time.monotonic() < self._renewed_at + (pause if self._leading and not self._is_busy else min(0.9, pause)):
+            return
         with self._database.transaction() as tx:
             if self._outages.is_failing(self._renew_lease.__name__):
                 self._outages.forget()
             leading = retrains.renew_lease(tx, self._name, self._settings.lease_seconds, self._outages.lasting)
         if leading != self._leading:
             logger.info("leading" if leading else "standing_by")
-        self._leading = leading
+            self._seen = None
+        self._leading, self._renewed_at = leading, time.monotonic()
         metrics.LEADER.set(leading)
 
     def _plan(self) -> None:
@@ -137,6 +158,8 @@ class Scheduler:
             try:
                 self._repairs[slot] = self._repairs.get(slot) or OutputRepair(self._deployment, slot)
                 self._repairs[slot].step()
+                if self._repairs[slot].busy:
+                    self._stirred_at = time.monotonic()
             except OutageError:
                 self._close_repairs(self._repairs.keys() & {slot})
                 raise

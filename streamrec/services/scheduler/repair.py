@@ -57,6 +57,11 @@ class OutputRepair:
     def close(self) -> None:
         self._reader.close()
 
+    @property
+    def busy(self) -> bool:
+        """Whether any record has yet to be compared with its user's row."""
+        return bool(self._unconfirmed)
+
     def step(self) -> None:
         """Read the topic to its end, repair what was wrong at the last step too, and store the position."""
         if self._cluster.require(self._name)[self._name] != self._topic:

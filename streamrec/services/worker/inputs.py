@@ -9,6 +9,7 @@ from streamrec.positions import Partition, Position
 from streamrec.services.runtime import metrics
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.logs import logger
+from streamrec.services.worker.shares import Share
 from streamrec.store import offsets
 
 
@@ -43,6 +44,10 @@ class Inputs:
             stored = stored_positions(self._deployment)
         self._report([at.halted for at in stored.values() if at.halted])
         return {partition: stored[partition] for partition in assigned if partition in stored}
+
+    def share(self, assigned: Sequence[Partition]) -> Share:
+        """The users whom the reader of these partitions refreshes."""
+        return Share.of(assigned, self._deployment.cluster.describe(self._deployment.settings.event_topics).values())
 
     def halt(self, lost: LostPlaceError) -> None:
         """Stop a partition at an offset that Kafka no longer has, and record what is missing."""

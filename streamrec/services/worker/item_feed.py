@@ -33,6 +33,11 @@ class ItemFeed:
             self._send()
         return fetched.where(lambda topic: topic not in self._topics) if fetched else None
 
+    @property
+    def unapplied(self) -> Collection[str]:
+        """The topics whose stored offsets may lag behind what has been taken."""
+        return self._topics if self._held or self._in_flight else ()
+
     def flush(self) -> None:
         """Return once all that was taken is applied."""
         self._send()
