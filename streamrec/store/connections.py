@@ -41,6 +41,8 @@ _DEFAULTS: dict[str, Any] = {
     "keepalives_count": 3,
     "client_encoding": "utf8",
 }
+# libpq would settle for the first host that answers, even a standby. It waits out the timeout on each silent one.
+_AMONG_HOSTS: dict[str, Any] = {"target_session_attrs": "read-write", "connect_timeout": 3}
 
 
 class _ArrayDumper(Dumper):
@@ -63,9 +65,8 @@ def connection_options(settings: Settings) -> dict[str, Any]:
         hosts, ports, name = (str(options.get(key, "")) for key in ("host", "port", "dbname"))
         # An unescaped password spills into the host, port or database name, which errors would then quote.
         if "@" not in hosts and re.fullmatch(r"[0-9,]*", ports) and not re.search(r"@.*[/:]", name):
-            # libpq would settle for the first host that answers, even a standby.
             several = "," in hosts + str(options.get("hostaddr"))
-            return _DEFAULTS | ({"target_session_attrs": "read-write"} if several else {}) | options
+            return _DEFAULTS | (_AMONG_HOSTS if several else {}) | options
     raise StreamrecError("the database URL is not a valid postgresql:// URL; percent-encode its symbols, as UTF-8")
 
 

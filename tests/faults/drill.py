@@ -41,7 +41,7 @@ class Drill:
     def __init__(self, fleet, traffic, failovers, operations, report):
         self.fleet, self.traffic, self.failovers, self.operations = fleet, traffic, failovers, operations
         self.system, self.report = fleet.system, report
-        self.lanes, self.last_job = {lane: ThreadPoolExecutor(1) for lane in set(LANES.values())}, {}
+        self.lanes, self.jobs = {lane: ThreadPoolExecutor(1) for lane in set(LANES.values())}, defaultdict(list)
         self.injected, self.pauses, self.troubles = [], defaultdict(list), 0
 
     def close(self):
@@ -59,7 +59,7 @@ class Drill:
             self.report(f"could not finish {what}:\n{traceback.format_exc()}")
 
     def is_free(self, lane):
-        return lane not in self.last_job or self.last_job[lane].done()
+        return all(job.done() for job in self.jobs[lane])
 
     def can_begin(self, fault):
         return fault not in FAILOVERS or self.is_free(LANES.get(fault))
@@ -94,7 +94,7 @@ class Drill:
                 self.injected.append(fault)
 
         if rest:
-            self.last_job[LANES[fault]] = self.lanes[LANES[fault]].submit(finish)
+            self.jobs[LANES[fault]].append(self.lanes[LANES[fault]].submit(finish))
         else:
             finish()
         return note
@@ -127,9 +127,15 @@ class Drill:
         read = self.system.sql("SELECT sum(next_offset) FROM offsets WHERE topic = ANY(%s)", list(topics))
         return not len(self.traffic.producer) and read == [(sum(ends.values()),)]
 
-    def heal(self, events):
+    def heal(self, events, deadline):
         self.traffic.send_new(events - self.traffic.sent)
-        self.fleet.until(lambda: all(map(self.is_free, self.lanes)), 900)
+
+        def jobs_done():
+            for job in self.jobs["scheduler"] if time.monotonic() > deadline else ():
+                job.cancel()  # unless it has begun
+            return all(map(self.is_free, self.lanes))
+
+        self.fleet.until(jobs_done, 900)
         self.fleet.await_all_working()
         self.fleet.add_worker()  # the last to start, with the last slots
         self.fleet.await_all_working()
@@ -201,7 +207,7 @@ def run(folder, plan, events, seed=0, minutes=math.inf, report=print):
         drill.inject_all(plan, events, deadline)
         report("waiting for things to be quiet")
         with drill.surviving("healing"):
-            drill.heal(events)
+            drill.heal(events, deadline)
         report("comparing the log and the vectors")
         wrong = drill.judge()
     return Result(Counter(drill.injected), drill.traffic.sent, drill.pauses, wrong)

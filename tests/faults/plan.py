@@ -3,28 +3,28 @@
 import random
 
 FAILOVERS = {
-    "kill_leader": 12,
-    "kill_coordinator": 7,
-    "kill_controller": 7,
-    "leader_vanishes": 4,
+    "kill_leader": 10,
+    "kill_coordinator": 6,
+    "kill_controller": 6,
+    "leader_vanishes": 3,
     "restart_kafka": 1,
-    "kill_primary": 20,
-    "primary_vanishes": 4,
-    "kill_standby": 3,
-    "restart_postgres": 3,
-    "cut_postgres": 20,
-    "stall_postgres": 8,
-    "cut_kafka": 20,
-    "stall_kafka": 6,
+    "kill_primary": 17,
+    "primary_vanishes": 3,
+    "kill_standby": 2,
+    "restart_postgres": 2,
+    "cut_postgres": 14,
+    "stall_postgres": 5,
+    "cut_kafka": 12,
+    "stall_kafka": 4,
 }
 WORKER_FAULTS = {"kill_worker": 28, "freeze_worker": 8, "add_worker": 4, "remove_worker": 4, "change_slots": 6}
 OPERATIONS = {
-    "lose_commit": 50,
-    "resend": 70,
-    "withdraw_items": 25,
-    "merge_logins": 50,
+    "lose_commit": 60,
+    "resend": 75,
+    "withdraw_items": 30,
+    "merge_logins": 55,
     "share_devices": 35,
-    "erase_user": 50,
+    "erase_user": 55,
     "import_file": 15,
     "trim_log": 12,
     "rebuild": 3,
@@ -43,8 +43,7 @@ LANES = {
     ),
     **dict.fromkeys(["kill_primary", "primary_vanishes", "kill_standby", "restart_postgres"], "postgres"),
     **dict.fromkeys(["import_file", "trim_log", "rebuild"], "log"),
-    **dict.fromkeys(["kill_trainer", "swap", "roll_back"], "model"),
-    "kill_scheduler": "scheduler",
+    **dict.fromkeys(["kill_scheduler", "kill_trainer", "swap", "roll_back"], "scheduler"),
 }
 _ROUND = 30
 
@@ -61,7 +60,9 @@ def rounds(count, seed):
     rng.shuffle(faults)
     faults.sort(key=lambda fault: (fault in WORKER_FAULTS, LANES.get(fault, "")))  # so that dealing spreads them evenly
     number, plan = max(1, len(faults) // _ROUND), []
-    for dealt in (faults[start::number] for start in range(number)):
+    hands = [faults[start::number] for start in range(number)]
+    quick = [hand for hand in hands if "swap" not in hand][-2:]  # last, so that the end waits for no long retrain
+    for dealt in [*(hand for hand in hands if all(hand is not other for other in quick)), *quick]:
         rng.shuffle(dealt)
         plan += [[f for f in dealt if f not in WORKER_FAULTS], [f for f in dealt if f in WORKER_FAULTS]]
     return plan
