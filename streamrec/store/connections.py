@@ -153,7 +153,7 @@ class Connection(psycopg.Connection[Any]):
                 if ready:
                     heard_at, asked_at, lost = now, now, False
                 elif lost:  # a step after the verdict, since the reply may have come meanwhile
-                    raise _Silent(server_answers=working is False)
+                    raise _Silent(server_answers=working is False and not self._expects_quick_reply)
                 elif now > asked_at + SILENCE_SECONDS:
                     working = self._is_working()
                     asked_at = time.monotonic()
