@@ -105,8 +105,10 @@ def read(tx: Transaction, lock: bool = False) -> State:
 
 
 def stamp(database: Database) -> object:
-    """A value that changes whenever `read` would give another result. It is far cheaper to ask for."""
-    return database.ask(f"SELECT {_STAMP} FROM state")
+    """A value that changes whenever `read` would give another result. Raises NewerFormatError as that does."""
+    if found := database.ask(f"SELECT {_STAMP} FROM state"):
+        revisions.require_known(found[-1])
+    return found
 
 
 def stirring(database: Database) -> tuple[object, bool]:
