@@ -27,7 +27,7 @@ from streamrec.services.scheduler.trend_keeper import TrendKeeper
 from streamrec.store import activity, intake, models, retrains, state
 
 _RETRAINS_KEPT = 200
-_WATCH_SECONDS, _QUIET_SECONDS = 0.5, 10
+_WATCH_SECONDS, _QUIET_SECONDS = 1, 15
 _BUSY_SECONDS = 3  # after the last sign of work
 
 
@@ -58,7 +58,7 @@ class Scheduler:
             self._plan: (0.5, min(_QUIET_SECONDS, self._settings.retrain_interval_seconds)),
             retrainer.run_next: (0.25, 60),
             self._keeper.step: (1, _QUIET_SECONDS),
-            self._repair_output: (1, 5),
+            self._repair_output: (1, 10),
             counter.count: (0.5, 60),
             counter.expire: (60, 60),
             self._prune: (60, 60),
@@ -115,8 +115,11 @@ class Scheduler:
             self._seen, self._stirred_at = seen, time.monotonic()
 
     def _renew_lease(self) -> None:
-        pause = self._settings.lease_seconds / 5
-        if time.monotonic() < self._renewed_at + (pause if self._leading and not self._is_busy else min(0.9, pause)):
+        if (
+            self._leading
+            and not self._is_busy
+            and time.monotonic() < self._renewed_at + self._settings.lease_seconds / 5
+        ):
             return
         with self._database.transaction() as tx:
             if self._outages.is_failing(self._renew_lease.__name__):
