@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks import finish
+from benchmarks import finish, ratio_text
 from benchmarks.als_peers import LOGS, QUICK, WIDTHS, best_time, confidences, histories_of, implicit_model
 from streamrec.arrays.jit import allowed_cores
 from streamrec.signals.als.factors import recall_of
@@ -45,7 +45,7 @@ def compare(log: str, als_params: AlsParams) -> tuple[float, float]:
     agreement = recall_of(peer_keys, keys)
     print(
         f"{log} d={als_params.factors}: implicit {peer_seconds / len(batch) * 1e6:.1f} µs a user, streamrec "
-        f"{seconds / len(batch) * 1e6:.1f} µs: {peer_seconds / seconds:.1f}×; {agreement:.2%} of items agree"
+        f"{seconds / len(batch) * 1e6:.1f} µs: {ratio_text(peer_seconds / seconds)}×; {agreement:.2%} of items agree"
     )
     return peer_seconds / seconds, agreement
 
@@ -56,7 +56,8 @@ def main() -> None:
     missed = ["the same lists"] * int(agreements.min() < 0.995)
     if not QUICK:
         missed += ["4× on each log"] * int(ratios.min() < 4) + ["7× on average"] * int(ratios.mean() < 7)
-    finish("foldin", f"{ratios.min():.1f}–{ratios.max():.1f}× implicit, {ratios.mean():.1f}× on average", missed)
+    least, most, mean = map(ratio_text, (ratios.min(), ratios.max(), ratios.mean()))
+    finish("foldin", f"{least}–{most}× implicit, {mean}× on average", missed)
 
 
 if __name__ == "__main__":

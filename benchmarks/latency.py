@@ -1,11 +1,12 @@
 """From the moment that an event is handed to a producer until the broker has a list that reflects it.
 
-One worker and the scheduler run on default settings, at 2,000 events/s: first undisturbed, then with 1,000 stock
-changes a second, and then through a retrain, its swap, and the refresh of every user.
+One worker and the scheduler run on default settings, at 2,000 events/s: undisturbed, with 1,000 stock changes a second,
+and through a retrain, its swap, and the refresh of every user. One more part has 10,000 events/s.
 """
 
 import argparse
 import bisect
+import gc
 import json
 import random
 import time
@@ -16,9 +17,10 @@ import numpy as np
 from benchmarks import data_file, finish, live
 from tests.system import System
 
-RATE, WARM_UP_SECONDS, STEADY_SECONDS = 2_000, 5, 65  # a trend snapshot falls within the steady part
+RATE, HIGH_RATE = 2_000, 10_000
+WARM_UP_SECONDS, STEADY_SECONDS = 5, 65  # a trend snapshot falls within each steady part
 STOCK_RATE, MOST_STOCK_COST = 1_000, 1.5
-MUST_REACH_MS = {"steady": 100, "retrain": 500}
+MUST_REACH_MS = {"steady": 35, "high rate": 50, "retrain": 100}
 
 
 class Feed:
@@ -28,15 +30,15 @@ class Feed:
         self._producer.list_topics(system.topics.events, timeout=30)
         self.sent: list[tuple[str, int, float]] = []  # user, their event count, when
 
-    def play(self, seconds: float, stock: list[str] | None = None) -> None:
-        """Random items of `stock` change meanwhile: a tenth of the changes withdraw one, and the others restock one."""
+    def play(self, seconds: float, rate: int = RATE, stock: list[str] | None = None) -> slice:
+        """Returns the positions of what was sent. Of the changes to random items of `stock`, a tenth withdraw one."""
         started, first, changes, rng = time.monotonic(), len(self.sent), 0, random.Random(0)
         while (elapsed := time.monotonic() - started) < seconds:
             while stock and changes < elapsed * STOCK_RATE:
                 change = {"item_id": rng.choice(stock), "available": rng.random() > 0.1}
                 self._producer.produce(self._system.topics.items, json.dumps(change), change["item_id"])
                 changes += 1
-            for number in range(len(self.sent), first + int(elapsed * RATE)):
+            for number in range(len(self.sent), first + int(elapsed * rate)):
                 user, value = self._records[number % len(self._records)]
                 self._counts[user] += 1
                 # Past the end of the log it starts again, under new event ids.
@@ -44,6 +46,7 @@ class Feed:
                 self.sent.append((user, self._counts[user], time.time()))
                 self._producer.produce(self._system.topics.events, value, user)
             self._producer.poll(0.002)
+        return slice(first, len(self.sent))
 
     def delays(self) -> np.ndarray:
         """In ms, for each event sent."""
@@ -67,12 +70,12 @@ def measure(name: str) -> dict[str, np.ndarray]:
         live.await_fresh(system)
         feed = Feed(system, live.records(log[start:]), Counter(log[:start]["user_id"]))
         time.sleep(10)  # for the scheduler to check what the first refresh published
+        gc.disable()  # a collection in the sender would count as delay
         feed.play(WARM_UP_SECONDS)
-        warm = len(feed.sent)
-        feed.play(STEADY_SECONDS)
-        steady = len(feed.sent)
-        feed.play(STEADY_SECONDS, log["item_id"].unique().sort().to_list())
-        stocked, retrain = len(feed.sent), system.spawn("retrain", "--wait", "--force")
+        parts = {"steady": feed.play(STEADY_SECONDS), "high rate": feed.play(STEADY_SECONDS, HIGH_RATE)}
+        feed.play(WARM_UP_SECONDS)
+        parts["stock changes"] = feed.play(STEADY_SECONDS, stock=log["item_id"].unique().sort().to_list())
+        parts["retrain"], retrain = slice(len(feed.sent), None), system.spawn("retrain", "--wait", "--force")
         with system.connect(autocommit=True) as db:
             stale = "SELECT 1 FROM users, state WHERE model_version <> active_version LIMIT 1"
             system.eventually(
@@ -82,7 +85,7 @@ def measure(name: str) -> dict[str, np.ndarray]:
             raise SystemExit(retrain.log.read_text())
         feed.play(3)
         delays = feed.delays()
-    return {"steady": delays[warm:steady], "stock changes": delays[steady:stocked], "retrain": delays[stocked:]}
+    return {name: delays[part] for name, part in parts.items()}
 
 
 if __name__ == "__main__":

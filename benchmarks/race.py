@@ -2,21 +2,20 @@
 
 The clock runs from the moment that up to 200,000 events become readable until the broker has every touched user's
 final list. The peer gets the batch size at which it publishes no more lists than streamrec did. The scheduler
-runs throughout, but starts no retrain.
+runs throughout, but starts no retrain. With `--workers`, each has a partition, and the peer is still one process.
 """
 
 import argparse
 import json
-import math
 from pathlib import Path
 
 import polars as pl
 
-from benchmarks import data_file, finish, live
+from benchmarks import data_file, finish, live, ratio_text
 from tests.system import System
 
 PEER = (Path(__file__).with_name("race_peer.py"),)
-WARM_UP, MUST_REACH = 5_000, 3
+WARM_UP, MUST_REACH = 5_000, 4.5
 
 
 def drain(system: System, log: pl.DataFrame, start: int) -> tuple[float, int]:
@@ -50,13 +49,14 @@ def matching_batch_size(backlog: pl.DataFrame, lists: int) -> int:
     return size
 
 
-def race(name: str) -> float:
+def race(name: str, workers: int) -> float:
     log = live.numbered(data_file(name))
     start = len(log) - min(200_000, len(log) // 2)
     with live.running_servers() as (environment, folder):
-        with live.default_system(environment, folder, scheduler={"retrain_on_growth": 0}) as system:
+        with live.default_system(environment, folder, workers, scheduler={"retrain_on_growth": 0}) as system:
             live.load(system, log[: start - WARM_UP])
-            system.spawn("worker")
+            for _ in range(workers):
+                system.spawn("worker")
             ours, lists = drain(system, log, start)
         batch_size = matching_batch_size(log[start:], lists)
         with live.default_system(environment, folder) as system:
@@ -73,10 +73,12 @@ def race(name: str) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", nargs="*", default=["listens", "news", "groceries"])
-    ratios = {name: race(name) for name in parser.parse_args().logs}
+    parser.add_argument("--workers", type=int, default=1)
+    arguments = parser.parse_args()
+    ratios = {name: race(name, arguments.workers) for name in arguments.logs}
     missed = [f"{MUST_REACH}× on {name}" for name, ratio in ratios.items() if ratio < MUST_REACH]
     finish(
         "race",
-        ", ".join(f"{name} {math.floor(ratio * 100) / 100:.2f}×" for name, ratio in ratios.items()) + " the peer",
+        ", ".join(f"{name} {ratio_text(ratio)}×" for name, ratio in ratios.items()) + " the peer",
         missed,
     )

@@ -1,7 +1,8 @@
-"""Top 20 of a million items at recall ≥ 0.99, against faiss and hnswlib used directly.
+"""Top 20 at recall ≥ 0.99, against faiss and hnswlib used directly.
 
-The factors are fitted to a simulated log, with skewed popularity or, given `--flat`, with none. Each peer is tuned on
-the very queries that it is timed on. Peers get the factors both raw and in streamrec's scaling, which suits graphs.
+The factors are fitted to the public logs with the most items. `--skewed` and `--flat` simulate a million items instead,
+with and without differences in popularity. Each peer is tuned on the very queries that it is timed on. Peers get the
+factors both raw and in streamrec's scaling, which suits graphs.
 """
 
 import sys
@@ -11,8 +12,8 @@ import faiss
 import hnswlib
 import numpy as np
 
-from benchmarks import finish
-from benchmarks.als_peers import QUICK, best_time, likes
+from benchmarks import finish, ratio_text
+from benchmarks.als_peers import QUICK, best_time, histories_of, likes
 from streamrec.arrays.jit import allowed_cores
 from streamrec.history.histories import Histories
 from streamrec.signals.als.factors import LEAST_RECALL, recall_of, with_index
@@ -20,6 +21,7 @@ from streamrec.signals.als.ials import AlsParams, train
 
 ITEMS = 20_000 if QUICK else 1_000_000
 USERS, EVENTS, TASTES = ITEMS // 2, 15 * ITEMS, 200
+LOGS = "groceries", "tracks", "news"
 QUERIES, K = 2000, 20
 WIDTHS = [int(K * 1.5**step) for step in range(15)]
 
@@ -77,18 +79,18 @@ def time_to_recall(name: str, searches: Searches, queries: np.ndarray, truth: np
     return np.inf
 
 
-def main() -> None:
-    faiss.omp_set_num_threads(allowed_cores())
-    histories = simulated_log("--flat" in sys.argv)
-    factors = with_index(train(histories, AlsParams(64)), histories.take(np.arange(QUERIES, 2 * QUERIES)), K)
-    users = factors.fold_in(histories.take(np.arange(QUERIES)))
+def compare(histories: Histories) -> tuple[float, float]:
+    """How many times as fast as the fastest peer, and at what recall."""
+    drawn = np.random.default_rng(0).permutation(len(histories))
+    factors = with_index(train(histories, AlsParams(64)), histories.take(drawn[-QUERIES:]), K)
+    users = factors.fold_in(histories.take(drawn[:QUERIES]))
     users, items = users[users.any(axis=1)], factors.items.copy()
     truth = faiss.knn(users, items, K, faiss.METRIC_INNER_PRODUCT)[1].astype(np.int32)
 
     factors.top(users[:16], K)  # compiles
     seconds, (keys, _) = best_time(lambda: factors.top(users, K))
     recall, micros = recall_of(keys, truth), seconds / len(users) * 1e6
-    print(f"streamrec: {micros:.1f} µs a user at recall {recall:.4f}; {factors.index_report}")
+    print(f"streamrec: {micros:.1f} µs a user of {len(items):,} items at recall {recall:.4f}; {factors.index_report}")
 
     forms, times = {"raw": (items, users), "scaled": (items / factors.scale, users * factors.scale)}, {}
     for peer, form in [
@@ -103,11 +105,17 @@ def main() -> None:
         queries = queries / np.linalg.norm(queries, axis=1, keepdims=True)
         times[name] = time_to_recall(name, peer(matrix), queries, truth, min(times.values(), default=np.inf))
 
-    best = min(times, key=times.get)
-    ratio = times[best] / seconds
-    missed = ["recall ≥ 0.99"] * (recall < LEAST_RECALL) + ["1× the fastest peer"] * (ratio < 1 and not QUICK)
-    served = f"{factors.index_report['serves']}, {micros:.1f} µs a user of {len(items):,} items, recall {recall:.4f}"
-    finish("retrieval", f"{served}; {ratio:.1f}× the fastest peer, {best}", missed)
+    return min(times.values()) / seconds, recall
+
+
+def main() -> None:
+    faiss.omp_set_num_threads(allowed_cores())
+    shapes = [shape for shape in ("skewed", "flat") if f"--{shape}" in sys.argv]
+    runs = {name: compare(simulated_log(name == "flat") if shapes else histories_of(name)) for name in shapes or LOGS}
+    missed = [f"recall ≥ 0.99 on {name}" for name, (_, recall) in runs.items() if recall < LEAST_RECALL]
+    missed += [f"1× the fastest peer on {name}" for name, (ratio, _) in runs.items() if ratio < 1 and not QUICK]
+    figures = ", ".join(f"{name} {ratio_text(ratio)}×" for name, (ratio, _) in runs.items())
+    finish("retrieval", f"{figures} the fastest peer", missed)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import polars as pl
 from benchmarks import data_file, finish, live
 from tests.system import System
 
-AHEAD, STEP, PERIODS, LEAST_KEPT, MOST_GROWTH = 300_000, 50_000, 5, 0.8, 1.1
+AHEAD, STEP, PERIODS, LEAST_KEPT, MOST_GROWTH = 300_000, 50_000, 5, 0.9, 1.1
 
 
 def applied(system: System) -> int:

@@ -28,7 +28,7 @@ from streamrec.ranking.explain import explain
 from streamrec.ranking.model import Model
 from streamrec.ranking.pipeline import rank
 from streamrec.ranking.related import related
-from streamrec.ranking.request import Known, Request, after_clicks, keys_of, rules_for
+from streamrec.ranking.request import Known, Request, after_clicks, rules_for
 from streamrec.ranking.rules import Rules
 from streamrec.settings import Settings, load_settings
 from streamrec.settings.slots import MOST_ITEMS
@@ -158,7 +158,7 @@ class Recommender:
 
     def _related(self, relation: relations.Relation, item: Id, arguments: Arguments) -> pl.DataFrame:
         key, known = self._key(item), self._known()
-        rules = rules_for(_request(arguments).about(self._items.ids[key]), self._items.keys, known)
+        rules = rules_for([_request(arguments).about(self._items.ids[key])], self._items.keys, known)
         lists = related(relation(key, self._model, known.catalog), self._model, self._trend, *rules)
         return self._picks(lists.items[0, : lists.lengths[0]], lists.scores[0, : lists.lengths[0]])
 
@@ -242,8 +242,8 @@ class Recommender:
         self, user: Id | None, history: Iterable[Id] | None, arguments: Arguments
     ) -> tuple[Histories, Model, Trend, Rules, Context]:
         request, keys = _request(arguments), self._items.keys
-        found = after_clicks(self._history(user, history), keys_of(request.items, keys), self._trend.as_of)
-        return found, self._model, self._trend, *rules_for(request, keys, self._known())
+        found = after_clicks(self._history(user, history), [request.items], keys, self._trend.as_of)
+        return found, self._model, self._trend, *rules_for([request], keys, self._known())
 
     def _known(self) -> Known:
         types, now = list(self.settings.events.counted_weights), wall_clock()
@@ -256,9 +256,8 @@ class Recommender:
             return Histories.empty(1) if row is None else self._histories.take(np.array([row]))
         if user is not None or isinstance(history, str):
             raise StreamrecError("give either a user, or a history that is a list of item ids")
-        return after_clicks(
-            Histories.empty(1), np.array([self._key(item) for item in history], "i4"), self._trend.as_of
-        )
+        ids = [self._items.ids[self._key(item)] for item in history]
+        return after_clicks(Histories.empty(1), [ids], self._items.keys, self._trend.as_of)
 
     def _key(self, item: Id) -> int:
         if (key := self._items.keys.get(id_text(item, "the item id") or "")) is None:

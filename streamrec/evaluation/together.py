@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.arrays.ragged import Ragged
 from streamrec.evaluation.past_catalog import PastCatalog
 from streamrec.history.activity import AWAY_AFTER
 from streamrec.history.entry import NEVER
@@ -53,7 +54,8 @@ def judge_together(
 
     def list_of(item: int, neighbours: Neighbours) -> NDArray[np.int32]:
         in_view = np.array([item], np.int32)
-        lists = related(neighbours, model, trend, past.rules(slot, in_view), Context(unavailable, start, in_view))
+        context = Context(unavailable, start, Ragged.from_lengths([len(in_view)], in_view))
+        lists = related(neighbours, model, trend, past.rules(slot, in_view), context)
         return lists.items[0]
 
     def measured(neighbours: Callable[[int], Neighbours]) -> dict[str, NDArray[np.float64]]:

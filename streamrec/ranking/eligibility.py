@@ -12,7 +12,7 @@ from streamrec.arrays.ragged import Ragged
 from streamrec.arrays.simd import read_only
 from streamrec.history.entry import HIDE, RECENT_TYPES, SECOND
 from streamrec.history.histories import Events, Histories
-from streamrec.ranking.rules import NO_KEYS, Rules, by_key
+from streamrec.ranking.rules import Rules, by_key
 from streamrec.signals.als.factors import ALL_AVAILABLE
 from streamrec.signals.protocol import Candidates, Proposals
 
@@ -26,14 +26,16 @@ class Context(NamedTuple):
 
     unavailable: NDArray[np.bool_] = ALL_AVAILABLE  # by item key; keys past its end are available
     now: int | NDArray[np.int64] = 0  # µs, for all users or for each
-    exclude: NDArray[np.int32] = NO_KEYS  # by a request, as is `only`
-    only: NDArray[np.int32] | None = None
+    exclude: Ragged | None = None  # for each user, the keys that their request leaves out
+    only: NDArray[np.int32] | None = None  # the keys that all their requests ask to have ranked
     shown: Ragged | None = None  # a row of SHOWN for each user, where a slot has `max_impressions`
 
     def take(self, rows: NDArray[np.intp]) -> Context:
         """For the users at these positions."""
         now = self.now[rows] if isinstance(self.now, np.ndarray) else self.now
-        return self._replace(now=now, shown=self.shown and self.shown.take(rows))
+        return self._replace(
+            now=now, exclude=self.exclude and self.exclude.take(rows), shown=self.shown and self.shown.take(rows)
+        )
 
 
 class Eligibility(NamedTuple):
@@ -50,9 +52,9 @@ class Eligibility(NamedTuple):
         if slot.allow_repeats or slot.consumed_by:
             excluded = histories.where(reduce(np.logical_or, _refusals(histories, rules, context).values()))
             if slot.allow_repeats == "only":
-                only = Ragged(histories.starts, histories.entries["item"]).where(_had(histories.entries, rules))
-        if (shown := _shown_too_often(rules, context)) is not None:
-            excluded = _with_items(excluded, shown)
+                only = _keys(histories).where(_had(histories.entries, rules))
+        for more in filter(None, (_shown_too_often(rules, context), context.exclude)):
+            excluded = _with_items(excluded, more)
         if context.only is not None:
             users = len(histories)
             only = Ragged(np.arange(users + 1) * len(context.only), np.tile(context.only, users))
@@ -70,7 +72,7 @@ class Eligibility(NamedTuple):
 
     def without(self, histories: Histories, marked: NDArray[np.bool_]) -> Eligibility:
         """Also excluding these entries of the histories that it was made from."""
-        return self._replace(excluded=_with_items(self.excluded, histories.where(marked)))
+        return self._replace(excluded=_with_items(self.excluded, _keys(histories).where(marked)))
 
     def gather(self, proposals: Sequence[Proposals], keys: int = _NO_LIMIT, most: int = _NO_LIMIT) -> Candidates:
         """Each user's first `most` distinct eligible proposals with keys under `keys`, in the order proposed.
@@ -107,9 +109,9 @@ def objections(item: int, history: Histories, rules: Rules, context: Context) ->
     found = {
         "unavailable": context.unavailable[item : item + 1].any(),
         "where": rules.qualifies is not None and not by_key(rules.qualifies, key)[0],
-        "excluded": item in context.exclude,
+        "excluded": context.exclude is not None and item in context.exclude.entries,
         **{name: refused[its_entry].any() for name, refused in _refusals(history, rules, context).items()},
-        "max_impressions": shown is not None and item in shown.entries["item"],
+        "max_impressions": shown is not None and item in shown.entries,
         "not_had" if context.only is None else "not_asked_for": only is not None and item not in only.entries,
     }
     return [name for name, holds in found.items() if holds]
@@ -134,26 +136,27 @@ def _refusals(histories: Histories, rules: Rules, context: Context) -> dict[str,
 def _shown_too_often(rules: Rules, context: Context) -> Ragged | None:
     if context.shown is None or not rules.slot.max_impressions:
         return None
-    return context.shown.where(context.shown.entries["count"] >= rules.slot.max_impressions)
+    return _keys(context.shown).where(context.shown.entries["count"] >= rules.slot.max_impressions)
+
+
+def _keys(rows: Ragged) -> Ragged:
+    return Ragged(rows.starts, rows.entries["item"])
 
 
 def _with_items(excluded: Histories, more: Ragged) -> Histories:
-    """With an entry for each `item` in each row of `more`."""
+    """With an entry for each key in each row of `more`."""
     users = np.repeat(np.arange(len(more), dtype=np.int32), more.lengths)
     zeros = np.zeros(len(users), np.int64)
-    return excluded.merge(Events.untyped(users, np.array(more.entries["item"]), zeros, zeros))
+    return excluded.merge(Events.untyped(users, np.array(more.entries), zeros, zeros))
 
 
 def _blocked(rules: Rules, context: Context, keys: int) -> NDArray[np.bool_]:
     unavailable, qualifies = context.unavailable, rules.qualifies
-    if qualifies is None and not len(context.exclude):
+    if qualifies is None:
         return unavailable
-    highest = int(context.exclude.max(initial=0))
-    blocked = np.zeros(max(keys, highest + 1, len(unavailable), rules.catalog.size + 1), np.bool_)
-    if qualifies is not None:
-        blocked[: len(qualifies)], blocked[len(qualifies) :] = ~qualifies, ~qualifies[-1]
+    blocked = np.empty(max(keys, len(unavailable), rules.catalog.size + 1), np.bool_)
+    blocked[: len(qualifies)], blocked[len(qualifies) :] = ~qualifies, ~qualifies[-1]
     blocked[: len(unavailable)] |= unavailable
-    blocked[context.exclude] = True
     return blocked
 
 

@@ -120,7 +120,9 @@ class Network:
         items, users, _ = 1 + len(inputs.item_names), 1 + len(inputs.user_names), inputs._sources
         shapes = (items,), (items, HIDDEN), (users, HIDDEN), (HIDDEN,), (HIDDEN,), (2, users)
         values = [np.array(arrays[field.name], np.float32, order="C") for field in fields(cls)[1:]]
-        if tuple(value.shape for value in values) != shapes or any(np.isnan(value).any() for value in values):
+        fits = tuple(value.shape for value in values) == shapes
+        fits &= inputs.ceilings is None or inputs.ceilings.shape == (items - 1,)
+        if not fits or any(np.isnan(value).any() for value in values):
             raise StreamrecError("the model's network does not fit its inputs")
         return cls(inputs, *values)
 

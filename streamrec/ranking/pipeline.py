@@ -75,7 +75,7 @@ def arranged(
     def work(start: int, stop: int) -> None:
         found = score(start, stop) if score else Scored(np.zeros(stop - start + 1, "i8"), NO_KEYS, np.empty(0, "f4"))
         filler = Filler(found, eligibility.between(start, stop), rules, orders)
-        filler.fill(undescribed and (lambda most: undescribed(most + len(context.exclude))))
+        filler.fill(undescribed)
         items[start:stop], scores[start:stop] = filler.lists[:2]
         personal[start:stop], incomplete[start:stop] = np.diff(found.starts) > 0, filler.incomplete
 

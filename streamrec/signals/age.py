@@ -59,8 +59,7 @@ class Age(Signal):
         )
 
     def describe_users(self, batch: Batch) -> NDArray[np.float32]:
-        last = Candidates(np.arange(len(batch.now) + 1), batch.latest[:, 0].clip(0), np.empty(0, np.float32))
-        return self.describe_items(batch, last)[:1]
+        return self.describe_items(batch, batch.last_liked)[:1]
 
 
 @kernel

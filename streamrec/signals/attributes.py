@@ -70,8 +70,7 @@ class Attributes(Signal):
 
     def describe_users(self, batch: Batch) -> NDArray[np.float32]:
         """How much of what they liked lately shares the values of their latest like."""
-        last = Candidates(np.arange(len(batch.now) + 1), batch.latest[:, 0].clip(0), np.empty(0, np.float32))
-        return self.describe_items(batch, last)[1 :: len(_INPUTS)]
+        return self.describe_items(batch, batch.last_liked)[1 :: len(_INPUTS)]
 
     def explain(self, batch: Batch, items: NDArray[np.int32]) -> NDArray[np.float64]:
         entries, terms = batch.histories.row(0), Signal.explain(self, batch, items)

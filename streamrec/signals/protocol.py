@@ -69,6 +69,11 @@ class Batch:
         return latest_likes(self.histories)
 
     @cached_property
+    def last_liked(self) -> Candidates:
+        """Each user's latest like, as a shortlist of one. Key 0 stands in where there is none."""
+        return Candidates(np.arange(len(self.now) + 1), self.latest[:, 0].clip(0), _NO_VOTES)
+
+    @cached_property
     def activity(self) -> NDArray[np.void]:
         """An ACTIVITY record for each user."""
         return activity(self.histories, self.now)

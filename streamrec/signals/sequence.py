@@ -80,6 +80,13 @@ def _span(rows: NDArray, item: int) -> tuple[np.uint64, np.uint64]:
 
 
 @kernel
+def _scratch(keys: int, inputs: int, starts: NDArray) -> tuple[NDArray, NDArray]:
+    """Slots for `_mark`, and sums for the longest shortlist."""
+    width = np.diff(starts).max() + 1 if len(starts) > 1 else 0
+    return np.zeros(keys, np.uint32), np.empty((inputs, width), np.float32)
+
+
+@kernel
 def _mark(slots: NDArray, items: NDArray, first: int, stop: int, listed: bool) -> None:
     """Give each of these items its place among them, from 1, or take it back."""
     for at in range(first, stop):
@@ -102,10 +109,7 @@ def _after(
 ) -> None:
     """Fill in the first five inputs, and the two lifts."""
     # Followers that are not on the shortlist add to column 0, which saves a branch that cannot be predicted.
-    slots, sums = (
-        np.zeros(len(support), np.uint32),
-        np.empty((7, np.diff(starts).max() + 1 if len(latest) else 0), np.float32),
-    )
+    slots, sums = _scratch(len(support), 7, starts)
     for user in range(len(latest)):
         first, stop, trust_of_last, trust_of_earlier = starts[user], starts[user + 1], np.float64(0), np.float64(0)
         _mark(slots, items, first, stop, True)
@@ -154,10 +158,7 @@ def _straight_after(
     out: NDArray,
 ) -> None:
     """Fill in `next`, `next_of_second` and `next_of_next`."""
-    slots, sums = (
-        np.zeros(len(support), np.uint32),
-        np.empty((3, np.diff(starts).max() + 1 if len(latest) else 0), np.float32),
-    )
+    slots, sums = _scratch(len(support), 3, starts)
     for user in range(len(latest)):
         first, stop = starts[user], starts[user + 1]
         _mark(slots, items, first, stop, True)

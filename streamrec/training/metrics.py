@@ -21,6 +21,11 @@ class Estimate(NamedTuple):
     low: float  # of a 95% interval
     high: float
 
+    @property
+    def exceeds_its_error(self) -> bool:
+        """Whether it is above 0 by about one standard error."""
+        return self.value > (self.high - self.low) / 4
+
 
 def positions(lists: NDArray, relevant: Histories) -> NDArray[np.int16]:
     """For each entry of `relevant`, its place from 0 in its row's list, or MISSED."""

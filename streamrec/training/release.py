@@ -151,8 +151,7 @@ def choose_settings(
         chosen, tuned, reason = kept, kept, "the previous settings stay until the next search"
     else:
         tuned = tune(holdout, *kept, settings, thorough)
-        lead = bootstrap(gains(tuned) - gains(kept), user)
-        chosen = tuned if lead.value > (lead.high - lead.low) / 4 else kept  # by about one standard error
+        chosen = tuned if bootstrap(gains(tuned) - gains(kept), user).exceeds_its_error else kept
         start = "previous" if previous else "default"
         reason = f"tuning beat the {start} settings" if chosen is tuned else f"tuning did not beat the {start} settings"
 

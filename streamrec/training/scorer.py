@@ -75,7 +75,7 @@ def learn_network(holdout: Holdout, model: Model, allow_repeats: bool, seed: int
 def _is_more_than_luck(ours: _Judged, blend: _Judged, user: NDArray[np.int32]) -> bool:
     """By about one standard error of NDCG. Where that is too noisy to tell, the likelihood may, as it varies less."""
     lead, likelier = (bootstrap(own - theirs, user) for own, theirs in zip(ours, blend, strict=True))
-    return lead.value > (lead.high - lead.low) / 4 or likelier.low > 0
+    return lead.exceeds_its_error or likelier.low > 0
 
 
 def _applies(signal: Signal, params: RankingParams, allow_repeats: bool) -> bool:

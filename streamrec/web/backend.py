@@ -13,7 +13,8 @@ from streamrec.errors import BadRequestError, NotFoundError
 from streamrec.events.topics.posted import BodyChecker, Checked
 from streamrec.ranking.request import Request
 from streamrec.services.admin.erase import Erased, erase
-from streamrec.services.queries.lists import recommend
+from streamrec.services.queries.inputs import check_id
+from streamrec.services.queries.lists import Recommendations, recommend, recommend_each
 from streamrec.services.queries.status import Status, read_status
 from streamrec.services.queries.warming import prepare_for_requests
 from streamrec.services.runtime.deployment import Deployment
@@ -24,6 +25,7 @@ from streamrec.settings import Settings
 from streamrec.settings.sources import Source
 from streamrec.signals.trend.counts import wall_clock
 from streamrec.store import state
+from streamrec.web.batching import Batcher
 from streamrec.web.outbox import Outbox
 
 type Kind = Literal["events", "items"]
@@ -78,6 +80,7 @@ class Backend:
         # One thread checks all bodies, so that large ones take none from the lists.
         self._checking = ThreadPoolExecutor(1, thread_name_prefix="checker")
         self._checker = cache(partial(_checker, deployment.settings))
+        self._lists = Batcher(self._recommend_each)
         self._warm = False
 
     def __enter__(self) -> Self:
@@ -94,6 +97,15 @@ class Backend:
     @property
     def snapshot(self) -> RankingSnapshot:
         return self._loader.current
+
+    async def recommend(self, user_id: str | None, request: Request) -> Recommendations:
+        if user_id is not None:
+            check_id("a user", user_id)
+        return await self._lists.ask(request.kind, (user_id or "", request))
+
+    def _recommend_each(self, asked: list[tuple[str, Request]]) -> list[Recommendations]:
+        user_ids, requests = zip(*asked, strict=True)
+        return recommend_each(self.deployment, self.snapshot, list(user_ids), requests)
 
     async def erase(self, user_id: str) -> Erased:
         def work() -> Erased:

@@ -10,7 +10,8 @@ from pydantic import model_validator
 
 from streamrec.ranking.request import GivenId, Request
 from streamrec.services.queries import lists
-from streamrec.services.queries.lists import PastItem, Recommendations
+from streamrec.services.queries.history import PastItem, latest_items
+from streamrec.services.queries.lists import Recommendations
 from streamrec.services.queries.placement import Placement, placement
 from streamrec.web.backend import Backend
 from streamrec.web.guard import FROM_APP
@@ -81,7 +82,9 @@ async def trending(backend: Shared, connection: HTTPConnection, asked: Asked) ->
 async def _ranked(
     backend: Backend, connection: HTTPConnection, user_id: str | None, explain: bool, asked: Request
 ) -> Recommendations:
-    if explain and user_id is not None and connection.scope[FROM_APP]:
+    if not explain:
+        return await backend.recommend(user_id, asked)
+    if user_id is not None and connection.scope[FROM_APP]:
         raise HTTPException(403, "explain names items of the user's history, so it needs http.token")
     return await run_in_threadpool(lists.recommend, backend.deployment, backend.snapshot, user_id, explain, asked)
 
@@ -102,7 +105,7 @@ def why(backend: Shared, user_id: Id, item: Annotated[str, Query(description="It
 @router.get("/users/{id:path}/history")
 def history(backend: Shared, user_id: Id, limit: Limit = 20) -> History:
     """The items that the user last had, newest first."""
-    return History(user_id, lists.history(backend.deployment, user_id, limit))
+    return History(user_id, latest_items(backend.deployment, user_id, limit))
 
 
 # No slash here: a DELETE sent to /users/a/history must fail, not report the user `a/history` erased.

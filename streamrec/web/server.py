@@ -55,7 +55,7 @@ class WebServer:
             watcher.start()
             logger.info("server_started", url=self.url)
             try:
-                asyncio.run(self._serve(uvicorn.Server(config), stop))
+                asyncio.run(self._serve(uvicorn.Server(config), stop), loop_factory=config.get_loop_factory())
             finally:
                 stop.set()
                 watcher.join(_SILENCE_SECONDS)

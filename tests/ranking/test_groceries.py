@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamrec.arrays.ragged import Ragged
 from streamrec.catalog.table import ItemTable
 from streamrec.events.files.tally import Tally
 from streamrec.history.histories import Histories
@@ -26,7 +27,7 @@ def test_similar_keeps_to_the_category_and_pasta_goes_with_sauce(public_data):
     popular, rules = np.argsort(-np.bincount(log.events.item)), planted.rules(list_length=10)
 
     def categories(relation, item):
-        context = Context(exclude=np.array([item], np.int32))
+        context = Context(exclude=Ragged.from_lengths([1], np.array([item], np.int32)))
         return category[related(relation(item, model, table.catalog), model, None, rules, context).items[0]]
 
     assert np.mean([categories(similar, item)[:3] == category[item] for item in popular[:500]]) >= 0.7

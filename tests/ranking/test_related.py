@@ -52,7 +52,7 @@ def model():
 
 def listed(relation, item, model, catalog=CATALOG, ranking=None, gone=(), **request):
     known = Known(Settings(ranking=ranking or {}), catalog, np.isin(np.arange(NEW + 1), gone), [], START)
-    rules = rules_for(Request.of(**request).about(str(item)), KEYS, known)
+    rules = rules_for([Request.of(**request).about(str(item))], KEYS, known)
     lists = related(relation(item, model, catalog), model, None, *rules)
     assert (np.diff(lists.scores[0, : lists.lengths[0]]) <= 0).all()
     return lists.items[0, : lists.lengths[0]].tolist()

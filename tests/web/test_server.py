@@ -10,9 +10,8 @@ import httpx
 import pytest
 
 from streamrec.errors import OutageError, StreamrecError
-from streamrec.services.queries import lists
 from streamrec.services.runtime.health import Health
-from streamrec.web import backend, server
+from streamrec.web import backend, lists, server
 from streamrec.web.server import WebServer
 from tests.logs import START, click, clicks
 from tests.web.serving import TOKEN, refusing_connections, served, user, with_own_database
@@ -107,7 +106,7 @@ def test_health_checks_answer_for_the_other_services_of_the_process(system):
 
 
 def test_a_bug_is_a_json_500_that_quotes_nothing(system, monkeypatch):
-    monkeypatch.setattr(lists, "history", lambda *_: {}["internals"])
+    monkeypatch.setattr(lists, "latest_items", lambda *_: {}["internals"])
     with served(system) as api:
         response = api.get(user("ana", "/history"))
     assert response.status_code == 500

@@ -11,7 +11,7 @@ import polars as pl
 from streamrec.broker.publisher import Publisher
 from streamrec.history.histories import Histories
 from streamrec.progress import Progress
-from streamrec.services.queries.lists import check_id
+from streamrec.services.queries.inputs import check_id
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.writing import histories, outcome_erasure, tombstones
 from streamrec.services.writing.list_publisher import next_revisions

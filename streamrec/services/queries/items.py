@@ -6,7 +6,7 @@ from datetime import datetime
 from streamrec.catalog.item import AttributeValue
 from streamrec.errors import NotFoundError
 from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL
-from streamrec.services.queries.lists import check_id
+from streamrec.services.queries.inputs import check_id
 from streamrec.services.queries.times import moment
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.store import items

@@ -1,31 +1,23 @@
-"""Answering for one user now, from the stored vector and the current model."""
+"""Ranking users' lists on request, from their stored histories and the current model."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import NamedTuple
+from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streamrec.errors import StreamrecError
-from streamrec.events.fields.cells import ID_RULE, is_id
-from streamrec.history.entry import DISLIKE, NEVER, SECOND, STRENGTH_UNIT, type_codes
-from streamrec.history.histories import Histories
-from streamrec.ranking.eligibility import Context
 from streamrec.ranking.explain import Explanation, explain
-from streamrec.ranking.pipeline import rank
-from streamrec.ranking.request import Request, after_clicks, keys_of, rules_for
-from streamrec.ranking.rules import Rules
+from streamrec.ranking.pipeline import Lists, rank
+from streamrec.ranking.request import Request
+from streamrec.services.queries.inputs import Inputs, check_id, read_inputs
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
-from streamrec.services.writing import impression_caps
-from streamrec.services.writing.histories import recompute_outdated
-from streamrec.settings import Settings
-from streamrec.store import aliases, items, state, users
+from streamrec.store import items
 from streamrec.store.database import Transaction
 from streamrec.store.items import Named
-from streamrec.store.state import State
-from streamrec.store.users import Users
 
 _CAUSES_SHOWN = 5
 
@@ -69,64 +61,6 @@ class Recommendations:
     variant: str | None = None
 
 
-@dataclass(frozen=True)
-class PastItem:
-    item_id: str
-    title: str | None
-    strength: float  # the sum over its events
-    last_seen: datetime
-    first_seen: datetime
-    events: int
-    types: list[str]
-    disliked: bool
-    last_liked: datetime | None
-    last_disliked: datetime | None
-
-
-def check_id(kind: str, text: str) -> None:
-    """Raise StreamrecError unless `text` could be an id. `kind` names it in the message, as in "a user"."""
-    if not is_id(text):
-        raise StreamrecError(f"{kind} id is {ID_RULE}")
-
-
-class Inputs(NamedTuple):
-    """What one list is ranked from, besides the model and the trend."""
-
-    history: Histories
-    rules: Rules
-    context: Context
-    revision: int
-    event_count: int
-    user_id: str | None  # the account, where a device was asked for
-    variant: tuple[str, str] | tuple[()]  # the names of the experiment and of the user's variant
-
-
-def read_inputs(
-    tx: Transaction, settings: Settings, snapshot: RankingSnapshot, user_id: str | None, request: Request
-) -> Inputs:
-    history, revision, count = Histories.empty(1), 0, 0
-    if user_id is not None:
-        check_id("a user", user_id)
-        if len(row := _read_user(tx, user_id, snapshot.state)):
-            history, revision, count = row.history, int(row.revision[0]), int(row.event_count[0])
-            [user_id] = row.id
-        else:  # an account has no row before its first event
-            user_id = aliases.account_of(tx, user_id)
-    keys = items.keys_of(tx, request.item_ids)
-    history = after_clicks(history, keys_of(request.items, keys), snapshot.ranked_at)
-    rules, context = rules_for(request, keys, snapshot.known(settings))
-    if user_id is None:
-        return Inputs(history, rules, context, revision, count, user_id, ())
-    experiment = settings.experiment(rules.slot.name)
-    names: tuple[str, str] | tuple[()] = ()
-    if experiment:
-        [variant] = experiment.assign([user_id])
-        slot = experiment.rules[variant].narrowed(request.where, request.limit, request.only is not None)
-        rules, names = rules.for_slot(slot), (experiment.name, experiment.variants[variant])
-    shown = impression_caps.unanswered(tx, [user_id], history, rules.slot.max_impressions)
-    return Inputs(history, rules, context._replace(shown=shown), revision, count, user_id, names)
-
-
 def recommend(
     deployment: Deployment,
     snapshot: RankingSnapshot,
@@ -135,72 +69,56 @@ def recommend(
     request: Request = Request(),  # noqa: B008 (immutable)
 ) -> Recommendations:
     """Rank one user's list now. An unknown user, or None, has no history. Raises as `rules_for` does."""
-    ranked_with = snapshot.model, snapshot.trend
+    if user_id is not None:
+        check_id("a user", user_id)
     with deployment.database.transaction() as tx:
-        inputs = read_inputs(tx, deployment.settings, snapshot, user_id, request)
-        history, rules, context, revision, count, user_id, variant = inputs
-        lists = rank(history, *ranked_with, rules, context, partial(items.undescribed, tx))
-        keys = lists.items[0, : lists.lengths[0]].tolist()
-        why = explain(lists, history, *ranked_with, rules, context) if reasons else []
-        named = items.by_key(tx, {*keys, *(cause.item for each in why for cause in each.because[:_CAUSES_SHOWN])})
-    picks = [
-        Pick(
-            named[key].id, short_score(lists.scores[0, at]), named[key].title, _reasons(why[at], named) if why else None
-        )
-        for at, key in enumerate(keys)
+        [inputs] = read_inputs(tx, deployment.settings, snapshot, [user_id or ""], [request])
+        lists, [answer] = _answer(tx, snapshot, inputs)
+        if not reasons:
+            return answer
+        why = explain(lists, inputs.histories, snapshot.model, snapshot.trend, inputs.rules, inputs.context)
+        named = items.by_key(tx, {cause.item for each in why for cause in each.because[:_CAUSES_SHOWN]})
+    picks = [replace(pick, reasons=_reasons(each, named)) for pick, each in zip(answer.items, why, strict=True)]
+    return replace(answer, items=picks)
+
+
+def recommend_each(
+    deployment: Deployment, snapshot: RankingSnapshot, user_ids: list[str], requests: Sequence[Request]
+) -> list[Recommendations]:
+    """As `recommend` for each valid or empty id and its request, at little more than the cost of one.
+
+    The requests are all of one `kind`.
+    """
+    answers: dict[int, Recommendations] = {}
+    with deployment.database.transaction() as tx:
+        for inputs in read_inputs(tx, deployment.settings, snapshot, user_ids, requests):
+            answers.update(zip(inputs.places, _answer(tx, snapshot, inputs)[1], strict=True))
+    return [answers[place] for place in range(len(requests))]
+
+
+def _answer(tx: Transaction, snapshot: RankingSnapshot, inputs: Inputs) -> tuple[Lists, list[Recommendations]]:
+    histories, rules, context, accounts, _, variant = inputs
+    lists = rank(histories, snapshot.model, snapshot.trend, rules, context, partial(items.undescribed, tx))
+    version, now, slot = snapshot.version or None, datetime.now(UTC), rules.slot.name
+    sources = ["personal" if personal else "trending" for personal in lists.personal]
+    return lists, [
+        Recommendations(user_id, slot, revision, count, version, source, now, picks, *variant)
+        for (user_id, revision, count), source, picks in zip(accounts, sources, picks_of(tx, lists), strict=True)
     ]
-    origin = snapshot.version or None, "personal" if lists.personal[0] else "trending", datetime.now(UTC)
-    return Recommendations(user_id or "", rules.slot.name, revision, count, *origin, picks, *variant)
 
 
-def history(deployment: Deployment, user_id: str, count: int) -> list[PastItem]:
-    """The items that the user last had, newest first."""
-    check_id("a user", user_id)
-    with deployment.database.transaction() as tx:
-        now = state.read(tx)
-        return past_items(tx, _read_user(tx, user_id, now).history.entries, now.event_types, count)
+def picks_of(tx: Transaction, lists: Lists) -> list[list[Pick]]:
+    """Each list, with its items' ids and titles."""
+    filled = lists.items >= 0
+    keys, scores = lists.items[filled].tolist(), shortened(lists.scores[filled])
+    named = map(items.by_key(tx, set(keys)).__getitem__, keys)
+    picks = iter([Pick(item.id, score, item.title) for item, score in zip(named, scores, strict=True)])
+    return [list(islice(picks, length)) for length in lists.lengths]
 
 
-def past_items(tx: Transaction, entries: np.ndarray, event_types: list[str], most: int | None = None) -> list[PastItem]:
-    """The entries of one history, newest first."""
-    latest = entries[np.argsort(-entries["last_seen"], kind="stable")[:most]]
-    named = items.by_key(tx, latest["item"])
-    return [_past_item(entry, named[entry["item"]], event_types) for entry in latest]
-
-
-def _read_user(tx: Transaction, user_id: str, known: State) -> Users:
-    """Their account's row, if any. A history that awaits a rebuild or an upgrade is recomputed, but not saved."""
-    row = users.read_account(tx, user_id, (*users.HISTORY, "revision"))
-    if (row.weights_version != known.weights_version).any():
-        recompute_outdated(tx, row, state.read(tx))
-    return row
-
-
-def _past_item(entry: np.void, item: Named, event_types: list[str]) -> PastItem:
-    def moment(field: str) -> datetime | None:
-        return None if entry[field] == NEVER else datetime.fromtimestamp(entry[field] / SECOND, UTC)
-
-    return PastItem(
-        item.id,
-        item.title,
-        strength=int(entry["strength"]) / STRENGTH_UNIT,
-        last_seen=datetime.fromtimestamp(entry["last_seen"] / SECOND, UTC),
-        first_seen=datetime.fromtimestamp(int(entry["first_seen"]), UTC),
-        events=int(entry["count"]),
-        types=[
-            kind
-            for kind, code in zip(event_types, type_codes(event_types).tolist(), strict=True)
-            if entry["types"] >> code & 1
-        ],
-        disliked=bool(entry["opinion"] == DISLIKE),
-        last_liked=moment("last_liked"),
-        last_disliked=moment("last_disliked"),
-    )
-
-
-def short_score(score: np.float32) -> float:
+def shortened(values: NDArray[np.float32]) -> list[float]:
     """Without the digits that widening to a double would invent."""
-    return float(str(score))
+    return list(map(float, values.astype(str).tolist()))
 
 
 def _reasons(why: Explanation, named: dict[int, Named]) -> Reasons:

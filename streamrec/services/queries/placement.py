@@ -15,8 +15,8 @@ from streamrec.ranking.omission import FullCap, full_caps, is_held_back
 from streamrec.ranking.pipeline import rank
 from streamrec.ranking.request import Request
 from streamrec.ranking.rules import Rules
+from streamrec.services.queries.inputs import check_id, read_inputs
 from streamrec.services.queries.items import stored_item, window_end
-from streamrec.services.queries.lists import read_inputs
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
 from streamrec.settings.slots import Slot
@@ -67,9 +67,10 @@ def placement(
     deployment: Deployment, snapshot: RankingSnapshot, user_id: str, item_id: str, request: Request
 ) -> Placement:
     """For the list that `recommend` would give now. Raises as that does, and NotFoundError for an unknown item."""
+    check_id("a user", user_id)
     with deployment.database.transaction() as tx:
         stored, ranked_with = stored_item(tx, item_id), (snapshot.model, snapshot.trend)
-        history, rules, context, *_ = read_inputs(tx, deployment.settings, snapshot, user_id, request)
+        [(history, rules, context, *_)] = read_inputs(tx, deployment.settings, snapshot, [user_id], [request])
 
         def list_under(rules: Rules) -> NDArray[np.int32]:
             lists = rank(history, *ranked_with, rules, context, partial(items.undescribed, tx))

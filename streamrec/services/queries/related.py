@@ -7,7 +7,8 @@ from streamrec.ranking import relations
 from streamrec.ranking.related import related
 from streamrec.ranking.relations import Relation
 from streamrec.ranking.request import Request, rules_for
-from streamrec.services.queries.lists import Pick, check_id, short_score
+from streamrec.services.queries.inputs import check_id
+from streamrec.services.queries.lists import Pick, picks_of
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
 from streamrec.store import items
@@ -31,10 +32,8 @@ def _picks(
     with deployment.database.transaction() as tx:
         if item_id not in (keys := items.keys_of(tx, request.item_ids)):
             raise NotFoundError(f"there is no item {item_id}")
-        ranked_with = snapshot.model, snapshot.trend, *rules_for(request, keys, snapshot.known(deployment.settings))
+        ranked_with = snapshot.model, snapshot.trend, *rules_for([request], keys, snapshot.known(deployment.settings))
         lists = related(
             relation(keys[item_id], snapshot.model, snapshot.catalog), *ranked_with, partial(items.undescribed, tx)
         )
-        listed = lists.items[0, : lists.lengths[0]].tolist()
-        named = items.by_key(tx, listed)
-    return [Pick(named[key].id, short_score(lists.scores[0, at]), named[key].title) for at, key in enumerate(listed)]
+        return picks_of(tx, lists)[0]

@@ -23,7 +23,9 @@ def prepare_for_requests(slots: list[Slot], old: RankingSnapshot | None, new: Ra
     if old and same_items and old.trend is trend:
         return
     item = model.by_norm[:1] if model else catalog.described[:1]
-    user, context = after_clicks(Histories.empty(1), item, new.ranked_at), Context(new.unavailable, wall_clock())
+    keys = {str(key): key for key in item.tolist()}
+    user = after_clicks(Histories.empty(1), [list(keys)], keys, new.ranked_at)
+    context = Context(new.unavailable, wall_clock())
     for slot in slots:
         rules = compiled(slot, catalog, new.state.event_types)
         _ = Orders(rules, model, trend or NO_TREND, int(context.now)).everything  # which any short list needs

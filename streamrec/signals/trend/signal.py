@@ -25,7 +25,7 @@ class Trending(Signal):
         return _described(batch.trend, shortlist.items)
 
     def describe_users(self, batch: Batch) -> NDArray[np.float32]:
-        return _described(batch.trend, batch.latest[:, 0].clip(0))[[0, 3]]
+        return _described(batch.trend, batch.last_liked.items)[[0, 3]]
 
 
 def _described(trend: Trend, items: NDArray[np.int32]) -> NDArray[np.float32]:
