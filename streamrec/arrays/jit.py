@@ -6,11 +6,14 @@ import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-import numba
+import numpy as np
+from numpy.typing import NDArray
+lazy import numba
 
 from streamrec.cgroups import cpu_quota
 
@@ -18,19 +21,46 @@ from streamrec.cgroups import cpu_quota
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
 _POOL_THREAD = "kernel"
 _PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(r"^from streamrec([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+_IMPORT = re.compile(r"^(?:lazy )?from streamrec([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+
+
+class Kernel:
+    """A serial loop that releases the GIL. numba is loaded at the first call, and caches the machine code on disk."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._cached = function, False
+        with suppress(OSError):  # there is no source file
+            # numba checks only the kernel's own file, but compiles in the callees, constants and dtypes of others.
+            # It names cache files after the function, so those of other source are never even opened.
+            function.__qualname__ += f"_{_source_digest(Path(function.__code__.co_filename))}"
+            self._cached = True
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.compiled(*arguments)
+
+    @cached_property
+    def compiled(self) -> Any:
+        options: dict[str, Any] = {"nogil": True, "fastmath": _REORDER, "error_model": "numpy"}
+        try:
+            return numba.njit(cache=self._cached, **options)(self._function)
+        except RuntimeError:  # no cache folder is writable
+            return numba.njit(**options)(self._function)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """How numba sees it, when another kernel calls it."""
+        return numba.typeof(self.compiled)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a serial loop that releases the GIL, and cache its machine code on disk."""
-    options: dict[str, Any] = {"nogil": True, "fastmath": _REORDER, "error_model": "numpy"}
-    try:
-        # numba checks only the kernel's own file, but compiles in the callees, constants and dtypes of others.
-        # It names cache files after the function, so those of other source are never even opened.
-        function.__qualname__ += f"_{_source_digest(Path(function.__code__.co_filename))}"
-        return numba.njit(cache=True, **options)(function)
-    except OSError, RuntimeError:  # there is no source file, or no cache folder is writable
-        return numba.njit(**options)(function)
+    return Kernel(function)
+
+
+def read_only(array: NDArray, dtype: Any = None) -> NDArray:
+    """Kernels take all their inputs in this one form, as each other form would be compiled again."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
 
 
 @cache

@@ -42,13 +42,6 @@ def as_rows(matrix: NDArray[np.float32]) -> NDArray[np.void]:
     return matrix.view(_row_dtype(matrix.shape[1])).reshape(-1)
 
 
-def read_only(array: NDArray, dtype: Any = None) -> NDArray:
-    """Kernels take all their inputs in this one form, as each other form would be compiled again."""
-    view = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
-    return view
-
-
 @cache
 def _row_dtype(width: int) -> np.dtype:
     return np.dtype([("lanes", np.float32, (width,))])

@@ -5,9 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.arrays.jit import kernel
+from streamrec.arrays.jit import kernel, read_only
 from streamrec.arrays.ragged import Ragged
-from streamrec.arrays.simd import read_only
 from streamrec.history.entry import ENTRY, HIDE, NEVER, STRENGTH_UNIT, add, begin
 
 

@@ -1,13 +1,9 @@
 """Observations: what each event changes in the trend, in records that name no user."""
 
-from typing import Any
-
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.arrays.jit import kernel
-from streamrec.arrays.simd import read_only
+from streamrec.arrays.jit import kernel, read_only
 from streamrec.history.entry import LIKE, NEVER, opinion_of
 from streamrec.history.histories import Events, Histories
 
@@ -25,7 +21,6 @@ OBSERVATION = np.dtype(
         ("follows", "<i4", (LOOKBACK,)),  # the items they liked before, latest first, padded with -1
     ]
 )
-_OBSERVATION_TYPE: Any = numba.from_dtype(OBSERVATION)
 
 
 def observe(before: Histories, events: Events) -> NDArray[np.void]:
@@ -145,7 +140,7 @@ def _observe(
     old_time: NDArray,
 ) -> NDArray:
     """Events are sorted by user and time."""
-    observations = np.empty(len(user), _OBSERVATION_TYPE)
+    observations = np.empty(len(user), OBSERVATION)
     latest, latest_times = np.empty(LOOKBACK, np.int32), np.empty(LOOKBACK, np.int64)
     earlier, earlier_times = latest.copy(), latest_times.copy()
     filled, newest = 0, NEVER

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.arrays.jit import kernel
-from streamrec.arrays.simd import read_only
+from streamrec.arrays.jit import kernel, read_only
 from streamrec.ranking.rules import Rules, by_key
 
 type Counted = tuple[NDArray, NDArray, NDArray, NDArray]  # the fields of `Caps`, and a list's count of each value

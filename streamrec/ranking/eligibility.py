@@ -7,9 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.arrays.jit import kernel
+from streamrec.arrays.jit import kernel, read_only
 from streamrec.arrays.ragged import Ragged
-from streamrec.arrays.simd import read_only
 from streamrec.history.entry import HIDE, RECENT_TYPES, SECOND
 from streamrec.history.histories import Events, Histories
 from streamrec.ranking.rules import Rules, by_key

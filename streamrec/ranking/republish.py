@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.arrays.jit import kernel
-from streamrec.arrays.simd import read_only
+from streamrec.arrays.jit import kernel, read_only
 from streamrec.history.activity import AWAY_AFTER
 from streamrec.history.entry import SECOND
 from streamrec.ranking.model import Model

@@ -35,7 +35,7 @@ PROGRAM = """
 from streamrec.caller import answer
 from streamrec.constants import {name}
 
-print(answer({name}(10, 20)), answer.stats.cache_hits.total())
+print(answer({name}(10, 20)), answer.compiled.stats.cache_hits.total())
 """
 
 

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.arrays.jit import in_chunks, kernel
+from streamrec.arrays.jit import in_chunks, kernel, read_only
 from streamrec.arrays.ragged import Ragged
-from streamrec.arrays.simd import read_only
 from streamrec.evaluation.families.neighbours import replace_smallest
 
 _ROWS_PER_TASK = 500

@@ -1,12 +1,13 @@
 """What one user has had, for people to read."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 import numpy as np
 
 from streamrec.history.entry import DISLIKE, NEVER, SECOND, STRENGTH_UNIT, type_codes
 from streamrec.services.queries.inputs import check_id, read_accounts
+from streamrec.services.queries.times import moment
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.store import items, state
 from streamrec.store.database import Transaction
@@ -43,15 +44,15 @@ def past_items(tx: Transaction, entries: np.ndarray, event_types: list[str], mos
 
 
 def _past_item(entry: np.void, item: Named, event_types: list[str]) -> PastItem:
-    def moment(field: str) -> datetime | None:
-        return None if entry[field] == NEVER else datetime.fromtimestamp(entry[field] / SECOND, UTC)
+    def if_ever(field: str) -> datetime | None:
+        return None if entry[field] == NEVER else moment(entry[field])
 
     return PastItem(
         item.id,
         item.title,
         strength=int(entry["strength"]) / STRENGTH_UNIT,
-        last_seen=datetime.fromtimestamp(entry["last_seen"] / SECOND, UTC),
-        first_seen=datetime.fromtimestamp(int(entry["first_seen"]), UTC),
+        last_seen=moment(entry["last_seen"]),
+        first_seen=moment(int(entry["first_seen"]) * SECOND),
         events=int(entry["count"]),
         types=[
             kind
@@ -59,6 +60,6 @@ def _past_item(entry: np.void, item: Named, event_types: list[str]) -> PastItem:
             if entry["types"] >> code & 1
         ],
         disliked=bool(entry["opinion"] == DISLIKE),
-        last_liked=moment("last_liked"),
-        last_disliked=moment("last_disliked"),
+        last_liked=if_ever("last_liked"),
+        last_disliked=if_ever("last_disliked"),
     )

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.arrays.jit import kernel
-from streamrec.arrays.simd import as_rows, dot, load, prefetch, read_only, store, zero
+from streamrec.arrays.jit import kernel, read_only
+from streamrec.arrays.simd import as_rows, dot, load, prefetch, store, zero
 from streamrec.signals.als.interactions import Interactions
 from streamrec.signals.als.params import AlsParams
 

@@ -9,8 +9,7 @@ import hnswlib
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.arrays.jit import allowed_cores, kernel
-from streamrec.arrays.simd import read_only
+from streamrec.arrays.jit import allowed_cores, kernel, read_only
 from streamrec.errors import StreamrecError
 from streamrec.history.histories import Histories
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.arrays.jit import kernel
-from streamrec.arrays.simd import read_only
+from streamrec.arrays.jit import kernel, read_only
 from streamrec.history.entry import STRENGTH_UNIT, model_strength
 from streamrec.history.histories import Histories
 from streamrec.signals.als.params import AlsParams

@@ -12,8 +12,8 @@ from numba import config
 from numba.core.codegen import get_host_cpu_features
 from numpy.typing import NDArray
 
-from streamrec.arrays.jit import in_chunks, kernel
-from streamrec.arrays.simd import above, as_rows, load, lowest_bit, read_only, store, zero, zero_rows
+from streamrec.arrays.jit import in_chunks, kernel, read_only
+from streamrec.arrays.simd import above, as_rows, load, lowest_bit, store, zero, zero_rows
 from streamrec.history.histories import Histories
 from streamrec.signals.als.interactions import positions_of
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.arrays.jit import kernel
-from streamrec.arrays.simd import read_only
+from streamrec.arrays.jit import kernel, read_only
 from streamrec.history.entry import NEVER, SECOND
 from streamrec.history.histories import Histories
 from streamrec.history.observations import LOOKBACK, latest_likes

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.arrays.jit import kernel
-from streamrec.arrays.simd import read_only
+from streamrec.arrays.jit import kernel, read_only
 from streamrec.history.entry import NEVER, SECOND
 
 # After a lull, or dated ahead, one like would outweigh all before it. So decay stops at the `horizon`: the latest time

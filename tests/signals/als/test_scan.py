@@ -71,10 +71,10 @@ def test_a_list_does_not_depend_on_the_batch():
 def test_read_only_and_strided_input_compiles_nothing_more():
     factors, histories = random_factors(100), random_log(users=8, events=50)
     users = factors.fold_in(histories)
-    expected, compiled = factors.top(users, 5, histories)[0], len(scan._best.signatures)
+    expected, compiled = factors.top(users, 5, histories)[0], len(scan._best.compiled.signatures)
     histories.entries.flags.writeable = histories.starts.flags.writeable = False
     assert np.array_equal(factors.top(np.asfortranarray(users), 5, histories, np.zeros(9, bool)[::2])[0], expected)
-    assert len(scan._best.signatures) == compiled == 1
+    assert len(scan._best.compiled.signatures) == compiled == 1
 
 
 def test_shapes_that_do_not_fit_are_refused():
