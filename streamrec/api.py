@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from streamrec.catalog.table import ItemTable
 from streamrec.errors import NotFoundError, StreamrecError
-from streamrec.events.batch import Rejection
 from streamrec.events.fields.cells import id_text
 from streamrec.events.files.frames import Data, as_file
 from streamrec.events.files.tally import Tally
 from streamrec.events.links import Links
+from streamrec.events.terms import Rejection
 from streamrec.history.histories import Events, Histories
 from streamrec.history.observations import observe
 from streamrec.progress import Progress, no_progress

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import msgspec
 import polars as pl
 
-from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL, Rejection
 from streamrec.events.fields.attributes import AttributeValue as AttributeValue
 from streamrec.events.fields.attributes import checked_json
 from streamrec.events.fields.paths import normal_name
 from streamrec.events.fields.verdicts import quoted
+from streamrec.events.terms import ALWAYS_FROM, ALWAYS_UNTIL, Rejection
 
 MAX_NAMES = 1000  # each is a column in every process that ranks
 _normal_name = lru_cache(4096)(normal_name)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamrec.catalog.catalog import ARRIVAL, Catalog
 from streamrec.catalog.item import Item, apply_records, records_of
-from streamrec.events.batch import ALWAYS_FROM, Rejection
+from streamrec.events.terms import ALWAYS_FROM, Rejection
 
 _UNDESCRIBED = Item()
 

@@ -12,7 +12,7 @@ lazy from streamrec.services.queries.report import read_report
 
 def report(
     days: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only the last N days in UTC. Default: all time.")
+        int | None, typer.Option(min=1, metavar="N", help="Only the last N days in UTC, up to 92. Default: all time.")
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with plots.")] = None,
     config: ConfigOption = None,

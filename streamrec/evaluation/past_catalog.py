@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamrec.catalog.catalog import NO_CATALOG
 from streamrec.catalog.table import ItemTable
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL
+from streamrec.events.terms import ALWAYS_FROM, ALWAYS_UNTIL
 from streamrec.ranking.rules import NO_KEYS, Rules, by_key, compiled
 from streamrec.settings.slots import Slot
 from streamrec.signals.als.factors import ALL_AVAILABLE

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import polars as pl
+
+from streamrec.events.terms import Rejection
 
 EVENT_COLUMNS = pl.Schema(
     {
@@ -41,19 +42,6 @@ ITEM_COLUMNS = pl.Schema(
         "attributes": pl.String(),  # a JSON object, in which a null clears that attribute
     }
 )
-ALWAYS_FROM, ALWAYS_UNTIL = -(2**62), 2**62
-
-# Every cause in `Decoded.dropped`.
-NO_USER = "no user"
-NO_ITEM = "no item"
-EMPTY_LIST = "empty list"
-IGNORED = "ignored by the source"
-NO_WEIGHT = "type without a weight"
-
-
-class Rejection(NamedTuple):
-    index: int  # type: ignore[assignment]  # a position among the records given, or a file's line
-    reason: str
 
 
 @dataclass

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import msgspec
 
 from streamrec.catalog.item import Item, ItemRecord, apply_records
-from streamrec.events.batch import ALWAYS_FROM, Rejection
 from streamrec.events.fields.paths import normal_name
+from streamrec.events.terms import ALWAYS_FROM, Rejection
 from streamrec.store import items, state, users
 from streamrec.store.database import Transaction, cursor
 from streamrec.store.items import Stored

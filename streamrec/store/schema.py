@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB
 
-from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL
+from streamrec.events.terms import ALWAYS_FROM, ALWAYS_UNTIL
 
 metadata = sa.MetaData()
 

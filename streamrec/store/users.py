@@ -142,12 +142,6 @@ def read(tx: Transaction, ids: list[str], columns: Iterable[str]) -> Users:
     return _select(tx, ("id", *columns), "WHERE id = ANY(%b::text[])", Array(ids))
 
 
-def read_account(tx: Transaction, user_id: str, columns: Iterable[str]) -> Users:
-    """The row of this user, or of their account if the id is a device's. None has a row before their first event."""
-    clauses = "WHERE id = coalesce((SELECT user_id FROM aliases WHERE previous_id = %s), %s)"
-    return _select(tx, ("id", *columns), clauses, user_id, user_id)
-
-
 def page(tx: Transaction, after: int, size: int, columns: Iterable[str], shard: int = 0, shards: int = 1) -> Users:
     """The next users in key order, of one of `shards` disjoint sets."""
     clauses = "WHERE key > %s " + f"AND key %% {shards:d} = {shard:d} " * (shards > 1) + "ORDER BY key LIMIT %s"

@@ -9,11 +9,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import EVENT_COLUMNS, EVENT_KEY, NO_WEIGHT
+from streamrec.events.batch import EVENT_COLUMNS, EVENT_KEY
 from streamrec.events.files.items import read_items
 from streamrec.events.files.reader import read_events
 from streamrec.events.files.tally import ALIASES, REJECTED, VALID, Tally
 from streamrec.events.links import Links
+from streamrec.events.terms import NO_WEIGHT
 from streamrec.history.entry import type_codes
 from streamrec.history.histories import Events, strengths
 from streamrec.settings.events import EventSettings

@@ -12,7 +12,7 @@ router = APIRouter(tags=["report"])
 
 @router.get("/report")
 def report(
-    backend: Shared, days: Annotated[int | None, Query(ge=1, description="In UTC. Default: all time.")] = None
+    backend: Shared, days: Annotated[int | None, Query(ge=1, description="In UTC, up to 92. Default: all time.")] = None
 ) -> Report:
     """Hits, clicks and revenue for each slot and variant, with intervals, and each experiment's verdict."""
     return read_report(backend.deployment, days)

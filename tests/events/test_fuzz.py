@@ -9,8 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import EVENT_COLUMNS, IGNORED, ITEM_COLUMNS, NO_USER, NO_WEIGHT
+from streamrec.events.batch import EVENT_COLUMNS, ITEM_COLUMNS
 from streamrec.events.files.reader import holds_items, read_events, read_items
+from streamrec.events.terms import IGNORED, NO_USER, NO_WEIGHT
 from streamrec.events.topics.messages import Item
 from streamrec.settings.sources import EVENT_FIELDS, ITEM_FIELDS, Source
 from tests.events.records import NOON, SETTINGS, as_messages, decode, decode_items, event

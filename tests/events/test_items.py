@@ -10,10 +10,10 @@ from pydantic import ValidationError
 
 from streamrec.catalog.item import MAX_NAMES, Item, apply_records, records_of
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL, IGNORED
 from streamrec.events.fields.attributes import MAX_ATTRIBUTES, MAX_LIST_LENGTH, MAX_NAME_BYTES, MAX_TEXT_BYTES
 from streamrec.events.files import base, flat
 from streamrec.events.files.reader import items_as_records, read_events, read_items
+from streamrec.events.terms import ALWAYS_FROM, ALWAYS_UNTIL, IGNORED
 from streamrec.events.topics.decoder import ItemDecoder
 from streamrec.settings import Settings
 from streamrec.settings.sources import Source

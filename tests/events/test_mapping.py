@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import EMPTY_LIST, IGNORED, NO_ITEM, NO_USER
 from streamrec.events.fields import elements
 from streamrec.events.fields.cells import id_text
 from streamrec.events.files import base
+from streamrec.events.terms import EMPTY_LIST, IGNORED, NO_ITEM, NO_USER
 from streamrec.events.topics.decoder import SENT_HEADER, EventDecoder
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import IGNORED, NO_ITEM, NO_USER, NO_WEIGHT
 from streamrec.events.files.reader import read_events
+from streamrec.events.terms import IGNORED, NO_ITEM, NO_USER, NO_WEIGHT
 from streamrec.settings import load_settings
 from streamrec.settings.sources import Source
 from tests.events.records import NOON, SETTINGS, decode, event, read, record

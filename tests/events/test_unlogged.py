@@ -5,8 +5,9 @@ import json
 import pytest
 
 from streamrec.errors import BadRequestError, StreamrecError
-from streamrec.events.batch import ALIAS_COLUMNS, IMPRESSION_COLUMNS, NO_USER
+from streamrec.events.batch import ALIAS_COLUMNS, IMPRESSION_COLUMNS
 from streamrec.events.files.reader import as_records, read_events
+from streamrec.events.terms import NO_USER
 from streamrec.events.topics.decoder import EventDecoder
 from streamrec.events.topics.posted import BodyChecker
 from streamrec.settings.events import EventSettings

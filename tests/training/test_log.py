@@ -1,7 +1,7 @@
 import pytest
 
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import NO_USER, NO_WEIGHT
+from streamrec.events.terms import NO_USER, NO_WEIGHT
 from streamrec.settings.sources import Source
 from streamrec.training.log import load_log
 from tests.events.records import SETTINGS

@@ -11,12 +11,12 @@ import polars as pl
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from streamrec.events.batch import EMPTY_LIST
 from streamrec.events.fields.cells import Cells, as_list, is_empty
 from streamrec.events.fields.documents import UNREADABLE
 from streamrec.events.fields.mapping import Table, drop_ignored
 from streamrec.events.fields.paths import descend, descend_typed
 from streamrec.events.fields.verdicts import RowStatus, as_text
+from streamrec.events.terms import EMPTY_LIST
 from streamrec.settings.sources import EACH_PREFIX, Source
 
 MAX_ELEMENTS = 10_000

@@ -8,7 +8,7 @@ import polars as pl
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL, ITEM_COLUMNS, NO_ITEM
+from streamrec.events.batch import ITEM_COLUMNS
 from streamrec.events.fields.attributes import read_attributes
 from streamrec.events.fields.cells import Cells, flag_text, read_text, typed
 from streamrec.events.fields.dates import DateOrder, usual_order
@@ -16,6 +16,7 @@ from streamrec.events.fields.mapping import Table, field_cells, missing_field, r
 from streamrec.events.fields.numbers import BLANKS, in_notation
 from streamrec.events.fields.times import FAR_FUTURE, NO_TIME, parse_times, reject_early
 from streamrec.events.fields.verdicts import Mask, RowStatus
+from streamrec.events.terms import ALWAYS_FROM, ALWAYS_UNTIL, NO_ITEM
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
 

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 from msgspec import UNSET
 
-from streamrec.events.batch import IGNORED
 from streamrec.events.fields.cells import Cells, as_list, cell_id, flag_text, has_any, is_empty, read_text, typed
 from streamrec.events.fields.stored import IDENTITY_FIELD, SKIPPED_FIELD
 from streamrec.events.fields.verdicts import Mask, RowStatus
+from streamrec.events.terms import IGNORED
 from streamrec.settings.sources import EACH_PREFIX, WINDOW_FIELDS, Join, Source
 
 # Numbers the identical rows of a file that `send` produces, so that each counts, as it does in an import.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-import polars as pl
 from msgspec import UNSET
+lazy import polars as pl
 
 _SPACING = re.compile(r"[\s_\-\ufeff]")
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from streamrec.events.batch import NO_USER
 from streamrec.events.fields.cells import read_text
 from streamrec.events.fields.mapping import Table, field_cells, missing_field, read_ids
 from streamrec.events.fields.verdicts import Mask, RowStatus
+from streamrec.events.terms import NO_USER
 from streamrec.settings.events import ALIAS, IMPRESSION
 from streamrec.settings.slots import DEFAULT_SLOT
 from streamrec.settings.sources import Source

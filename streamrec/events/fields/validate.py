@@ -9,7 +9,7 @@ import polars as pl
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from streamrec.events.batch import ALIAS_COLUMNS, IMPRESSION_COLUMNS, NO_ITEM, NO_USER, NO_WEIGHT, Decoded, count_values
+from streamrec.events.batch import ALIAS_COLUMNS, IMPRESSION_COLUMNS, Decoded, count_values
 from streamrec.events.fields import identity
 from streamrec.events.fields.cells import read_text
 from streamrec.events.fields.dates import DateOrder, usual_order
@@ -19,6 +19,7 @@ from streamrec.events.fields.stored import Stored, read_stored
 from streamrec.events.fields.times import NANOSECONDS, NO_TIME, read_times
 from streamrec.events.fields.unlogged import read_unlogged
 from streamrec.events.fields.verdicts import Mask
+from streamrec.events.terms import NO_ITEM, NO_USER, NO_WEIGHT
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import Source
 

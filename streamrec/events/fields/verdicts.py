@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streamrec.events.batch import Rejection
+from streamrec.events.terms import Rejection
 
 Mask = NDArray[np.bool_]
 MAX_REASON = 240

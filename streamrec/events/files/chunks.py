@@ -2,12 +2,13 @@
 
 import polars as pl
 
-from streamrec.events.batch import FileChunk, Rejection
+from streamrec.events.batch import FileChunk
 from streamrec.events.fields.elements import Expanded
 from streamrec.events.fields.verdicts import printable
 from streamrec.events.files.base import RawChunk
 from streamrec.events.files.delimited import CsvFile
 from streamrec.events.files.parts import Part
+from streamrec.events.terms import Rejection
 from streamrec.settings.events import DEFAULT_MISSING, EventSettings
 
 MAX_REJECTED_TEXT = 2000

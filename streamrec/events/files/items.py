@@ -10,7 +10,7 @@ import msgspec
 import polars as pl
 
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import FileChunk, RecordChunk, Rejection
+from streamrec.events.batch import FileChunk, RecordChunk
 from streamrec.events.fields import lookalikes
 from streamrec.events.fields.elements import Expanded, expand
 from streamrec.events.fields.items import ItemRules, ValidItems
@@ -22,6 +22,7 @@ from streamrec.events.files.chunks import file_chunk, settings_for
 from streamrec.events.files.flat import AttributeColumns
 from streamrec.events.files.layout import ColumnCheck, file_date_order
 from streamrec.events.files.parts import Part, Parts
+from streamrec.events.terms import Rejection
 from streamrec.events.topics.messages import Item
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import ITEM_FIELDS, ITEM_SOURCE, Source

@@ -8,8 +8,9 @@ import msgspec
 import polars as pl
 
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import EMPTY_LIST, IGNORED, NO_ITEM, NO_USER, NO_WEIGHT, FileChunk, Rejection
+from streamrec.events.batch import FileChunk
 from streamrec.events.fields.verdicts import quoted
+from streamrec.events.terms import EMPTY_LIST, IGNORED, NO_ITEM, NO_USER, NO_WEIGHT, Rejection
 
 VALID, REJECTED, IMPORTED_EARLIER = "valid", "rejected", "read before an interruption"
 ALIASES, IMPRESSIONS = "aliases", "impressions"

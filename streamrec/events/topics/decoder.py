@@ -13,7 +13,7 @@ import polars as pl
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from streamrec.events.batch import IGNORED, Decoded, DecodedItems, Rejection
+from streamrec.events.batch import Decoded, DecodedItems
 from streamrec.events.fields import identity, lookalikes
 from streamrec.events.fields.cells import as_list, is_empty
 from streamrec.events.fields.documents import DocumentParser
@@ -23,6 +23,7 @@ from streamrec.events.fields.mapping import Table, paths_read, required_paths
 from streamrec.events.fields.times import HOUR, NO_TIME
 from streamrec.events.fields.validate import EventRules, ValidEvents
 from streamrec.events.fields.verdicts import MAX_REASON, RowStatus, printable
+from streamrec.events.terms import IGNORED, Rejection
 from streamrec.events.topics.keys import item_in_key
 from streamrec.settings.events import EventSettings
 from streamrec.settings.sources import EACH_PREFIX, HEADER_PREFIX, KEY_PATH, Source

@@ -7,13 +7,13 @@ from typing import Annotated, Literal, Self
 import polars as pl
 from msgspec import UNSET, Meta, Struct, UnsetType, json
 
-from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL
 from streamrec.events.fields.attributes import MAX_LIST_LENGTH, MAX_NAME_BYTES, MAX_TEXT_BYTES
 from streamrec.events.fields.cells import MAX_ID_BYTES
 from streamrec.events.fields.items import MAX_TITLE_BYTES
 from streamrec.events.fields.stored import IDENTITY_PATTERN
 from streamrec.events.fields.times import NO_TIME
 from streamrec.events.fields.validate import DEFAULT_TYPE, MAX_COPY, MAX_MILLISECONDS, MAX_VALUE, ValidEvents
+from streamrec.events.terms import ALWAYS_FROM, ALWAYS_UNTIL
 from streamrec.events.topics.decoder import Record
 
 # With base64 and the other fields, this stays far below Kafka's default limit of 1 MB.

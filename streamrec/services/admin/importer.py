@@ -14,10 +14,11 @@ import polars as pl
 
 from streamrec.arrays.jit import allowed_cores
 from streamrec.broker.publisher import Publisher
-from streamrec.events.batch import ALWAYS_FROM, ALWAYS_UNTIL, FileChunk
+from streamrec.events.batch import FileChunk
 from streamrec.events.files import reader
 from streamrec.events.files.tally import ALIASES, IMPORTED_EARLIER, IMPRESSIONS, VALID, Tally
 from streamrec.events.retention import EXPIRED, unexpired
+from streamrec.events.terms import ALWAYS_FROM, ALWAYS_UNTIL
 from streamrec.progress import Progress
 from streamrec.services.admin.item_import import ItemImport
 from streamrec.services.admin.lost_erasures import LostErasures

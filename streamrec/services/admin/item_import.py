@@ -9,10 +9,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamrec.errors import StreamrecError
-from streamrec.events.batch import ITEM_COLUMNS, Rejection
+from streamrec.events.batch import ITEM_COLUMNS
 from streamrec.events.files.flat import ITEMS_A_CHUNK
 from streamrec.events.files.items import ItemChunk, read_items, refuse_users
 from streamrec.events.files.tally import VALID, Tally
+from streamrec.events.terms import Rejection
 from streamrec.progress import Progress
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.writing.event_writer import EventWriter

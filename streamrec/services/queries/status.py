@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamrec.events.batch import NO_WEIGHT
+from streamrec.events.terms import NO_WEIGHT
 from streamrec.services.queries.diagnosis import problems_in
 from streamrec.services.queries.facts import Facts, InputStatus, read_facts
 from streamrec.services.queries.problems import Problem

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.ranking.rules import Rules, by_key
-from streamrec.services.runtime.variants import by_variant
 from streamrec.store.slot_lists import in_slot
 from streamrec.store.state import State
 from streamrec.store.users import Users
+lazy from streamrec.ranking.rules import Rules, by_key
+lazy from streamrec.services.runtime.variants import by_variant
 
 
 class Staleness(NamedTuple):

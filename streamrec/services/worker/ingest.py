@@ -13,8 +13,9 @@ from streamrec.broker.consumer import Fetched
 from streamrec.broker.publisher import Publisher
 from streamrec.broker.registry import deserializer_for
 from streamrec.errors import OutageError
-from streamrec.events.batch import EVENT_COLUMNS, NO_ALIASES, NO_IMPRESSIONS, Decoded, Rejection, stacked
+from streamrec.events.batch import EVENT_COLUMNS, NO_ALIASES, NO_IMPRESSIONS, Decoded, stacked
 from streamrec.events.retention import EXPIRED, unexpired
+from streamrec.events.terms import Rejection
 from streamrec.events.topics.decoder import EventDecoder, ItemDecoder, Record
 from streamrec.events.topics.messages import DeadLetter
 from streamrec.positions import Advance

@@ -10,8 +10,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamrec.catalog.item import records_of
-from streamrec.events.batch import NO_WEIGHT, Rejection, count_values
+from streamrec.events.batch import count_values
 from streamrec.events.retention import EXPIRED, unexpired
+from streamrec.events.terms import NO_WEIGHT, Rejection
 from streamrec.history.histories import Events
 from streamrec.history.observations import OBSERVATION, observe
 from streamrec.services.runtime import metrics

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from streamrec.events.batch import EVENT_COLUMNS, ITEM_COLUMNS, NO_USER, NO_WEIGHT
+from streamrec.events.batch import EVENT_COLUMNS, ITEM_COLUMNS
+from streamrec.events.terms import NO_USER, NO_WEIGHT
 from streamrec.settings.sources import Source
 from tests.events.records import (
     NOON,

@@ -14,7 +14,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from streamrec.broker.registry import deserializer_for, require_registry
 from streamrec.errors import OutageError, StreamrecError
-from streamrec.events.batch import ALWAYS_UNTIL, NO_USER
+from streamrec.events.terms import ALWAYS_UNTIL, NO_USER
 from streamrec.events.topics.decoder import ItemDecoder
 from streamrec.settings.sources import RegistrySettings, Source
 from tests.events.records import NOON, SETTINGS, decode, event, record
