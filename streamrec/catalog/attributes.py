@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streamrec.catalog.item import AttributeValue
 from streamrec.events.fields.paths import normal_name
+from streamrec.events.terms import AttributeValue
 from streamrec.settings.slots import AttributeTest, Value
 
 _ROWS = pl.Schema({"key": pl.Int32(), "text": pl.String(), "number": pl.Float64()})

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from streamrec.catalog.attributes import NO_ATTRIBUTE, Attribute, columns_of
-from streamrec.catalog.item import AttributeValue
 from streamrec.catalog.memo import Memo
 from streamrec.events.fields.paths import normal_name
+from streamrec.events.terms import AttributeValue
 from streamrec.settings.slots import AttributeTest
 
 ARRIVAL = np.dtype([("item", "<i4"), ("since", "<i8")])  # µs: its `available_from`, or else when it was first known

@@ -5,13 +5,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
-import polars as pl
+lazy import polars as pl
 
-from streamrec.events.fields.attributes import AttributeValue as AttributeValue
-from streamrec.events.fields.attributes import checked_json
 from streamrec.events.fields.paths import normal_name
-from streamrec.events.fields.verdicts import quoted
-from streamrec.events.terms import ALWAYS_FROM, ALWAYS_UNTIL, Rejection
+from streamrec.events.terms import ALWAYS_FROM, ALWAYS_UNTIL, AttributeValue, Rejection
+lazy from streamrec.events.fields.attributes import checked_json
+lazy from streamrec.events.fields.verdicts import quoted
 
 MAX_NAMES = 1000  # each is a column in every process that ranks
 _normal_name = lru_cache(4096)(normal_name)

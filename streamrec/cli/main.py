@@ -1,5 +1,7 @@
 """The `streamrec` command. Commands import what they need lazily, which keeps `--help` quick."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -33,6 +35,9 @@ app.add_typer(export.app, name="export", rich_help_panel="Data")
 
 
 def main() -> None:
+    # Imports and batches make many objects and little garbage. At exit, none is worth collecting.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for characters that the terminal's encoding lacks
     try:

@@ -54,7 +54,6 @@ def _together(server: WebServer, *others: Service) -> list[Service]:
 def _tune_interpreter() -> None:
     sys.setswitchinterval(0.0005)  # a thread back from Postgres would otherwise wait 5 ms for a busy one
     gc.freeze()
-    gc.set_threshold(25_000)  # a batch's records come and go without a collection
 
 
 def _run(config: Path | None, build: Callable[[Deployment], list[Service]]) -> None:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+type AttributeValue = str | bool | int | float | list[str]
+
 ALWAYS_FROM, ALWAYS_UNTIL = -(2**62), 2**62  # µs: the ends of a window that has none
 
 # Every cause in `Decoded.dropped`.

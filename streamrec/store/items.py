@@ -8,11 +8,12 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
+from streamrec.catalog.item import Item
+from streamrec.events.terms import AttributeValue
 from streamrec.store.columns import Array, fetch_columns
 from streamrec.store.database import Transaction, cursor
 from streamrec.store.schema import attributes, items
 lazy from streamrec.catalog.catalog import ARRIVAL
-lazy from streamrec.catalog.item import AttributeValue, Item
 
 # Filtering first keeps conflicts from using up keys, which index arrays.
 _CREATE = """

@@ -18,9 +18,9 @@ from streamrec.events.fields.documents import UNREADABLE
 from streamrec.events.fields.mapping import Table, first_found
 from streamrec.events.fields.paths import normal_name
 from streamrec.events.fields.verdicts import as_text, quoted
+from streamrec.events.terms import AttributeValue
 from streamrec.settings.sources import Source
 
-type AttributeValue = str | bool | int | float | list[str]
 type Changes = dict[str, AttributeValue | None]  # a None clears
 
 # The path under which a file's reader gives each row's other columns, as a dict.

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from streamrec.catalog.item import AttributeValue
 from streamrec.errors import NotFoundError
-from streamrec.events.terms import ALWAYS_FROM, ALWAYS_UNTIL
+from streamrec.events.terms import ALWAYS_FROM, ALWAYS_UNTIL, AttributeValue
 from streamrec.services.queries.inputs import check_id
 from streamrec.services.queries.times import moment
 from streamrec.services.runtime.deployment import Deployment

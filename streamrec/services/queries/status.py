@@ -20,7 +20,7 @@ from streamrec.store.retrains import Retrain
 
 OTHERS = "(others)"
 _CAUSES_SHOWN = 2 * intake.CAUSES_KEPT
-_SAMPLED_PAGES, _PAGE_USERS = 100, 500
+_MOST_COUNTED, _SAMPLED_PAGES, _PAGE_USERS = 50_000, 50, 200
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,9 @@ def read_dead_letters(deployment: Deployment, limit: int = 20) -> list[dict[str,
 
 def _stale_lists(tx: Transaction, user_count: int) -> tuple[int, bool]:
     """Their number, and whether it is estimated. Pages are evenly spread, as the refresh goes round in key order."""
-    now, unavailable, most = state.read(tx), items.unavailable(tx), _SAMPLED_PAGES * _PAGE_USERS
-    if user_count <= most:
-        return int(staleness(users.page(tx, 0, most, users.FRESHNESS), now, unavailable).any.sum()), False
+    now, unavailable = state.read(tx), items.unavailable(tx)
+    if user_count <= _MOST_COUNTED:
+        return int(staleness(users.page(tx, 0, _MOST_COUNTED, users.FRESHNESS), now, unavailable).any.sum()), False
     starts = np.linspace(0, users.last_key(tx), _SAMPLED_PAGES, endpoint=False, dtype=np.int64).tolist()
     pages = (users.page(tx, after, _PAGE_USERS, users.FRESHNESS) for after in starts)
     return round(user_count * np.concatenate([staleness(rows, now, unavailable).any for rows in pages]).mean()), True

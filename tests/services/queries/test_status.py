@@ -112,7 +112,8 @@ def test_with_many_users_stale_lists_are_estimated_from_a_fixed_number(system, m
     exact = read_status(system.deployment)
     assert (exact.users, exact.bots, exact.stale_lists, exact.stale_lists_estimated) == (4000, 4, 1000, False)
     read, staleness = [], status.staleness
-    monkeypatch.setattr(status, "_PAGE_USERS", 5)
+    monkeypatch.setattr(status, "_MOST_COUNTED", 500)
+    monkeypatch.setattr(status, "_PAGE_USERS", 10)
     monkeypatch.setattr(status, "staleness", lambda rows, *rest: read.append(len(rows)) or staleness(rows, *rest))
     sampled = read_status(system.deployment)
     assert (sampled.users, sampled.bots, sampled.stale_lists_estimated, sum(read)) == (4000, 4, True, 500)
