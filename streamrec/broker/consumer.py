@@ -13,7 +13,7 @@ from streamrec.errors import OutageError, StreamrecError
 from streamrec.positions import Advance, Partition, Position
 from streamrec.settings import Settings
 
-LARGE = 1_000
+LARGE = 5_000
 
 
 class LostPlaceError(OutageError):

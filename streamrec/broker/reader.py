@@ -11,6 +11,8 @@ from streamrec.positions import Partition
 from streamrec.settings import Settings
 
 _STALL_SECONDS = 30
+# No list waits for these readers, so they spare the broker a request for every batch that is published.
+_FETCHING = clients.FETCHING | {"fetch.min.bytes": 2**20}
 
 
 def poll_batch(consumer: Consumer, most: int, wait: float) -> list[Message]:
@@ -31,7 +33,7 @@ class TopicReader:
 
     def __init__(self, settings: Settings, starts: Mapping[Partition, int]) -> None:
         self.positions = dict(starts)
-        self._consumer = clients.create(Consumer, settings, clients.FETCHING, clients.consumer_properties(settings))
+        self._consumer = clients.create(Consumer, settings, _FETCHING, clients.consumer_properties(settings))
         self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in starts.items()])
 
     def close(self) -> None:

@@ -30,6 +30,8 @@ SINGLE_NODE: dict[str, object] = {
     "transaction.state.log.min.isr": 1,
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
+    "num.network.threads": 1,
+    "num.io.threads": 2,
     "log.cleaner.dedupe.buffer.size": 16 * 2**20,
     # A killed broker cannot come back until its old session has run out.
     "broker.session.timeout.ms": 4000,

@@ -19,8 +19,6 @@ _REPLICATED: dict[str, object] = {
     "transaction.state.log.replication.factor": 3,
     "transaction.state.log.min.isr": 2,
     "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,RELAYED:PLAINTEXT",
-    "num.network.threads": 1,
-    "num.io.threads": 2,
 }
 
 

@@ -95,7 +95,7 @@ class WorkerSettings(Section):
     """How soon the group replaces a worker that died."""
 
     sweep_interval_seconds: float = Field(60, gt=0)
-    """How often a worker checks the lists of up to 4,096 more users, when nothing has told it of stale ones."""
+    """How often a worker checks the lists of up to 1,024 more users, when nothing has told it of stale ones."""
 
 
 class SchedulerSettings(Section):

@@ -95,7 +95,7 @@ class Refresher:
         if now >= self._live_until:
             return _STEP_USERS
         least = _STEP_USERS_IN_A_LIVE_SWAP if self._swapping else _STEP_USERS_WHEN_LIVE
-        return min(max(least, events // 2), _STEP_USERS)
+        return min(max(least, events // 8), _STEP_USERS)
 
     def _follow(self) -> RankingSnapshot:
         """The loader's snapshot, after beginning a round if it is a new one."""

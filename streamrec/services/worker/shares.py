@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamrec.broker.topics import Topic
 from streamrec.positions import Partition
 
-BLOCK = 4_096  # keys
+BLOCK = 1_024  # keys. Events wait while one is scanned
 
 
 class Share(NamedTuple):
