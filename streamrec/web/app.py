@@ -14,6 +14,7 @@ from streamrec.web.envelope import Envelope
 from streamrec.web.failures import Failure, handle_failures
 from streamrec.web.guard import Guard
 from streamrec.web.parameters import refuse_unknown_options
+from streamrec.web.shortcut import Shortcut
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -33,6 +34,7 @@ def create_app(backend: Backend) -> ASGIApp:
         },
     )
     app.state.backend = backend
+    app.add_middleware(Shortcut, backend)
     handle_failures(app)
     for routes in (lists, export, items, intake, models, monitoring, report):
         app.include_router(routes.router, dependencies=[Depends(refuse_unknown_options)])

@@ -14,6 +14,8 @@ SECONDS = Histogram(
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15),
 )
 
+ROUTE = "streamrec.route"  # in the scope of a request that was answered without routing: its route's template
+
 _MAX_BODY_BYTES = 1024
 _LARGER_BODIES = {"/recommendations": 2**20, "/events": 2**22, "/items": 2**22}
 _METHODS = "GET", "HEAD", "POST", "DELETE"
@@ -57,6 +59,6 @@ class Envelope:
             await self._app(scope, receive_capped, send_protected)
         finally:
             # Labels come from the route's template: a client can neither multiply series nor put ids in them.
-            route = getattr(scope.get("route"), "path_format", "other")
+            route = getattr(scope.get("route"), "path_format", scope.get(ROUTE, "other"))
             REQUESTS.labels(scope["method"] if scope["method"] in _METHODS else "other", route, status).inc()
             SECONDS.labels(route).observe(time.perf_counter() - started)

@@ -23,10 +23,14 @@ def failure(status: int, cause: str) -> JSONResponse:
     return JSONResponse({"error": cause}, status, {"Retry-After": "1"} if status == 503 else None)
 
 
+def failure_of(error: StreamrecError) -> JSONResponse:
+    return failure(next(status for kind, status in _STATUSES.items() if isinstance(error, kind)), str(error))
+
+
 def handle_failures(app: FastAPI) -> None:
     @app.exception_handler(StreamrecError)
     async def explained(request: Request, error: StreamrecError) -> JSONResponse:
-        return failure(next(status for kind, status in _STATUSES.items() if isinstance(error, kind)), str(error))
+        return failure_of(error)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:

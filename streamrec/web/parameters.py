@@ -18,7 +18,7 @@ async def _backend(request: Request) -> Backend:
     return request.app.state.backend
 
 
-async def _id(
+async def path_id(
     id: Annotated[str, Path(description="Percent-encoded UTF-8.")],
     dots: Annotated[
         Literal[".", ".."] | None,
@@ -31,7 +31,7 @@ async def _id(
     return dots or unquote(id, errors="surrogateescape")
 
 
-async def _list_request(
+async def list_request(
     slot: Annotated[str | None, Query(description="Default: the one that `[ranking]` describes.")] = None,
     limit: Annotated[int | None, Query(ge=1, le=MOST_ITEMS, description="Default: the slot's `list_length`.")] = None,
     exclude: Annotated[tuple[str, ...], Query(description="An item to leave out.")] = (),
@@ -63,6 +63,6 @@ async def refuse_unknown_options(request: Request) -> None:
 
 
 Shared = Annotated[Backend, Depends(_backend)]
-Id = Annotated[str, Depends(_id)]
-Asked = Annotated[ListRequest, Depends(_list_request)]
+Id = Annotated[str, Depends(path_id)]
+Asked = Annotated[ListRequest, Depends(list_request)]
 Limit = Annotated[int, Query(ge=1, le=500)]

@@ -108,3 +108,11 @@ def test_run_serves_everything_with_probes_and_json_logs(make_system):
     assert {"worker_stopped", "scheduler_stopped"} <= {
         json.loads(line)["event"] for line in process.log.read_text().splitlines()
     }
+
+
+def test_status_loads_none_of_the_slowest_libraries(system):
+    system.load(clicks(50))
+    watched = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import runpy; "
+    process = system.spawn("status", program=("-c", watched + "runpy.run_module('streamrec', run_name='__main__')"))
+    assert process.wait(90) == 0
+    assert {"numba", "polars", "scipy", "psycopg"} & set(process.log.read_text().split()) == {"psycopg"}

@@ -102,3 +102,29 @@ def test_batches_hold_one_kind_and_survive_a_failure_and_a_client_that_leaves():
     assert sorted(batches) == [[0, 2, 4], [1, 3, 5], [8]]
     assert all(isinstance(answer, OutageError) for answer in answers[::2])
     assert (answers[1], answers[5], later) == (2, 10, 16)
+
+
+def test_the_shortcut_answers_as_the_routes_do(api):
+    """Asking for no explanation in so many words takes a request the long way."""
+
+    def essentials(response):
+        body = {name: value for name, value in response.json().items() if name != "generated_at"}
+        return response.status_code, body, response.headers["content-type"], response.headers["cache-control"]
+
+    queries = ["slot=tried", "limit=3&exclude=i1&exclude=i%32", "where=genre:g1&where=Genre:g2", "slot=", "where=x"]
+    queries += ["limit=0", "limit=1.5", "limit=+2", "limit=2&limit=3", "exclude=", "exclude=%ff", "other=1", "limit"]
+    for path in (f"{user(id)}?{query}" for id in ("u1", "a/b é", "phone") for query in queries):
+        assert essentials(api.get(path)) == essentials(api.get(f"{path}&explain=false")), path
+    bodies = [{}, [], {"user_id": 7}, {"user_id": "u1", "items": ["i1", 2], "limit": "3"}, {"only": []}, {"slot": None}]
+    for body in [*bodies, {"where": {"shelf": {"max": 3}}}, {"user_id": ""}, {"limit": 2.5}, {"other": 1}]:
+        plain, routed = (api.post(f"/recommendations{query}", json=body) for query in ("", "?explain=false"))
+        assert essentials(plain) == essentials(routed), body
+
+
+def test_a_new_title_reaches_lists(api):
+    def title():
+        return api.post("/recommendations", json={"only": ["i5"]}).json()["items"][0]["title"]
+
+    assert title() is None
+    api.system.load([{"item_id": "i5", "title": "Kettle"}])
+    api.system.eventually(lambda: title() == "Kettle")

@@ -5,21 +5,24 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
+from weakref import WeakKeyDictionary
 
-import numpy as np
-from numpy.typing import NDArray
-
+from streamrec.arrays.ragged import Ragged
+from streamrec.catalog.catalog import Catalog
 from streamrec.ranking.explain import Explanation, explain
 from streamrec.ranking.pipeline import Lists, rank
 from streamrec.ranking.request import Request
 from streamrec.services.queries.inputs import Inputs, check_id, read_inputs
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.snapshot import RankingSnapshot
+from streamrec.services.writing.records import rounded_scores
 from streamrec.store import items
 from streamrec.store.database import Transaction
 from streamrec.store.items import Named
 
 _CAUSES_SHOWN = 5
+_MOST_NAMES = 200_000
+_NAMES = WeakKeyDictionary[Catalog, dict[int, Named]]()
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Reasons:
     other_items: float  # what the rest of the history adds
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Pick:
     item_id: str
     score: float
@@ -101,24 +104,25 @@ def _answer(tx: Transaction, snapshot: RankingSnapshot, inputs: Inputs) -> tuple
     lists = rank(histories, snapshot.model, snapshot.trend, rules, context, partial(items.undescribed, tx))
     version, now, slot = snapshot.version or None, datetime.now(UTC), rules.slot.name
     sources = ["personal" if personal else "trending" for personal in lists.personal]
+    listed = picks_of(tx, snapshot, lists)
     return lists, [
         Recommendations(user_id, slot, revision, count, version, source, now, picks, *variant)
-        for (user_id, revision, count), source, picks in zip(accounts, sources, picks_of(tx, lists), strict=True)
+        for (user_id, revision, count), source, picks in zip(accounts, sources, listed, strict=True)
     ]
 
 
-def picks_of(tx: Transaction, lists: Lists) -> list[list[Pick]]:
-    """Each list, with its items' ids and titles."""
+def picks_of(tx: Transaction, snapshot: RankingSnapshot, lists: Lists) -> list[list[Pick]]:
+    """Each list, with its items' ids and titles, which are remembered until the catalogue changes."""
     filled = lists.items >= 0
-    keys, scores = lists.items[filled].tolist(), shortened(lists.scores[filled])
-    named = map(items.by_key(tx, set(keys)).__getitem__, keys)
+    keys, listed = lists.items[filled].tolist(), Ragged.from_lengths(lists.lengths, lists.scores[filled])
+    known = _NAMES.setdefault(snapshot.catalog, {})
+    if len(known) > _MOST_NAMES:  # replaced and not cleared, since other threads may be reading it
+        known = _NAMES[snapshot.catalog] = {}
+    if missing := {key for key in keys if key not in known}:
+        known.update(items.by_key(tx, missing))
+    named, scores = map(known.__getitem__, keys), rounded_scores(listed)
     picks = iter([Pick(item.id, score, item.title) for item, score in zip(named, scores, strict=True)])
     return [list(islice(picks, length)) for length in lists.lengths]
-
-
-def shortened(values: NDArray[np.float32]) -> list[float]:
-    """Without the digits that widening to a double would invent."""
-    return list(map(float, values.astype(str).tolist()))
 
 
 def _reasons(why: Explanation, named: dict[int, Named]) -> Reasons:

@@ -36,4 +36,4 @@ def _picks(
         lists = related(
             relation(keys[item_id], snapshot.model, snapshot.catalog), *ranked_with, partial(items.undescribed, tx)
         )
-        return picks_of(tx, lists)[0]
+        return picks_of(tx, snapshot, lists)[0]

@@ -3,6 +3,8 @@
 A worker can lose its lock, deliver late and die, or be acknowledged and never commit. Both leave a wrong record last.
 """
 
+import math
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,7 @@ from streamrec.store import offsets, state, users
 
 _RECORDS_PER_STEP = 100_000
 _USERS_PER_REPAIR = 1_000
+_BURST_RECORDS, _LONGEST_WAIT_SECONDS = 5_000, 20  # from one step to the next
 _NO_ROW = 0
 
 
@@ -53,6 +56,7 @@ class OutputRepair:
         self._topic = self._cluster.require(self._name)[self._name]
         self._reader = TopicReader(deployment.settings, self._starting_points())
         self._unconfirmed: dict[str, Seen] = {}
+        self._size, self._caught_up_at = 0, -math.inf
 
     def close(self) -> None:
         self._reader.close()
@@ -66,15 +70,23 @@ class OutputRepair:
         """Read the topic to its end, repair what was wrong at the last step too, and store the position."""
         if self._cluster.require(self._name)[self._name] != self._topic:
             raise OutageError(f"the topic {self._name} has been recreated or has more partitions")
+        if self._yields_to_workers():
+            return
         # Rows first, then the topic: Kafka had any record that these rows speak of before they were committed.
         stored = self._stored_revisions()
         suspects = {user: seen for user, seen in self._unconfirmed.items() if stored[user] != seen.expected}
         self._unconfirmed = dict(suspects)
         if self._read_to_end():
+            self._caught_up_at = time.monotonic()
             wrong = sorted(user for user, seen in suspects.items() if self._unconfirmed[user] is seen)
             for start in range(0, len(wrong), _USERS_PER_REPAIR):
                 self._repair({user: stored[user] for user in wrong[start : start + _USERS_PER_REPAIR]})
         self._checkpoint()
+
+    def _yields_to_workers(self) -> bool:
+        """Checking a burst of lists would take a seventh of the work that makes them, so it waits a while."""
+        before, self._size = self._size, sum(self._cluster.end_offsets(self._topic.partitions).values())
+        return self._size > before + _BURST_RECORDS and time.monotonic() < self._caught_up_at + _LONGEST_WAIT_SECONDS
 
     def _starting_points(self) -> dict[Partition, int]:
         partitions = self._topic.partitions

@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from streamrec.arrays.ragged import Ragged
 from streamrec.broker.publisher import Headers, Outgoing
@@ -38,7 +37,7 @@ class Mark(NamedTuple):
 def list_records(tx: Transaction, users: Users, slot: str, catalog: ItemCache, now: State) -> Iterator[Outgoing]:
     """Each user's stored list. Whatever it needs from the database is read before this returns."""
     entries, bounds = users.list.entries, users.list.starts.tolist()
-    ids, scores = catalog.ids(tx, entries["item"]), _rounded_scores(users.list).tolist()
+    ids, scores = catalog.ids(tx, entries["item"]), rounded_scores(Ragged(users.list.starts, entries["score"]))
     # A revision is a time in µs, and a batch shares one.
     revisions = np.unique(users.revision)
     times = np.datetime_as_string(revisions.astype("datetime64[us]"), "ms", "UTC").tolist()
@@ -59,12 +58,12 @@ def list_records(tx: Transaction, users: Users, slot: str, catalog: ItemCache, n
     return records()
 
 
-def _rounded_scores(lists: Ragged) -> NDArray[np.float64]:
+def rounded_scores(lists: Ragged) -> list[float]:
     """To the seven digits that a list's largest has."""
-    scores, filled = lists.entries["score"].astype(np.float64), lists.lengths > 0
+    scores, filled = lists.entries.astype(np.float64), lists.lengths > 0
     largest = np.maximum.reduceat(np.abs(scores), lists.starts[:-1][filled]).clip(1e-9)
     scale = np.repeat(10 ** (6 - np.floor(np.log10(largest))).clip(1, 15), lists.lengths[filled])
-    return np.rint(scores * scale) / scale
+    return (np.rint(scores * scale) / scale).tolist()
 
 
 def tombstone(

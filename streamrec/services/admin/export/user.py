@@ -12,7 +12,6 @@ from streamrec.events.files.writer import ISO_TIME
 from streamrec.services.admin.export.events import as_exported
 from streamrec.services.queries.history import past_items
 from streamrec.services.queries.inputs import check_id
-from streamrec.services.queries.lists import shortened
 from streamrec.services.queries.times import moment
 from streamrec.services.queries.user_outcomes import held_on
 from streamrec.services.runtime.deployment import Deployment
@@ -71,7 +70,7 @@ def _held(tx: Transaction, account: str, row: Users, now: State, items: ItemCach
         "erasures": [{"user_id": user, "until": moment(found.until)} for user, found in erasures.find(tx, ids).items()],
         "lists": [msgspec.Raw(value) for in_one_slot in records for _, value, _ in in_one_slot if value],
         "history": past_items(tx, row.history.entries, now.event_types),
-        "factor": shortened(row.factor.entries),
+        "factor": row.factor.entries.astype(str).astype(float).tolist(),  # without digits that a double would add
         **held_on(tx, ids),
     }
 
