@@ -65,8 +65,10 @@ class LogRows(NamedTuple):
 
     def distinct(self) -> NDArray[np.intp]:
         """Positions in the order of the log's key, which fills its index fastest. Of a repeated key, the first."""
-        order = np.lexsort((self.identity, self.user_key))
-        if not self._same_as_previous(order, self.identity, self.user_key).any():
+        bits = int(self.user_key.max(initial=0)).bit_length()
+        leading = (self.user_key << 62 - bits) + (self.identity >> bits + 2)  # one column sorts far faster than three
+        order = np.argsort(leading)
+        if not self._same_as_previous(order, leading).any():
             return order
         order = np.lexsort((self.item_key, self.identity, self.user_key))
         same = self._same_as_previous(order, self.item_key, self.identity, self.user_key)

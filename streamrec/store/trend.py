@@ -5,6 +5,7 @@ Rows leave the queue only in the transaction that writes a checkpoint with them,
 
 import uuid
 from collections.abc import Iterable
+from compression import zstd
 from datetime import datetime
 
 from streamrec.formats import with_format, without_format
@@ -18,7 +19,8 @@ def enqueue(tx: Transaction, records: bytes, record_size: int) -> None:
     """Queue observations for the scheduler. Neither sequences nor clocks could tell it what the log has gained."""
     step = _ROW_BYTES // record_size * record_size
     for start in range(0, len(records), step):
-        cursor(tx).execute("INSERT INTO observations (data) VALUES (%b)", [with_format(records[start : start + step])])
+        packed = zstd.compress(records[start : start + step], level=1)  # far quicker than storing what it saves
+        cursor(tx).execute("INSERT INTO observations (data) VALUES (%b)", [with_format(packed)])
 
 
 def queued(tx: Transaction) -> set[int]:
@@ -26,10 +28,10 @@ def queued(tx: Transaction) -> set[int]:
     return {number for (number,) in cursor(tx).execute("SELECT id FROM observations")}
 
 
-def peek(tx: Transaction, ids: Iterable[int]) -> dict[int, memoryview]:
+def peek(tx: Transaction, ids: Iterable[int]) -> dict[int, bytes]:
     """These rows of the queue, oldest first. Raises NewerFormatError."""
     found = cursor(tx).execute("SELECT id, data FROM observations WHERE id = ANY(%b::int8[]) ORDER BY id", [list(ids)])
-    return {number: without_format(data, "observation") for number, data in found}
+    return {number: zstd.decompress(without_format(data, "observation")) for number, data in found}
 
 
 def oldest_queued(tx: Transaction) -> datetime | None:

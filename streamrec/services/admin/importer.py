@@ -22,6 +22,7 @@ from streamrec.events.terms import ALWAYS_FROM, ALWAYS_UNTIL
 from streamrec.progress import Progress
 from streamrec.services.admin.item_import import ItemImport
 from streamrec.services.admin.lost_erasures import LostErasures
+from streamrec.services.runtime.background import read_ahead
 from streamrec.services.runtime.deployment import Deployment
 from streamrec.services.runtime.spill import Spill
 from streamrec.services.writing import rollup
@@ -48,7 +49,8 @@ def import_file(deployment: Deployment, path: Path, source: Source, tally: Tally
         return ItemImport(deployment, path, source, progress).apply_changes(tally)
     cache, settings = StoreCache(deployment.database), deployment.settings.events
     with closing(_Backfill(deployment, cache, _fingerprint(path, source, settings, cache.assumed()))) as backfill:
-        backfill.sort(tally.follow(reader.read_events(path, source, settings)), list(cache.assumed().weights), progress)
+        with read_ahead(reader.read_events(path, source, settings)) as chunks:
+            backfill.sort(tally.follow(chunks), list(cache.assumed().weights), progress)
         backfill.link(tally, progress)
         backfill.record_impressions(tally, progress)  # before the events, since they decide which of those count
         backfill.record(tally.outcomes, progress)
