@@ -63,10 +63,8 @@ class LostErasures:
             stored = offsets.read(tx)
         topic = cluster.require(self._topic)[self._topic]
         starts, ends = cluster.first_offsets(topic.partitions), cluster.end_offsets(topic.partitions)
-        for partition in starts.keys() & stored.keys():
-            if (at := stored[partition]).topic_id == topic.id and starts[partition] <= at.next_offset <= ends[
-                partition
-            ]:
+        for partition, at in stored.items():
+            if at.topic_id == topic.id and starts[partition] <= at.next_offset <= ends[partition]:
                 starts[partition] = at.next_offset
         return {partition: range(start, ends[partition]) for partition, start in starts.items()}
 
