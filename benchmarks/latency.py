@@ -48,10 +48,13 @@ class Feed:
             self._producer.poll(0.002)
         return slice(first, len(self.sent))
 
+    def await_logged(self) -> None:
+        self._producer.flush()
+        self._system.eventually(lambda: live.logged(self._system) >= self._counts.total(), 600)
+
     def delays(self) -> np.ndarray:
         """In ms, for each event sent."""
-        self._producer.flush()
-        live.await_quiet(self._system, 0.15)
+        self.await_logged()
         published = defaultdict(list)
         for record in self._system.drain(self._system.consumer(self._system.topics.recommendations)):
             published[record.key().decode()].append((json.loads(record.value())["event_count"], record.timestamp()[1]))
@@ -73,6 +76,7 @@ def measure(name: str) -> dict[str, np.ndarray]:
         gc.disable()  # a collection in the sender would count as delay
         feed.play(WARM_UP_SECONDS)
         parts = {"steady": feed.play(STEADY_SECONDS), "high rate": feed.play(STEADY_SECONDS, HIGH_RATE)}
+        feed.await_logged()  # so that no backlog spills into the next part
         feed.play(WARM_UP_SECONDS)
         parts["stock changes"] = feed.play(STEADY_SECONDS, stock=log["item_id"].unique().sort().to_list())
         parts["retrain"], retrain = slice(len(feed.sent), None), system.spawn("retrain", "--wait", "--force")

@@ -77,13 +77,14 @@ def output_size(system: System) -> int:
     return sum(cluster.end_offsets(cluster.require(topic)[topic].partitions).values())
 
 
-def await_quiet(system: System, seconds: float = 2) -> int:
-    """Wait, using next to no CPU, until no list has come for that long. Returns how many have, in all."""
-    sizes = [-1, output_size(system)]
-    while sizes[-1] != sizes[-2] and len(sizes) < 1000:
+def await_quiet(system: System, seconds: float = 2) -> None:
+    """Wait, using next to no CPU, until so long has brought no more lists than timed republishing does."""
+    trickle, size = 1.5 * system.settings.ranking.republish_per_second * seconds, output_size(system)
+    for _ in range(1000):
         time.sleep(seconds)
-        sizes.append(output_size(system))
-    return sizes[-1]
+        before, size = size, output_size(system)
+        if size - before <= trickle:
+            return
 
 
 def await_fresh(system: System, seconds: float = 1800) -> None:

@@ -7,6 +7,7 @@ runs throughout, but starts no retrain. With `--workers`, each has a partition, 
 
 import argparse
 import json
+import time
 from pathlib import Path
 
 import polars as pl
@@ -29,6 +30,7 @@ def drain(system: System, log: pl.DataFrame, start: int) -> tuple[float, int]:
     system.records.clear()
 
     started = live.reveal(system, live.records(log[start:]))
+    time.sleep(5)  # the first batch may take that long
     live.await_quiet(system, 5)
 
     touched = log.filter(pl.col("user_id").is_in(log[start:]["user_id"].implode()))
