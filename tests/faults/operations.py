@@ -15,6 +15,8 @@ from streamrec.services.scheduler.retention import Retention
 from tests.faults.reference import GENRES
 from tests.logs import alias
 
+RETRAIN_SECONDS = 900  # a trainer gives way to everything else, and the drill keeps the cores busy
+
 
 def slot_settings(rng):
     rules = {"list_length": rng.randint(4, 6), "max_per": {"genre": rng.randint(2, 3)}}
@@ -105,9 +107,9 @@ class Operations:
             versions.unpin(self.system.deployment)
             job = versions.request_retrain(self.system.deployment, force=True)
             query = "SELECT status FROM retrains WHERE id = %s AND finished_at IS NOT NULL"
-            return self.fleet.until(lambda: self.system.sql(query, job.id)) == [("live",)]
+            return self.fleet.until(lambda: self.system.sql(query, job.id), RETRAIN_SECONDS) == [("live",)]
 
-        return lambda: self.fleet.until(went_live, 600)
+        return lambda: self.fleet.until(went_live, RETRAIN_SECONDS)
 
     def roll_back(self):
         def rolled_back():
@@ -116,4 +118,4 @@ class Operations:
             except NotFoundError:
                 return self.swap()() and False
 
-        return lambda: self.fleet.until(rolled_back, 600)
+        return lambda: self.fleet.until(rolled_back, RETRAIN_SECONDS)
